@@ -1,0 +1,162 @@
+//! The one formula that every quantised format fits.
+
+use crate::{Format, FormatError, MAX_BLOCK_LEN};
+
+/// The values that share one integer scale and minimum.
+const GROUP: usize = 16;
+/// The most float steps in a block: Q1_0 and NVFP4 have four.
+const MAX_STRETCHES: usize = 4;
+
+/// A format's function from one block to its integer form, and the facts that its result does not carry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Unpacker {
+    /// Finds the scales at 1 and the minimums at 0, and is given exactly one block.
+    unpack: fn(&[u8], &mut IntegerBlock),
+    has_minimums: bool,
+    step_per_group: bool,
+}
+
+impl Unpacker {
+    pub(crate) const fn new(unpack: fn(&[u8], &mut IntegerBlock)) -> Self {
+        Self { unpack, has_minimums: false, step_per_group: false }
+    }
+
+    pub(crate) const fn with_minimums(self) -> Self {
+        Self { has_minimums: true, ..self }
+    }
+
+    pub(crate) const fn with_step_per_group(self) -> Self {
+        Self { step_per_group: true, ..self }
+    }
+}
+
+/// A quantised format read as `value = (d · scale) · code − dmin · minimum`, where only `d` and `dmin` are floats.
+///
+/// ```
+/// use kernel_formats::{Format, IntegerBlock};
+///
+/// let mut bytes = [0x1f; 18];
+/// bytes[..2].copy_from_slice(&[0x00, 0x38]);
+///
+/// let mut block = IntegerBlock::default();
+/// Format::Q4_0.integer_form().unwrap().unpack(&bytes, &mut block)?;
+/// assert_eq!((block.d(), block.codes()[0], block.codes()[16]), (&[0.5][..], 7, -7));
+/// # Ok::<(), kernel_formats::FormatError>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct IntegerForm {
+    format: Format,
+    unpacker: Unpacker,
+}
+
+impl IntegerForm {
+    pub(crate) const fn new(format: Format, unpacker: Unpacker) -> Self {
+        Self { format, unpacker }
+    }
+
+    /// The activations that are rounded to int8 under one scale: 256 for blocks of 256 values, else 32.
+    pub const fn span(self) -> usize {
+        if self.format.block_len() == 256 { 256 } else { 32 }
+    }
+
+    /// The values that share one entry of [`IntegerBlock::d`]: the span, or 16 for NVFP4.
+    pub const fn stretch(self) -> usize {
+        if self.unpacker.step_per_group { GROUP } else { self.span() }
+    }
+
+    /// Whether the formula has its `dmin · minimum` term.
+    pub const fn has_minimums(self) -> bool {
+        self.unpacker.has_minimums
+    }
+
+    /// Replaces `out` with the contents of one block.
+    ///
+    /// # Errors
+    ///
+    /// If `block` is not exactly one block long.
+    pub fn unpack(self, block: &[u8], out: &mut IntegerBlock) -> Result<(), FormatError> {
+        let format = self.format;
+        if block.len() != format.block_bytes() {
+            return Err(FormatError::LengthMismatch { format, values: format.block_len(), bytes: block.len() });
+        }
+        self.reset(out);
+        (self.unpacker.unpack)(block, out);
+        Ok(())
+    }
+
+    fn reset(self, out: &mut IntegerBlock) {
+        out.len = self.format.block_len();
+        out.stretches = out.len >> self.stretch().ilog2();
+        out.scales.fill(1);
+        out.minimums.fill(0);
+        out.dmin = 0.0;
+    }
+
+    /// The plain decoder. Every product but MXFP4's overflowing ones is exact in f32, so the grouping of the factors
+    /// cannot change a bit.
+    pub(crate) fn decode(self, bytes: &[u8], out: &mut [f32]) {
+        let mut block = IntegerBlock::default();
+        self.reset(&mut block);
+        let group_to_stretch = (self.stretch() / GROUP).ilog2();
+        for (bytes, out) in bytes.chunks_exact(self.format.block_bytes()).zip(out.chunks_exact_mut(block.len)) {
+            (self.unpacker.unpack)(bytes, &mut block);
+            let groups = out.as_chunks_mut::<GROUP>().0.iter_mut().zip(block.codes.as_chunks::<GROUP>().0);
+            for (group, (out, codes)) in groups.enumerate() {
+                let step = block.d[group >> group_to_stretch] * f32::from(block.scales[group]);
+                // Without minimums this is +0, and subtracting +0 changes no value, not even -0.
+                let offset = block.dmin * f32::from(block.minimums[group]);
+                *out = codes.map(|code| step * f32::from(code) - offset);
+            }
+        }
+    }
+}
+
+/// One block in its [`IntegerForm`]. It is empty until a block is unpacked into it, and can be used again.
+#[derive(Clone, Debug)]
+pub struct IntegerBlock {
+    len: usize,
+    stretches: usize,
+    pub(crate) codes: [i8; MAX_BLOCK_LEN],
+    pub(crate) scales: [i16; MAX_BLOCK_LEN / GROUP],
+    pub(crate) minimums: [i16; MAX_BLOCK_LEN / GROUP],
+    pub(crate) d: [f32; MAX_STRETCHES],
+    pub(crate) dmin: f32,
+}
+
+impl Default for IntegerBlock {
+    fn default() -> Self {
+        Self { len: 0, stretches: 0, codes: [0; _], scales: [0; _], minimums: [0; _], d: [0.0; _], dmin: 0.0 }
+    }
+}
+
+impl IntegerBlock {
+    /// One signed code per value, with the format's zero point already taken off.
+    #[inline]
+    pub fn codes(&self) -> &[i8] {
+        &self.codes[..self.len]
+    }
+
+    /// One scale per 16 values: 1 where the format has none.
+    #[inline]
+    pub fn scales(&self) -> &[i16] {
+        &self.scales[..self.len / GROUP]
+    }
+
+    /// One minimum per 16 values: 0 where the format has none.
+    #[inline]
+    pub fn minimums(&self) -> &[i16] {
+        &self.minimums[..self.len / GROUP]
+    }
+
+    /// The step of the scales, once per [stretch](IntegerForm::stretch).
+    #[inline]
+    pub fn d(&self) -> &[f32] {
+        &self.d[..self.stretches]
+    }
+
+    /// The step of the minimums: 0 where the format has none.
+    #[inline]
+    pub fn dmin(&self) -> f32 {
+        self.dmin
+    }
+}

@@ -1,0 +1,33 @@
+//! Block layouts and plain decoders for every GGUF weight format.
+//!
+//! ```
+//! use kernel_formats::Format;
+//!
+//! // One Q4_0 block: an f16 step of 0.5, then 32 four-bit codes around 8.
+//! let mut block = [0x98; 18];
+//! block[..2].copy_from_slice(&[0x00, 0x38]);
+//!
+//! let mut values = [0.0; 32];
+//! Format::Q4_0.decode(&block, &mut values)?;
+//! assert_eq!((values[0], values[16]), (0.0, 0.5));
+//! # Ok::<(), kernel_formats::FormatError>(())
+//! ```
+//!
+//! [`Format`] names the 28 formats of ggml 0.26 and decodes them to ggml's values, bit for bit.
+//! [`IntegerForm`] gives a quantised block as the integers and steps that int8 kernels multiply.
+//! [`FormatSpec`] lets another crate add a format.
+
+#![forbid(unsafe_code)]
+
+mod builtin;
+mod dense;
+mod error;
+mod format;
+mod integer;
+mod quantize;
+pub mod tables;
+mod unpack;
+
+pub use error::FormatError;
+pub use format::{Format, FormatSpec, MAX_BLOCK_LEN};
+pub use integer::{IntegerBlock, IntegerForm};
