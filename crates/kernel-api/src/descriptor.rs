@@ -1,0 +1,284 @@
+//! `const` descriptions of providers and kernels. They exist on every target, built or not, and are the only source
+//! for dispatch, the manual, the conformance tests and the benchmarks.
+
+use crate::{Capabilities, Format, KernelKey, Layout, OperandKey, Operation, Placement, Precision};
+
+/// Something that a kernel guarantees, and that the test kit holds it to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Promise {
+    /// An output's bits are those of its precision's formula: they depend on its row of activations, its row of
+    /// weights and nothing else.
+    SameBits,
+    /// A warm call allocates nothing.
+    NoAllocation,
+    /// All work runs on the caller's thread or the caller's executor.
+    NoThreads,
+}
+
+impl Promise {
+    /// The promises of the scalar and simd providers.
+    pub const STANDARD: &'static [Self] = &[Self::SameBits, Self::NoAllocation, Self::NoThreads];
+}
+
+/// Hardware that a provider has code for: one tier of one architecture.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    name: &'static str,
+    architecture: &'static str,
+    placement: Placement,
+    capabilities: Capabilities,
+    tier: u8,
+    verification: &'static str,
+    has_run: bool,
+}
+
+impl Target {
+    /// A target of tier 0 on the host. `architecture` is a word for readers, such as `"x86_64"` or `"any"`.
+    pub const fn new(name: &'static str, architecture: &'static str, capabilities: Capabilities) -> Self {
+        Self { name, architecture, placement: Placement::HOST, capabilities, tier: 0, verification: "", has_run: true }
+    }
+
+    /// The same target at another placement.
+    #[must_use]
+    pub const fn with_placement(self, placement: Placement) -> Self {
+        Self { placement, ..self }
+    }
+
+    /// Ranks the target. At equal priority the higher tier wins, then the one that requires more capabilities.
+    #[must_use]
+    pub const fn with_tier(self, tier: u8) -> Self {
+        Self { tier, ..self }
+    }
+
+    /// Says how the target's real instructions have been tested.
+    #[must_use]
+    pub const fn verified_by(self, verification: &'static str) -> Self {
+        Self { verification, has_run: true, ..self }
+    }
+
+    /// Says that the target's real instructions have never run in a test, and what has been tested instead.
+    #[must_use]
+    pub const fn modelled_by(self, verification: &'static str) -> Self {
+        Self { verification, has_run: false, ..self }
+    }
+
+    /// A short name, such as `"avx2"`.
+    pub const fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// The processor family.
+    pub const fn architecture(&self) -> &'static str {
+        self.architecture
+    }
+
+    /// Where its kernels run.
+    pub const fn placement(&self) -> Placement {
+        self.placement
+    }
+
+    /// What the device must have.
+    pub const fn capabilities(&self) -> Capabilities {
+        self.capabilities
+    }
+
+    /// Its rank among the provider's targets.
+    pub const fn tier(&self) -> u8 {
+        self.tier
+    }
+
+    /// How it has been tested, in words.
+    pub const fn verification(&self) -> &'static str {
+        self.verification
+    }
+
+    /// Whether its real instructions have run in a test, on hardware or in an emulator.
+    pub const fn has_run(&self) -> bool {
+        self.has_run
+    }
+}
+
+/// A layout of the weights and a precision that a kernel serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Variant {
+    activations: OperandKey,
+    layout: Layout,
+    precision: Precision,
+}
+
+impl Variant {
+    /// Weights in `layout`, times rows of f32.
+    pub const fn new(layout: Layout, precision: Precision) -> Self {
+        Self { activations: OperandKey::F32, layout, precision }
+    }
+
+    /// The same variant for other activations.
+    #[must_use]
+    pub const fn with_activations(self, activations: OperandKey) -> Self {
+        Self { activations, ..self }
+    }
+
+    /// The layout class of the weights.
+    pub const fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// The arithmetic.
+    pub const fn precision(&self) -> Precision {
+        self.precision
+    }
+}
+
+/// One operation on one weight format.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelDescriptor {
+    operation: Operation,
+    format: Format,
+    variants: &'static [Variant],
+    source: &'static str,
+    complexity: &'static str,
+    promises: &'static [Promise],
+}
+
+impl KernelDescriptor {
+    /// A kernel that promises only accuracy. `source` is its file, from the root of its repository.
+    pub const fn new(operation: Operation, format: Format, variants: &'static [Variant], source: &'static str) -> Self {
+        let complexity = match operation {
+            Operation::Matmul => "O(m·n·k)",
+            Operation::BatchedMatmul => "O(batch·m·n·k)",
+            Operation::IndexedMatmul => "O(tokens·used·n·k)",
+        };
+        Self { operation, format, variants, source, complexity, promises: &[] }
+    }
+
+    /// States a cost other than that of the plain algorithm.
+    #[must_use]
+    pub const fn with_complexity(self, complexity: &'static str) -> Self {
+        Self { complexity, ..self }
+    }
+
+    /// States what the kernel guarantees.
+    #[must_use]
+    pub const fn with_promises(self, promises: &'static [Promise]) -> Self {
+        Self { promises, ..self }
+    }
+
+    /// The kind of product.
+    pub const fn operation(&self) -> Operation {
+        self.operation
+    }
+
+    /// The format of the weights.
+    pub const fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The layouts and precisions that it serves.
+    pub const fn variants(&self) -> &'static [Variant] {
+        self.variants
+    }
+
+    /// Its source file.
+    pub const fn source(&self) -> &'static str {
+        self.source
+    }
+
+    /// Its cost, in words.
+    pub const fn complexity(&self) -> &'static str {
+        self.complexity
+    }
+
+    /// What it guarantees.
+    pub const fn promises(&self) -> &'static [Promise] {
+        self.promises
+    }
+
+    /// Its keys on one target, one for each variant.
+    pub fn keys(&self, target: &Target) -> impl Iterator<Item = KernelKey> + use<> {
+        let (Self { operation, format, .. }, Target { placement, capabilities, .. }) = (*self, *target);
+        self.variants.iter().map(move |variant| {
+            KernelKey::new(operation, variant.activations, OperandKey::new(format, variant.layout))
+                .with_precision(variant.precision)
+                .with_placement(placement)
+                .with_capabilities(capabilities)
+        })
+    }
+}
+
+/// A provider: each of its kernels exists on each of its targets.
+#[derive(Clone, Copy, Debug)]
+pub struct ProviderDescriptor {
+    name: &'static str,
+    priority: i32,
+    targets: &'static [Target],
+    kernels: &'static [KernelDescriptor],
+    availability: &'static str,
+    source: &'static str,
+    explanation: &'static str,
+}
+
+impl ProviderDescriptor {
+    /// Among matching kernels the highest priority wins: scalar has 0, simd 50 and native 100.
+    pub const fn new(
+        name: &'static str,
+        priority: i32,
+        targets: &'static [Target],
+        kernels: &'static [KernelDescriptor],
+    ) -> Self {
+        Self { name, priority, targets, kernels, availability: "", source: "", explanation: "" }
+    }
+
+    /// Says in words when the provider can be used.
+    #[must_use]
+    pub const fn with_availability(self, availability: &'static str) -> Self {
+        Self { availability, ..self }
+    }
+
+    /// Names the provider's source file, from the root of its repository.
+    #[must_use]
+    pub const fn with_source(self, source: &'static str) -> Self {
+        Self { source, ..self }
+    }
+
+    /// Names the page of the manual that explains the provider.
+    #[must_use]
+    pub const fn with_explanation(self, explanation: &'static str) -> Self {
+        Self { explanation, ..self }
+    }
+
+    /// A short name, such as `"simd"`.
+    pub const fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// The priority that it is installed at, unless the caller gives another.
+    pub const fn priority(&self) -> i32 {
+        self.priority
+    }
+
+    /// The hardware that it has code for.
+    pub const fn targets(&self) -> &'static [Target] {
+        self.targets
+    }
+
+    /// Its kernels.
+    pub const fn kernels(&self) -> &'static [KernelDescriptor] {
+        self.kernels
+    }
+
+    /// When it can be used, in words.
+    pub const fn availability(&self) -> &'static str {
+        self.availability
+    }
+
+    /// Its source file.
+    pub const fn source(&self) -> &'static str {
+        self.source
+    }
+
+    /// The page of the manual that explains it, or an empty string.
+    pub const fn explanation(&self) -> &'static str {
+        self.explanation
+    }
+}

@@ -1,0 +1,149 @@
+//! Where kernels run, and what the hardware there can do.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+/// Where a kernel runs. Other crates may name their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Placement(&'static str);
+
+impl Placement {
+    /// The CPU that makes the call.
+    pub const HOST: Self = Self("host");
+
+    /// A placement such as `"cuda"`. Equal names are the same placement.
+    pub const fn new(name: &'static str) -> Self {
+        Self(name)
+    }
+
+    /// The name that keys print.
+    pub const fn name(self) -> &'static str {
+        self.0
+    }
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+/// A set of named hardware features that a kernel requires. Other crates may name their own.
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities(&'static [&'static str]);
+
+impl Capabilities {
+    /// Requires nothing.
+    pub const NONE: Self = Self(&[]);
+
+    /// The set of these names. Order and repeats do not matter.
+    pub const fn new(names: &'static [&'static str]) -> Self {
+        Self(names)
+    }
+
+    /// Whether `name` is in the set.
+    pub fn contains(self, name: &str) -> bool {
+        self.0.contains(&name)
+    }
+
+    /// The names, sorted, each once.
+    pub fn iter(self) -> impl Iterator<Item = &'static str> {
+        let first = self.0.iter().copied().min();
+        std::iter::successors(first, move |last| self.0.iter().copied().filter(|name| name > last).min())
+    }
+}
+
+impl PartialEq for Capabilities {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.iter().all(|name| other.contains(name)) && other.0.iter().all(|name| self.contains(name))
+    }
+}
+
+impl Eq for Capabilities {}
+
+impl Hash for Capabilities {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.iter().for_each(|name| name.hash(state));
+    }
+}
+
+impl fmt::Display for Capabilities {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[")?;
+        for (index, name) in self.iter().enumerate() {
+            write!(f, "{}{name}", if index == 0 { "" } else { "," })?;
+        }
+        f.write_str("]")
+    }
+}
+
+/// A placement and the capabilities that are enabled there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device {
+    placement: Placement,
+    capabilities: Vec<&'static str>,
+}
+
+impl Device {
+    /// A device with no capabilities.
+    pub fn new(placement: Placement) -> Self {
+        Self { placement, capabilities: Vec::new() }
+    }
+
+    /// This CPU, with the instruction sets that both it and the operating system support.
+    pub fn host() -> Self {
+        let present = host_features().into_iter().filter(|&(_, present)| present);
+        present.fold(Self::new(Placement::HOST), |device, (name, _)| device.with(name))
+    }
+
+    /// Adds a capability. The built-in providers check the real CPU as well, so a false claim is harmless.
+    #[must_use]
+    pub fn with(mut self, capability: &'static str) -> Self {
+        if let Err(place) = self.capabilities.binary_search(&capability) {
+            self.capabilities.insert(place, capability);
+        }
+        self
+    }
+
+    /// Masks a capability, so that no kernel that requires it is chosen.
+    #[must_use]
+    pub fn without(mut self, capability: &str) -> Self {
+        self.capabilities.retain(|&name| name != capability);
+        self
+    }
+
+    /// Where this device's kernels run.
+    pub fn placement(&self) -> Placement {
+        self.placement
+    }
+
+    /// The enabled capabilities, sorted.
+    pub fn capabilities(&self) -> &[&'static str] {
+        &self.capabilities
+    }
+
+    /// Whether every one of `required` is enabled.
+    pub fn supports(&self, required: Capabilities) -> bool {
+        required.0.iter().all(|name| self.capabilities.contains(name))
+    }
+}
+
+#[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+fn host_features() -> Vec<(&'static str, bool)> {
+    macro_rules! detect {
+        ($($name:tt),*) => { vec![$(($name, std::arch::is_x86_feature_detected!($name))),*] };
+    }
+    detect!["ssse3", "sse4.1", "avx2", "f16c", "fma", "avxvnni", "avx512f", "avx512bw", "avx512vnni"]
+}
+
+#[cfg(target_arch = "aarch64")]
+fn host_features() -> Vec<(&'static str, bool)> {
+    use std::arch::is_aarch64_feature_detected as has;
+    // Fused multiply-add is part of the base architecture.
+    vec![("fma", true), ("neon", has!("neon")), ("dotprod", has!("dotprod")), ("i8mm", has!("i8mm"))]
+}
+
+#[cfg(not(any(target_arch = "x86", target_arch = "x86_64", target_arch = "aarch64")))]
+fn host_features() -> Vec<(&'static str, bool)> {
+    vec![("simd128", cfg!(all(target_family = "wasm", target_feature = "simd128")))]
+}

@@ -1,0 +1,64 @@
+//! The one error type of views, kernels and dispatch.
+
+use crate::{Format, FormatError, KernelKey, MAX_RANK, Operation};
+
+/// Why a view could not be made or a product could not be computed. The output is untouched in every case.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message explains its fields")]
+pub enum Error {
+    /// A shape has no dimensions, or too many.
+    #[error("a tensor has 1 to {MAX_RANK} dimensions, not {rank}")]
+    Rank { rank: usize },
+    /// A row does not hold a whole number of blocks.
+    #[error("rows of {values} values are no multiple of the {} values in a {format} block", format.block_len())]
+    PartialBlock { format: Format, values: usize },
+    /// A buffer does not have the size that its shape needs.
+    #[error("shape {shape:?} in {format} needs {needed} bytes, but the buffer has {actual}")]
+    BufferSize { format: Format, shape: Vec<usize>, needed: usize, actual: usize },
+    /// A size does not fit this machine's addresses.
+    #[error("the size of shape {shape:?} overflows this machine's addresses")]
+    Overflow { shape: Vec<usize> },
+    /// Strides do not suit their shape.
+    #[error("strides {strides:?} do not suit shape {shape:?}: {reason}")]
+    Strides { shape: Vec<usize>, strides: Vec<usize>, reason: &'static str },
+    /// An axis, index, range or id lies outside its tensor.
+    #[error("{what} {index} is out of range: there are {len}")]
+    OutOfRange { what: &'static str, index: usize, len: usize },
+    /// A view cannot take another shape without a copy.
+    #[error("shape {from:?} cannot be viewed as {to:?}: {reason}")]
+    Reshape { from: Vec<usize>, to: Vec<usize>, reason: &'static str },
+    /// The rows of the weights and of the activations differ in length.
+    #[error("{} has rows of {weights} values, but the activations have {activations}", name.escape_debug())]
+    RowLength { name: String, weights: usize, activations: usize },
+    /// The operands' shapes do not make a product.
+    #[error("{operation} cannot take activations {activations:?} with weights {weights:?}: {reason}")]
+    Operands { operation: Operation, activations: Vec<usize>, weights: Vec<usize>, reason: &'static str },
+    /// The output has another shape than the product.
+    #[error("the output has shape {actual:?}, but the product has shape {expected:?}")]
+    OutputShape { expected: Vec<usize>, actual: Vec<usize> },
+    /// An indexed product has the wrong number of ids.
+    #[error("{tokens} tokens with {used} experts each need {} ids, not {ids}", tokens.saturating_mul(*used))]
+    IdCount { tokens: usize, used: usize, ids: usize },
+    /// A call needs more scratch memory than its [`Scope`](crate::Scope) allows.
+    #[error("this call needs {needed} bytes of scratch, but its scope is limited to {limit}; raise the limit")]
+    ScratchLimit { needed: usize, limit: usize },
+    /// The allocator refused.
+    #[error("could not allocate {bytes} bytes")]
+    OutOfMemory { bytes: usize },
+    /// A kernel does not serve these operands, and has written nothing. A dispatcher tries the next one.
+    #[error("the kernel declined: {reason}")]
+    Declined { reason: &'static str },
+    /// Nothing that is registered serves the call.
+    #[error("no kernel serves {key}; registered: {registered}")]
+    NoKernel { key: Box<KernelKey>, registered: String },
+    /// A provider cannot work on this machine.
+    #[error("the {provider} provider is unavailable: {reason}")]
+    Unavailable { provider: &'static str, reason: String },
+    /// A kernel failed for a reason of its own.
+    #[error("the {provider} provider failed: {reason}")]
+    Failed { provider: &'static str, reason: String },
+    /// Blocks could not be decoded or encoded.
+    #[error(transparent)]
+    Format(#[from] FormatError),
+}

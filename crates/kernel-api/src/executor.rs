@@ -1,0 +1,66 @@
+//! Threads, which belong to the caller.
+
+use std::sync::Arc;
+
+use crate::disjoint::Chunks;
+
+/// Lends threads to a call.
+///
+/// Kernels use each task as a worker that claims pieces until none is left, and finish any remainder themselves.
+/// So an executor that skips, repeats or serialises tasks costs speed, but never changes a result.
+pub trait Executor: Send + Sync {
+    /// How many tasks can run at once, the calling thread included.
+    fn threads(&self) -> usize;
+
+    /// Calls `task(0)` to `task(tasks - 1)`, in parallel if it can, and returns when all have ended.
+    fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync));
+}
+
+impl<E: Executor + ?Sized> Executor for Arc<E> {
+    fn threads(&self) -> usize {
+        (**self).threads()
+    }
+
+    fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        (**self).run(tasks, task);
+    }
+}
+
+/// Runs everything on the calling thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Serial;
+
+impl Executor for Serial {
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        (0..tasks).for_each(task);
+    }
+}
+
+/// Calls `work(index, chunk)` exactly once for each chunk of `len` values, on the executor's threads. The last chunk
+/// may be shorter, a `len` of 0 counts as 1, and a single chunk stays on the calling thread.
+pub fn for_each_chunk<T: Send>(
+    executor: &dyn Executor,
+    values: &mut [T],
+    len: usize,
+    work: impl Fn(usize, &mut [T]) + Sync,
+) {
+    let chunks = Chunks::new(values, len.max(1));
+    run_workers(executor, chunks.count().min(executor.threads()), &|| {
+        while let Some((index, chunk)) = chunks.claim() {
+            work(index, chunk);
+        }
+    });
+}
+
+/// Runs `worker`, which claims work until none is left, on up to `workers` threads. The calling thread goes last, in
+/// case the executor ran nothing.
+pub(crate) fn run_workers(executor: &dyn Executor, workers: usize, worker: &(dyn Fn() + Sync)) {
+    if workers > 1 {
+        executor.run(workers, &|_| worker());
+    }
+    worker();
+}

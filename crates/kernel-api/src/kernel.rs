@@ -1,0 +1,69 @@
+//! The traits that kernels and providers implement, and discovery.
+
+use std::sync::Arc;
+
+use crate::{Call, Error, Executor, KernelKey, Prepared, ProviderDescriptor, Scope, TensorView, WeightsRef};
+
+/// Computes the calls that match one [`KernelKey`].
+pub trait Kernel: Send + Sync {
+    /// Stores the product in the call's output, with scratch from `scope` and threads from `executor`. A kernel
+    /// that returns an error, [`Error::Declined`] above all, does so before it stores anything.
+    fn run(&self, call: &mut Call<'_, '_>, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error>;
+
+    /// Says whether [`run`](Self::run) would decline operands that match the key, for their strides or alignment.
+    fn accepts(&self, activations: &TensorView<'_>, weights: &WeightsRef<'_>) -> Result<(), Error> {
+        let _ = (activations, weights);
+        Ok(())
+    }
+
+    /// Copies weights into the order that this provider reads fastest, or gives `None` if that gains nothing.
+    fn prepare(&self, weights: &TensorView<'_>) -> Result<Option<Prepared>, Error> {
+        let _ = weights;
+        Ok(None)
+    }
+
+    /// Whether a call may carry several [`Projection`](crate::Projection)s, each of which matches a kernel of the
+    /// same provider, target and precision. Otherwise a call has exactly one.
+    fn shares_activations(&self) -> bool {
+        false
+    }
+}
+
+/// A family of kernels, listed by its descriptor.
+pub trait Provider: Send + Sync {
+    /// What the provider offers, on any machine.
+    fn descriptor(&self) -> &'static ProviderDescriptor;
+
+    /// The kernel for one of the descriptor's keys, or [`Error::Unavailable`] with the reason why this machine or
+    /// this build cannot run it.
+    fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error>;
+}
+
+/// A provider that is linked into the program and has announced itself with
+/// [`register_provider!`](crate::register_provider).
+#[derive(Clone, Copy, Debug)]
+pub struct Registration(fn() -> Box<dyn Provider>);
+
+inventory::collect!(Registration);
+
+impl Registration {
+    #[doc(hidden)]
+    pub const fn new(create: fn() -> Box<dyn Provider>) -> Self {
+        Self(create)
+    }
+
+    /// Creates every registered provider, in order of name.
+    pub fn providers() -> Vec<Box<dyn Provider>> {
+        let mut providers: Vec<_> = inventory::iter::<Self>().map(|registration| registration.0()).collect();
+        providers.sort_by_key(|provider| provider.descriptor().name());
+        providers
+    }
+}
+
+/// Lets programs discover a provider without naming it. The argument is an expression that creates the provider.
+#[macro_export]
+macro_rules! register_provider {
+    ($provider:expr) => {
+        $crate::__inventory::submit! { $crate::Registration::new(|| ::std::boxed::Box::new($provider)) }
+    };
+}

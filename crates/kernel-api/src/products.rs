@@ -1,0 +1,232 @@
+//! Any operation as plain products, cut into tiles for threads. A kernel written over tiles serves all operations.
+
+use std::fmt;
+use std::ops::Range;
+
+use crate::call::batch_matrix;
+use crate::disjoint::{Chunks, Claimed, MAX_PROJECTIONS, Outputs};
+use crate::executor::run_workers;
+use crate::scope::ALIGNMENT;
+use crate::tiling::{Grid, Runs};
+use crate::{Call, Error, Executor, OperandKey, Operation, Projection, Scope, TensorView, Tiling, WeightsRef};
+
+/// A call's rows of f32 activations, ordered so that the rows of each matrix of weights are neighbours. Tokens are
+/// grouped by expert, and grouped query heads form one run. Rows are numbered in that order throughout.
+#[derive(Debug)]
+pub struct Products<'a, 'v> {
+    rows: Rows<'a>,
+    operation: Operation,
+    ids: &'a [u32],
+    projections: &'a mut [Projection<'v>],
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Rows<'a> {
+    view: &'a TensorView<'a>,
+    runs: Runs<'a>,
+}
+
+impl<'a> Rows<'a> {
+    #[inline]
+    fn get(&self, position: usize) -> &'a [f32] {
+        assert!(position < self.runs.positions(), "no such row");
+        match self.view.geometry.row_len() * size_of::<f32>() {
+            0 => &[],
+            len => {
+                let start = self.view.geometry.row_offset(self.runs.row(position));
+                bytemuck::cast_slice(&self.view.bytes[start..][..len])
+            }
+        }
+    }
+}
+
+impl<'v> Call<'_, 'v> {
+    /// Hands the call to `work` as plain products, unless its outputs are empty. It declines activations that
+    /// [`Products::accepts`] does not.
+    pub fn with_products(
+        &mut self,
+        scope: &mut Scope,
+        work: impl FnOnce(Products<'_, 'v>, &mut Scope) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        Products::accepts(&self.activations)?;
+        if self.projections.iter().all(|projection| projection.output.geometry.is_empty()) {
+            return Ok(());
+        }
+        let (operation, ids, view, total) =
+            (self.operation, self.ids, &self.activations, self.activations.geometry.rows());
+        let (weights, projections) = (self.projections[0].weights, &mut *self.projections);
+        let len = match operation {
+            Operation::Matmul => total,
+            Operation::BatchedMatmul => shared_rows(view.shape(), weights.shape()),
+            Operation::IndexedMatmul => {
+                return scope.with_scratch(total.saturating_add(weights.shape()[0]), |scratch, scope| {
+                    let (order, ends) = scratch.split_at_mut(total);
+                    sort_by_expert(ids, order, ends);
+                    let rows = Rows { view, runs: Runs::Sorted { order, ends } };
+                    work(Products { rows, operation, ids, projections }, scope)
+                });
+            }
+        };
+        let rows = Rows { view, runs: Runs::Even { count: total / len, len } };
+        work(Products { rows, operation, ids, projections }, scope)
+    }
+}
+
+/// How many neighbouring rows of a batched product use the same matrix.
+fn shared_rows(x: &[usize], w: &[usize]) -> usize {
+    let mut rows = x[x.len() - 2];
+    for (&len, &matrices) in x.iter().rev().zip(w.iter().rev().chain(std::iter::repeat(&1))).skip(2) {
+        rows *= len / matrices;
+        if matrices > 1 {
+            break;
+        }
+    }
+    rows
+}
+
+/// A stable counting sort of the rows by their ids.
+fn sort_by_expert(ids: &[u32], order: &mut [usize], ends: &mut [usize]) {
+    ends.fill(0);
+    ids.iter().for_each(|&id| ends[id as usize] += 1);
+    ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+    for (row, &id) in ids.iter().enumerate() {
+        order[ends[id as usize]] = row;
+        ends[id as usize] += 1;
+    }
+}
+
+impl<'a, 'v> Products<'a, 'v> {
+    /// Declines activations unless each row is an aligned run of f32.
+    #[inline]
+    pub fn accepts(activations: &TensorView<'_>) -> Result<(), Error> {
+        let strides = activations.strides();
+        let offsets = strides[..strides.len() - 1].iter().fold(activations.bytes.as_ptr().addr(), |all, s| all | s);
+        let aligned = offsets.is_multiple_of(align_of::<f32>()) || activations.bytes.is_empty();
+        if activations.key() == OperandKey::F32 && aligned {
+            return Ok(());
+        }
+        Err(Error::Declined { reason: "the activations are not aligned rows of f32" })
+    }
+
+    /// The number of rows, over all products.
+    #[inline]
+    pub fn rows(&self) -> usize {
+        self.rows.runs.positions()
+    }
+
+    /// The most rows that one matrix of weights is multiplied by.
+    pub fn longest_run(&self) -> usize {
+        self.rows.runs.longest()
+    }
+
+    /// The length of a row, `k`.
+    #[inline]
+    pub fn row_len(&self) -> usize {
+        self.rows.view.geometry.row_len()
+    }
+
+    /// One row of activations. Panics if there is no such row.
+    #[inline]
+    pub fn activations(&self, row: usize) -> &'a [f32] {
+        self.rows.get(row)
+    }
+
+    /// The weights of every projection.
+    pub fn weights(&self) -> impl ExactSizeIterator<Item = &WeightsRef<'v>> {
+        self.projections.iter().map(Projection::weights)
+    }
+
+    /// Calls `work` exactly once for each tile of the outputs, with scratch of its thread's own. Threads claim tiles
+    /// as they finish others, and a call too small to gain stays on the calling thread.
+    pub fn for_each_tile(
+        self,
+        tiling: Tiling,
+        scope: &mut Scope,
+        executor: &dyn Executor,
+        work: impl Fn(&mut Tile<'_, 'v>, &mut [u8]) + Sync,
+    ) -> Result<(), Error> {
+        let Self { rows, operation, ids, projections } = self;
+        let mut widths = [0; MAX_PROJECTIONS];
+        widths.iter_mut().zip(&*projections).for_each(|(n, each)| *n = each.output.geometry.row_len());
+        let grid = Grid::new(rows.runs, widths, rows.view.geometry.row_len(), tiling, executor.threads());
+        let workers = grid.workers.min(grid.pieces()).max(1);
+        let stride = tiling.scratch.max(1).checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
+        scope.with_scratch(stride.saturating_mul(workers), |scratch: &mut [u8], _| {
+            let (slots, outputs) = (Chunks::new(scratch, stride), Outputs::new(projections, grid));
+            // Whoever gets a slot works until no tile is left, so a worker that finds no slot has nothing to do.
+            run_workers(executor, workers, &|| {
+                let Some((_, scratch)) = slots.claim() else { return };
+                while let Some(claimed) = outputs.claim() {
+                    let first = rows.runs.row(claimed.piece().rows.start);
+                    let matrix = match operation {
+                        Operation::Matmul => 0,
+                        Operation::BatchedMatmul => {
+                            batch_matrix(rows.view.shape(), claimed.projection().weights.shape(), first)
+                        }
+                        Operation::IndexedMatmul => ids[first] as usize,
+                    };
+                    work(&mut Tile { claimed, rows, matrix }, &mut scratch[..tiling.scratch]);
+                }
+            });
+            Ok(())
+        })
+    }
+}
+
+/// A rectangle of one output: some rows of activations, times some rows of one matrix of weights.
+pub struct Tile<'a, 'v> {
+    claimed: Claimed<'a, 'v>,
+    rows: Rows<'a>,
+    matrix: usize,
+}
+
+impl<'a, 'v> Tile<'a, 'v> {
+    /// The tile's rows, numbered as in [`Products`].
+    #[inline]
+    pub fn rows(&self) -> Range<usize> {
+        self.claimed.piece().rows.clone()
+    }
+
+    /// The tile's columns, which are rows of the weights.
+    #[inline]
+    pub fn columns(&self) -> Range<usize> {
+        self.claimed.piece().columns.clone()
+    }
+
+    /// Which of the call's projections the tile belongs to.
+    #[inline]
+    pub fn projection(&self) -> usize {
+        self.claimed.piece().projection
+    }
+
+    /// That projection's weights.
+    #[inline]
+    pub fn weights(&self) -> &'a WeightsRef<'v> {
+        &self.claimed.projection().weights
+    }
+
+    /// Which [`matrix`](TensorView::matrix) of those weights to use.
+    #[inline]
+    pub fn matrix(&self) -> usize {
+        self.matrix
+    }
+
+    /// One row of activations. Panics if the call has no such row.
+    #[inline]
+    pub fn activations(&self, row: usize) -> &'a [f32] {
+        self.rows.get(row)
+    }
+
+    /// Stores finished sums from `column` on in one row. A kernel stores each entry of its tile exactly once.
+    /// Panics outside the tile.
+    #[inline(always)]
+    pub fn store(&mut self, row: usize, column: usize, sums: &[f32]) {
+        self.claimed.store(row, column, sums);
+    }
+}
+
+impl fmt::Debug for Tile<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tile({:?} × {:?} of matrix {})", self.rows(), self.columns(), self.matrix)
+    }
+}

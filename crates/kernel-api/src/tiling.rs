@@ -1,0 +1,201 @@
+//! Cutting a call's outputs into pieces that threads can claim.
+
+use std::ops::Range;
+
+use crate::disjoint::MAX_PROJECTIONS;
+
+/// Enough pieces that a slow core delays the end by a fraction of its share only.
+const PIECES_PER_THREAD: usize = 6;
+
+/// Reading and decoding a matrix costs about as much as multiplying it by this many rows.
+const READ_COST: usize = 6;
+
+/// The sizes of tile that a kernel works best on.
+#[derive(Clone, Copy, Debug)]
+pub struct Tiling {
+    row_step: usize,
+    column_step: usize,
+    max_rows: usize,
+    max_columns: usize,
+    grain: usize,
+    pub(crate) scratch: usize,
+}
+
+impl Tiling {
+    /// Tiles whose sizes are multiples of these steps, except at the edges. Columns start on a multiple too.
+    pub fn new(row_step: usize, column_step: usize) -> Self {
+        let (row_step, column_step) = (row_step.max(1), column_step.max(1));
+        Self { row_step, column_step, max_rows: usize::MAX, max_columns: usize::MAX, grain: 1 << 16, scratch: 0 }
+    }
+
+    /// Bounds a tile's size. A bound under one step counts as one step.
+    #[must_use]
+    pub fn with_max(self, rows: usize, columns: usize) -> Self {
+        Self { max_rows: rows, max_columns: columns, ..self }
+    }
+
+    /// Sets the multiply-adds that make one more thread worth waking: some 10 µs of work.
+    #[must_use]
+    pub fn with_grain(self, multiply_adds: usize) -> Self {
+        Self { grain: multiply_adds.max(1), ..self }
+    }
+
+    /// Asks for this many bytes of scratch for each thread.
+    #[must_use]
+    pub fn with_scratch(self, bytes: usize) -> Self {
+        Self { scratch: bytes, ..self }
+    }
+}
+
+/// How a call's rows form runs that share a matrix of weights. A *position* is a row's place in that order.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Runs<'a> {
+    /// `count` runs of `len` rows, in the output's own order.
+    Even { count: usize, len: usize },
+    /// `order` lists each output row once, and run `i` ends at position `ends[i]`.
+    Sorted { order: &'a [usize], ends: &'a [usize] },
+}
+
+impl Runs<'_> {
+    pub(crate) fn positions(&self) -> usize {
+        match *self {
+            Self::Even { count, len } => count * len,
+            Self::Sorted { order, .. } => order.len(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn row(&self, position: usize) -> usize {
+        match self {
+            Self::Even { .. } => position,
+            Self::Sorted { order, .. } => order[position],
+        }
+    }
+
+    pub(crate) fn longest(&self) -> usize {
+        match *self {
+            Self::Even { len, .. } => len,
+            Self::Sorted { ends, .. } => ranges(ends).map(|run| run.len()).max().unwrap_or(0),
+        }
+    }
+
+    /// How many blocks of at most `rows` rows cover the runs.
+    fn blocks(&self, rows: usize) -> usize {
+        match *self {
+            Self::Even { count, len } => count * len.div_ceil(rows),
+            Self::Sorted { ends, .. } => ranges(ends).map(|run| run.len().div_ceil(rows)).sum(),
+        }
+    }
+
+    fn block(&self, rows: usize, mut index: usize) -> Range<usize> {
+        match *self {
+            Self::Even { len, .. } => {
+                let (run, block) = (index / len.div_ceil(rows), index % len.div_ceil(rows));
+                nth(run * len..(run + 1) * len, rows, block)
+            }
+            Self::Sorted { ends, .. } => {
+                for run in ranges(ends) {
+                    match index.checked_sub(run.len().div_ceil(rows)) {
+                        Some(rest) => index = rest,
+                        None => return nth(run, rows, index),
+                    }
+                }
+                unreachable!("the index is below the block count")
+            }
+        }
+    }
+}
+
+fn ranges(ends: &[usize]) -> impl Iterator<Item = Range<usize>> {
+    ends.iter().scan(0, |start, &end| Some(std::mem::replace(start, end)..end))
+}
+
+fn nth(range: Range<usize>, size: usize, index: usize) -> Range<usize> {
+    let start = range.start + index * size;
+    start..start + size.min(range.end - start)
+}
+
+/// The size that cuts `len` into the fewest equal parts of at most `max`, in whole steps.
+fn even_size(len: usize, max: usize, step: usize) -> usize {
+    let steps = len.div_ceil(step).max(1);
+    steps.div_ceil(steps.div_ceil((max / step).max(1))) * step
+}
+
+/// A rectangle of one projection's output, with rows given as positions.
+#[derive(Clone, Debug)]
+pub(crate) struct Piece {
+    pub(crate) projection: usize,
+    pub(crate) rows: Range<usize>,
+    pub(crate) columns: Range<usize>,
+}
+
+/// Disjoint pieces that cover every output of a call.
+pub(crate) struct Grid<'a> {
+    runs: Runs<'a>,
+    widths: [usize; MAX_PROJECTIONS],
+    rows: usize,
+    columns: usize,
+    /// Pieces in one block of rows, over all projections.
+    across: usize,
+    pub(crate) workers: usize,
+}
+
+impl<'a> Grid<'a> {
+    /// `widths` holds each projection's `n`, then zeros.
+    pub(crate) fn new(
+        runs: Runs<'a>,
+        widths: [usize; MAX_PROJECTIONS],
+        k: usize,
+        tiling: Tiling,
+        threads: usize,
+    ) -> Self {
+        let width = widths.iter().fold(0usize, |sum, &n| sum.saturating_add(n));
+        let widest = widths.iter().copied().max().unwrap_or(0);
+        let passes = runs.blocks(usize::MAX).saturating_mul(READ_COST).saturating_add(runs.positions());
+        let workers = (passes.saturating_mul(width).saturating_mul(k) / tiling.grain).clamp(1, threads.max(1));
+        let wanted = if workers == 1 { 1 } else { workers.saturating_mul(PIECES_PER_THREAD) };
+
+        // Narrower tiles cost little, but shorter ones decode the weights more often: so cut columns first.
+        let mut rows = even_size(runs.longest(), tiling.max_rows, tiling.row_step);
+        loop {
+            let blocks = runs.blocks(rows).max(1);
+            let share = width.div_ceil(wanted.div_ceil(blocks));
+            let columns = even_size(
+                widest,
+                share.saturating_add(tiling.column_step - 1).min(tiling.max_columns),
+                tiling.column_step,
+            );
+            let across = widths.iter().map(|n| n.div_ceil(columns)).sum();
+            if blocks.saturating_mul(across) >= wanted.div_ceil(2) || rows <= tiling.row_step.saturating_mul(4) {
+                return Self { runs, widths, rows, columns, across, workers };
+            }
+            rows = even_size(runs.longest(), rows / 2, tiling.row_step);
+        }
+    }
+
+    pub(crate) fn positions(&self) -> usize {
+        self.runs.positions()
+    }
+
+    #[inline]
+    pub(crate) fn row(&self, position: usize) -> usize {
+        self.runs.row(position)
+    }
+
+    pub(crate) fn pieces(&self) -> usize {
+        self.runs.blocks(self.rows) * self.across
+    }
+
+    /// Columns run fastest, so that a thread's next piece finds the same activations in its cache.
+    pub(crate) fn piece(&self, index: usize) -> Piece {
+        let rows = self.runs.block(self.rows, index / self.across);
+        let mut index = index % self.across;
+        for (projection, &n) in self.widths.iter().enumerate() {
+            match index.checked_sub(n.div_ceil(self.columns)) {
+                Some(rest) => index = rest,
+                None => return Piece { projection, rows, columns: nth(0..n, self.columns, index) },
+            }
+        }
+        unreachable!("the index is below the piece count")
+    }
+}

@@ -1,0 +1,230 @@
+//! Borrowed, read-only tensors.
+
+use std::fmt;
+use std::ops::Range;
+
+use kernel_formats::MAX_BLOCK_LEN;
+
+use crate::geometry::{Geometry, check_index};
+use crate::{Error, Format, Layout, OperandKey, bf16, f16};
+
+/// A dense value type: `f32`, [`f16`](struct@f16) or [`bf16`].
+pub trait Element: bytemuck::Pod + sealed::Sealed {
+    /// The format that stores values of this type.
+    const FORMAT: Format;
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for f32 {}
+    impl Sealed for half::f16 {}
+    impl Sealed for half::bf16 {}
+}
+
+impl Element for f32 {
+    const FORMAT: Format = Format::F32;
+}
+
+impl Element for f16 {
+    const FORMAT: Format = Format::F16;
+}
+
+impl Element for bf16 {
+    const FORMAT: Format = Format::BF16;
+}
+
+/// A borrowed tensor in any format, outermost dimension first. It is checked once, when made, and its bytes may
+/// start at any address.
+#[derive(Clone, Copy)]
+pub struct TensorView<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) geometry: Geometry,
+    pub(crate) name: Option<&'a str>,
+}
+
+impl<'a> TensorView<'a> {
+    /// Views `bytes` as rows in file order with no gaps. The length must match the shape exactly.
+    pub fn new(format: Format, bytes: &'a [u8], shape: &[usize]) -> Result<Self, Error> {
+        let geometry = Geometry::packed(format, shape)?.check_buffer(bytes.len(), true)?;
+        Ok(Self { bytes, geometry, name: None })
+    }
+
+    /// Views `bytes` with strides in bytes. The last stride is from one block to the next, and 0 repeats an axis.
+    pub fn strided(format: Format, bytes: &'a [u8], shape: &[usize], strides: &[usize]) -> Result<Self, Error> {
+        Self::within(bytes, Geometry::strided(format, shape, strides, 1)?)
+    }
+
+    /// Views dense values as rows with no gaps. The length must match the shape exactly.
+    pub fn from_slice<T: Element>(values: &'a [T], shape: &[usize]) -> Result<Self, Error> {
+        Self::new(T::FORMAT, bytemuck::cast_slice(values), shape)
+    }
+
+    /// Views dense values with strides counted in values.
+    pub fn from_slice_strided<T: Element>(values: &'a [T], shape: &[usize], strides: &[usize]) -> Result<Self, Error> {
+        Self::within(bytemuck::cast_slice(values), Geometry::strided(T::FORMAT, shape, strides, size_of::<T>())?)
+    }
+
+    fn within(bytes: &'a [u8], geometry: Geometry) -> Result<Self, Error> {
+        let geometry = geometry.check_buffer(bytes.len(), false)?;
+        Ok(Self { bytes: &bytes[..geometry.extent()], geometry, name: None })
+    }
+
+    /// How the values are stored.
+    #[inline]
+    pub fn format(&self) -> Format {
+        self.geometry.format
+    }
+
+    /// The length of each axis, in values.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        self.geometry.shape()
+    }
+
+    /// The stride of each axis, in bytes. Along a block format's rows it is from one block to the next.
+    #[inline]
+    pub fn strides(&self) -> &[usize] {
+        self.geometry.strides()
+    }
+
+    /// The bytes from the first value to the end of the last, gaps included.
+    #[inline]
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The layout class that kernels are matched against.
+    #[inline]
+    pub fn layout(&self) -> Layout {
+        self.geometry.layout()
+    }
+
+    /// The format and the layout class together.
+    #[inline]
+    pub fn key(&self) -> OperandKey {
+        OperandKey::new(self.format(), self.layout())
+    }
+
+    /// Swaps two axes, without copying.
+    pub fn transpose(&self, a: usize, b: usize) -> Result<Self, Error> {
+        Ok(Self { geometry: self.geometry.transpose(a, b)?, ..*self })
+    }
+
+    /// Narrows one axis, without copying. Along a block format's rows, the range must cover whole blocks.
+    pub fn slice(&self, axis: usize, range: Range<usize>) -> Result<Self, Error> {
+        Ok(self.part(self.geometry.slice(axis, range)?))
+    }
+
+    /// One matrix of a stack: the last two axes, at the `index`-th combination of the others.
+    pub fn matrix(&self, index: usize) -> Result<Self, Error> {
+        Ok(self.part(self.geometry.matrix(index)?))
+    }
+
+    fn part(&self, (geometry, bytes): (Geometry, Range<usize>)) -> Self {
+        Self { bytes: &self.bytes[bytes], geometry, name: self.name }
+    }
+
+    /// Gives a view with no gaps another shape, without copying.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self, Error> {
+        Ok(Self { geometry: self.geometry.reshape(shape)?, ..*self })
+    }
+
+    /// The same values as `[rows, row length]`, or `None` if no single stride reaches every row.
+    #[inline]
+    pub fn flatten_rows(&self) -> Option<Self> {
+        Some(Self { geometry: self.geometry.flatten()?, ..*self })
+    }
+
+    /// The bytes of one row, counting rows through all leading dimensions. `None` if there is no such row, or if the
+    /// layout is [`Layout::Strided`].
+    #[inline]
+    pub fn row_bytes(&self, row: usize) -> Option<&'a [u8]> {
+        if row >= self.geometry.rows() || self.layout() == Layout::Strided {
+            return None;
+        }
+        match self.format().row_bytes(self.geometry.row_len())? {
+            0 => Some(&[]),
+            len => Some(&self.bytes[self.geometry.row_offset(row)..][..len]),
+        }
+    }
+
+    /// Decodes one value, in any format and layout.
+    pub fn get(&self, index: &[usize]) -> Result<f32, Error> {
+        if index.len() != self.shape().len() {
+            let reason = "an index needs one entry for each dimension";
+            return Err(Error::Reshape { from: self.shape().to_vec(), to: index.to_vec(), reason });
+        }
+        let mut flat = 0;
+        for (&index, &len) in index.iter().zip(self.shape()) {
+            check_index("index", index, len)?;
+            flat = flat * len + index;
+        }
+        self.value(flat, &mut [0.0; MAX_BLOCK_LEN])
+    }
+
+    fn value(&self, flat: usize, block: &mut [f32; MAX_BLOCK_LEN]) -> Result<f32, Error> {
+        let format = self.format();
+        let (offset, within) = self.geometry.locate(self.shape().len(), flat);
+        format.decode(&self.bytes[offset..][..format.block_bytes()], &mut block[..format.block_len()])?;
+        Ok(block[within])
+    }
+
+    /// Decodes the chosen rows into `out`, one after another, as for an embedding lookup. Rows are counted through
+    /// all leading dimensions, and may repeat.
+    pub fn decode_rows(&self, rows: &[u32], out: &mut [f32]) -> Result<(), Error> {
+        rows.iter().try_for_each(|&row| check_index("row", row as usize, self.geometry.rows()))?;
+        self.decode_each(rows.iter().map(|&row| row as usize), out)
+    }
+
+    /// Decodes every value into `out`, last axis fastest.
+    pub fn decode(&self, out: &mut [f32]) -> Result<(), Error> {
+        self.decode_each(0..self.geometry.rows(), out)
+    }
+
+    fn decode_each(&self, rows: impl ExactSizeIterator<Item = usize>, out: &mut [f32]) -> Result<(), Error> {
+        let len = self.geometry.row_len();
+        Geometry::packed(Format::F32, &[rows.len(), len])?.check_buffer(size_of_val(out), true)?;
+        let mut block = [0.0; MAX_BLOCK_LEN];
+        for (out, row) in out.chunks_exact_mut(len.max(1)).zip(rows) {
+            if let Some(bytes) = self.row_bytes(row) {
+                self.format().decode(bytes, out)?;
+                continue;
+            }
+            for (column, out) in out.iter_mut().enumerate() {
+                *out = self.value(row * len + column, &mut block)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for TensorView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "TensorView({} {:?}, byte strides {:?})", self.format(), self.shape(), self.strides())
+    }
+}
+
+/// A slice is a rank-1 view.
+impl<'a, T: Element> From<&'a [T]> for TensorView<'a> {
+    fn from(values: &'a [T]) -> Self {
+        Self { bytes: bytemuck::cast_slice(values), geometry: Geometry::run(T::FORMAT, values.len()), name: None }
+    }
+}
+
+impl<'a, T: Element> From<&'a Vec<T>> for TensorView<'a> {
+    fn from(values: &'a Vec<T>) -> Self {
+        values.as_slice().into()
+    }
+}
+
+impl<'a, T: Element, const N: usize> From<&'a [T; N]> for TensorView<'a> {
+    fn from(values: &'a [T; N]) -> Self {
+        values.as_slice().into()
+    }
+}
+
+impl<'a> From<&TensorView<'a>> for TensorView<'a> {
+    fn from(view: &TensorView<'a>) -> Self {
+        *view
+    }
+}

@@ -1,0 +1,211 @@
+//! Weights that an engine can keep: an owning handle, its prepared form, and a reference to either.
+
+use std::any::Any;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::geometry::Geometry;
+use crate::{Error, Format, Layout, OperandKey, TensorView};
+
+/// A tensor in file order that keeps its bytes alive. Clones share them.
+#[derive(Clone)]
+pub struct Weights {
+    owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    range: Range<usize>,
+    geometry: Geometry,
+    name: Option<Arc<str>>,
+}
+
+impl Weights {
+    /// Takes ownership of `bytes`, whose length must match the shape exactly.
+    pub fn new(
+        format: Format,
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+        shape: &[usize],
+    ) -> Result<Self, Error> {
+        TensorView::new(format, bytes.as_ref(), shape)?;
+        Self::shared(format, Arc::new(bytes), 0, shape)
+    }
+
+    /// Shares the tensor that starts `offset` bytes into `owner`, such as a mapped file.
+    pub fn shared(
+        format: Format,
+        owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
+        offset: usize,
+        shape: &[usize],
+    ) -> Result<Self, Error> {
+        let geometry = Geometry::packed(format, shape)?;
+        let (needed, actual) = (offset.saturating_add(geometry.extent()), (*owner).as_ref().len());
+        if needed > actual {
+            return Err(Error::BufferSize { format, shape: shape.to_vec(), needed, actual });
+        }
+        Ok(Self { owner, range: offset..needed, geometry, name: None })
+    }
+
+    /// Names the tensor in error messages.
+    #[must_use]
+    pub fn named(self, name: &str) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// The name, if it has one.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// How the values are stored.
+    pub fn format(&self) -> Format {
+        self.geometry.format
+    }
+
+    /// The length of each axis, outermost first: `[n, k]` for a matrix.
+    pub fn shape(&self) -> &[usize] {
+        self.geometry.shape()
+    }
+
+    /// Borrows the tensor.
+    #[inline]
+    pub fn view(&self) -> TensorView<'_> {
+        TensorView { bytes: &(*self.owner).as_ref()[self.range.clone()], geometry: self.geometry, name: self.name() }
+    }
+}
+
+impl fmt::Debug for Weights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Weights({} {:?})", self.format(), self.shape())
+    }
+}
+
+/// Weights in the order that one kernel reads fastest. They live in memory only, and clones share them.
+#[derive(Clone)]
+pub struct Prepared(Form);
+
+#[derive(Clone)]
+enum Form {
+    Unchanged(Weights),
+    Reordered { data: Arc<dyn Any + Send + Sync>, geometry: Geometry, name: Option<Arc<str>> },
+}
+
+impl Prepared {
+    /// Wraps a kernel's own copy of `source`. The kernel finds it again with [`WeightsRef::prepared`].
+    pub fn new(source: &TensorView<'_>, data: impl Any + Send + Sync) -> Self {
+        Self(Form::Reordered { data: Arc::new(data), geometry: source.geometry, name: source.name.map(Arc::from) })
+    }
+
+    /// Stands for weights that gain nothing from another order.
+    pub fn unchanged(weights: Weights) -> Self {
+        Self(Form::Unchanged(weights))
+    }
+
+    fn geometry(&self) -> &Geometry {
+        match &self.0 {
+            Form::Unchanged(weights) => &weights.geometry,
+            Form::Reordered { geometry, .. } => geometry,
+        }
+    }
+
+    /// The format that the weights came in.
+    pub fn format(&self) -> Format {
+        self.geometry().format
+    }
+
+    /// The shape that the weights came in.
+    pub fn shape(&self) -> &[usize] {
+        self.geometry().shape()
+    }
+}
+
+impl fmt::Debug for Prepared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Prepared({} {:?})", self.format(), self.shape())
+    }
+}
+
+/// The weights of one call. A [`TensorView`], [`&Weights`](Weights) or [`&Prepared`](Prepared) converts to it.
+#[derive(Clone, Copy)]
+pub struct WeightsRef<'a> {
+    /// Has no bytes if the weights are reordered.
+    view: TensorView<'a>,
+    reordered: Option<&'a (dyn Any + Send + Sync)>,
+}
+
+impl<'a> WeightsRef<'a> {
+    /// How the values are stored.
+    #[inline]
+    pub fn format(&self) -> Format {
+        self.view.format()
+    }
+
+    /// The length of each axis, outermost first.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        self.view.shape()
+    }
+
+    /// The format and the layout class.
+    #[inline]
+    pub fn key(&self) -> OperandKey {
+        if self.reordered.is_some() { OperandKey::new(self.format(), Layout::Prepared) } else { self.view.key() }
+    }
+
+    /// The weights as a view. Reordered weights have none, and give [`Error::Declined`].
+    #[inline]
+    pub fn view(&self) -> Result<TensorView<'a>, Error> {
+        match self.reordered {
+            None => Ok(self.view),
+            Some(_) => Err(Error::Declined { reason: "the weights were prepared by another kernel" }),
+        }
+    }
+
+    /// What a kernel gave to [`Prepared::new`], if it has type `T`.
+    #[inline]
+    pub fn prepared<T: Any>(&self) -> Option<&'a T> {
+        self.reordered?.downcast_ref()
+    }
+
+    /// The tensor's name, if it has one.
+    pub fn name(&self) -> Option<&'a str> {
+        self.view.name
+    }
+}
+
+impl fmt::Debug for WeightsRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "WeightsRef({} {:?})", self.key(), self.shape())
+    }
+}
+
+impl<'a> From<TensorView<'a>> for WeightsRef<'a> {
+    #[inline]
+    fn from(view: TensorView<'a>) -> Self {
+        Self { view, reordered: None }
+    }
+}
+
+impl<'a> From<&TensorView<'a>> for WeightsRef<'a> {
+    #[inline]
+    fn from(view: &TensorView<'a>) -> Self {
+        (*view).into()
+    }
+}
+
+impl<'a> From<&'a Weights> for WeightsRef<'a> {
+    #[inline]
+    fn from(weights: &'a Weights) -> Self {
+        weights.view().into()
+    }
+}
+
+impl<'a> From<&'a Prepared> for WeightsRef<'a> {
+    #[inline]
+    fn from(prepared: &'a Prepared) -> Self {
+        match &prepared.0 {
+            Form::Unchanged(weights) => weights.into(),
+            Form::Reordered { data, geometry, name } => Self {
+                view: TensorView { bytes: &[], geometry: *geometry, name: name.as_deref() },
+                reordered: Some(&**data),
+            },
+        }
+    }
+}
