@@ -1,0 +1,120 @@
+//! Finds a model's files, and maps or reads them.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use memmap2::Mmap;
+
+use crate::error::{ErrorKind, GgufError};
+use crate::header::{Header, Totals};
+use crate::shards::{Shard, Source};
+
+/// Turns an open file of a given length into a shard.
+type Load<B> = fn(&File, u64, Totals) -> Result<Shard<B>, GgufError>;
+
+/// The files `NAME-00001-of-0000N.gguf` and onwards, or one file of any name.
+pub(crate) struct Files<'a, B> {
+    first: &'a Path,
+    current: PathBuf,
+    load: Load<B>,
+}
+
+impl<'a, B> Files<'a, B> {
+    pub(crate) fn new(first: &'a Path, load: Load<B>) -> Self {
+        Self { first, current: first.into(), load }
+    }
+
+    fn sibling(&self, number: u64, count: u64) -> Option<PathBuf> {
+        let stem = self.first.file_name()?.to_str()?.strip_suffix(&format!("00001-of-{count:05}.gguf"))?;
+        Some(self.first.with_file_name(format!("{stem}{number:05}-of-{count:05}.gguf")))
+    }
+}
+
+impl<B: AsRef<[u8]>> Source for Files<'_, B> {
+    type Bytes = B;
+
+    fn load(&mut self, earlier: Totals, count: u64) -> Result<Shard<B>, GgufError> {
+        let number = earlier.shards as u64 + 1;
+        if number > 1 {
+            let missing = || ErrorKind::MissingShard { number, count };
+            self.current = self.sibling(number, count).ok_or_else(missing)?;
+            if !self.current.try_exists().map_err(ErrorKind::Io)? {
+                return Err(missing().into());
+            }
+        }
+        // Asked before opening, because opening a pipe would wait for its writer.
+        let facts = fs::metadata(&self.current).map_err(ErrorKind::Io)?;
+        if !facts.is_file() {
+            return Err(ErrorKind::NotGguf { found: "it is a folder, a pipe or a device" }.into());
+        }
+        (self.load)(&File::open(&self.current).map_err(ErrorKind::Io)?, facts.len(), earlier)
+    }
+
+    fn path(&self) -> Option<PathBuf> {
+        Some(self.current.clone())
+    }
+}
+
+#[allow(unsafe_code)]
+pub(crate) fn map(file: &File, _len: u64, earlier: Totals) -> Result<Shard<Mmap>, GgufError> {
+    // SAFETY: the mapping is read-only, so it is sound as long as nobody alters or shortens the file. No library can
+    // enforce that; `Gguf::open` documents it and offers `Gguf::read` in its place.
+    Shard::parse(unsafe { Mmap::map(file) }.map_err(ErrorKind::Io)?, earlier)
+}
+
+/// Reads little more than the header, so that a bad file is refused before memory is spent on the rest of it.
+pub(crate) fn read_header(file: &File, len: u64, earlier: Totals) -> Result<Shard<Vec<u8>>, GgufError> {
+    let (mut bytes, mut wanted) = (Vec::new(), 1 << 16);
+    loop {
+        let more = wanted.min(len) - bytes.len() as u64;
+        append(file, more, &mut bytes).map_err(ErrorKind::Io)?;
+        match Header::parse(&bytes, len, earlier) {
+            Ok(header) => return Ok(Shard { bytes, header }),
+            Err(error) => match error.kind() {
+                ErrorKind::Truncated { needed, .. } if *needed <= len => wanted = needed.next_power_of_two(),
+                ErrorKind::Truncated { what, needed, .. } => {
+                    return Err(ErrorKind::Truncated { what: what.clone(), needed: *needed, len }.into());
+                }
+                _ => return Err(error),
+            },
+        }
+    }
+}
+
+/// A whole file, starting on a cache line as a mapped one does.
+pub(crate) struct Contents {
+    buffer: Vec<u8>,
+    start: usize,
+}
+
+impl AsRef<[u8]> for Contents {
+    fn as_ref(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+}
+
+pub(crate) fn read_whole(file: &File, len: u64, earlier: Totals) -> Result<Shard<Contents>, GgufError> {
+    const CACHE_LINE: usize = 64;
+    let mut buffer = Vec::new();
+    reserve(&mut buffer, len.saturating_add(CACHE_LINE as u64)).map_err(ErrorKind::Io)?;
+    let start = buffer.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+    buffer.resize(start, 0);
+    append(file, len, &mut buffer).map_err(ErrorKind::Io)?;
+    Shard::parse(Contents { buffer, start }, earlier)
+}
+
+fn append(file: &File, len: u64, buffer: &mut Vec<u8>) -> io::Result<()> {
+    reserve(buffer, len)?;
+    if file.take(len).read_to_end(buffer)? as u64 == len {
+        Ok(())
+    } else {
+        Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file was truncated while it was being read"))
+    }
+}
+
+fn reserve(buffer: &mut Vec<u8>, len: u64) -> io::Result<()> {
+    usize::try_from(len).ok().and_then(|len| buffer.try_reserve_exact(len).ok()).ok_or_else(|| {
+        io::Error::new(io::ErrorKind::OutOfMemory, format!("{len} bytes of memory cannot be had; map the file instead"))
+    })
+}

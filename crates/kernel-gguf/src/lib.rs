@@ -1,0 +1,51 @@
+//! Opens GGUF v2 and v3 files and hands out their metadata and zero-copy tensors.
+//!
+//! ```
+//! # use kernel_gguf::test_support::Writer;
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("model.gguf");
+//! # let file = Writer::new().key("llama.block_count", 1_u32).f32_tensor("output.weight", &[2, 3], &[0.5; 6]);
+//! # std::fs::write(&path, file.finish())?;
+//! use kernel_gguf::Gguf;
+//!
+//! let model = Gguf::open(&path)?;
+//! let layers: usize = model.metadata().get("llama.block_count")?;
+//! let weights = model.tensor("output.weight")?;
+//! assert_eq!((layers, weights.shape()), (1, &[2, 3][..]));
+//! assert_eq!(weights.view().get(&[1, 2])?, 0.5);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Map a file, or a split model from its first shard | [`Gguf::open`] |
+//! | Read the same into memory, if the files may change | [`Gguf::read`] |
+//! | Take bytes that you own, as on wasm | [`Gguf::from_bytes`], [`Gguf::from_shards`] |
+//! | Borrow bytes | [`Gguf::from_slice`] |
+//!
+//! The whole header is checked on opening. One that lies or exceeds the [`limits`] is refused with its cause.
+
+#![deny(unsafe_code)]
+
+mod cursor;
+mod error;
+#[cfg(any(unix, windows))]
+mod files;
+mod header;
+pub mod limits;
+mod metadata;
+mod model;
+mod named;
+mod shards;
+mod sniff;
+mod tensor;
+#[cfg(feature = "test-support")]
+#[doc(hidden)]
+pub mod test_support;
+mod value;
+
+pub use error::{ErrorKind, GgufError};
+pub use metadata::Metadata;
+pub use model::{Gguf, SharedBytes};
+pub use tensor::TensorInfo;
+pub use value::{Array, FromValue, Value};

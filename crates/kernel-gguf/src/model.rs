@@ -1,0 +1,167 @@
+//! An open model.
+
+use std::fmt;
+#[cfg(any(unix, windows))]
+use std::path::Path;
+use std::sync::Arc;
+
+use kernel_api::{Format, TensorView, Weights};
+
+use crate::error::{ErrorKind, GgufError};
+#[cfg(any(unix, windows))]
+use crate::files::{self, Files};
+use crate::shards::{self, InMemory, Index, Source};
+use crate::{Metadata, TensorInfo};
+
+/// A file's bytes, which a [`Gguf`] shares with the tensors that it hands out.
+#[derive(Clone)]
+pub struct SharedBytes(Arc<dyn AsRef<[u8]> + Send + Sync>);
+
+impl AsRef<[u8]> for SharedBytes {
+    fn as_ref(&self) -> &[u8] {
+        (*self.0).as_ref()
+    }
+}
+
+impl fmt::Debug for SharedBytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SharedBytes({} bytes)", self.as_ref().len())
+    }
+}
+
+/// A GGUF model whose header has been checked. Clones share its bytes.
+///
+/// A plain `Gguf` owns its bytes, and a `Gguf<&[u8]>` borrows them.
+#[derive(Clone)]
+pub struct Gguf<B = SharedBytes> {
+    /// Never empty.
+    shards: Vec<B>,
+    index: Arc<Index>,
+}
+
+#[cfg(any(unix, windows))]
+impl Gguf {
+    /// Maps a file. For a split model, give the first shard: the others are found beside it.
+    ///
+    /// # If the file changes
+    ///
+    /// A mapped file must stay as it is until the model and all its tensors are dropped. Writing to it is undefined
+    /// behaviour, and shortening it kills the process (`SIGBUS` on Unix). Deleting it, or renaming another file over
+    /// it, is harmless. Use [`read`](Self::read) for files that you cannot vouch for in this way.
+    ///
+    /// # Errors
+    ///
+    /// If a file cannot be mapped, or is not a whole and consistent GGUF file within the [`limits`](crate::limits).
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, GgufError> {
+        Self::owning(&mut Files::new(path.as_ref(), files::map))
+    }
+
+    /// Like [`open`](Self::open), but reads the files into memory, so that nothing done to them later can matter.
+    ///
+    /// # Errors
+    ///
+    /// As for `open`, and if the memory cannot be had. Every header is checked before any tensor is read.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, GgufError> {
+        shards::join(&mut Files::new(path.as_ref(), files::read_header))?;
+        Self::owning(&mut Files::new(path.as_ref(), files::read_whole))
+    }
+}
+
+impl Gguf {
+    /// Takes a whole file without copying it: a `Vec<u8>`, a `&'static [u8]` or a mapping of your own.
+    ///
+    /// # Errors
+    ///
+    /// If the bytes are not a whole and consistent GGUF file within the [`limits`](crate::limits).
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self, GgufError> {
+        Self::from_shards(vec![bytes])
+    }
+
+    /// Takes the files of a split model, in order, without copying them.
+    ///
+    /// # Errors
+    ///
+    /// As for [`from_bytes`](Self::from_bytes), and if these are not exactly the shards of one model.
+    pub fn from_shards(files: Vec<impl AsRef<[u8]> + Send + Sync + 'static>) -> Result<Self, GgufError> {
+        let given = files.len() as u64;
+        let model = Self::owning(&mut InMemory(files.into_iter()))?;
+        shards::expect("the number of files", given, model.shards.len() as u64)?;
+        Ok(model)
+    }
+
+    fn owning(source: &mut impl Source<Bytes: Send + Sync + 'static>) -> Result<Self, GgufError> {
+        let (shards, index) = shards::join(source)?;
+        Ok(Self { shards: shards.into_iter().map(|bytes| SharedBytes(Arc::new(bytes))).collect(), index: index.into() })
+    }
+
+    /// A tensor, without copying. It keeps its file's bytes alive, so it may outlive the model.
+    ///
+    /// # Errors
+    ///
+    /// If the model has no such tensor, or its type is unknown.
+    pub fn tensor(&self, name: &str) -> Result<Weights, GgufError> {
+        let (info, format) = self.find(name)?;
+        let weights = Weights::shared(format, self.shards[info.shard].0.clone(), info.range().start, info.shape());
+        Ok(weights.map_err(|cause| ErrorKind::View { name: name.into(), cause })?.named(name))
+    }
+}
+
+impl<'a> Gguf<&'a [u8]> {
+    /// Borrows a whole file. Its tensors are had through [`view`](Self::view).
+    ///
+    /// # Errors
+    ///
+    /// If the bytes are not a whole and consistent GGUF file within the [`limits`](crate::limits).
+    pub fn from_slice(bytes: &'a [u8]) -> Result<Self, GgufError> {
+        let (shards, index) = shards::join(&mut InMemory([bytes].into_iter()))?;
+        Ok(Self { shards, index: index.into() })
+    }
+}
+
+impl<B: AsRef<[u8]>> Gguf<B> {
+    /// The keys and values.
+    pub fn metadata(&self) -> Metadata<'_> {
+        Metadata::new(&self.index.entries, self.shards[0].as_ref())
+    }
+
+    /// Every tensor of every shard, in file order, those of unknown type included.
+    pub fn tensors(&self) -> &[TensorInfo] {
+        self.index.tensors.items()
+    }
+
+    /// The description of a tensor, if the model has it.
+    pub fn info(&self, name: &str) -> Option<&TensorInfo> {
+        self.index.tensors.get(name)
+    }
+
+    /// Borrows a tensor.
+    ///
+    /// # Errors
+    ///
+    /// If the model has no such tensor, or its type is unknown.
+    pub fn view(&self, name: &str) -> Result<TensorView<'_>, GgufError> {
+        let (info, format) = self.find(name)?;
+        let bytes = self.shards[info.shard].as_ref().get(info.range()).unwrap_or_default();
+        TensorView::new(format, bytes, info.shape())
+            .map_err(|cause| ErrorKind::View { name: name.into(), cause }.into())
+    }
+
+    fn find(&self, name: &str) -> Result<(&TensorInfo, Format), ErrorKind> {
+        let Some(info) = self.info(name) else {
+            let nearest = self.index.tensors.nearest(name).map(String::from);
+            return Err(ErrorKind::MissingTensor { name: name.into(), nearest });
+        };
+        let unknown = || ErrorKind::UnknownType { name: name.into(), gguf_type: info.gguf_type() };
+        Ok((info, info.format().ok_or_else(unknown)?))
+    }
+}
+
+impl<B> fmt::Debug for Gguf<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gguf")
+            .field("shards", &self.shards.len())
+            .field("keys", &self.index.entries.items().len())
+            .field("tensors", &self.index.tensors.items().len())
+            .finish()
+    }
+}

@@ -1,0 +1,103 @@
+//! Joins the files of a split model into one index.
+
+use std::path::PathBuf;
+
+use crate::error::{ErrorKind, GgufError, within};
+use crate::header::{Header, Totals};
+use crate::limits::MAX_SHARDS;
+use crate::metadata::{Entry, Metadata};
+use crate::named::Named;
+use crate::tensor::TensorInfo;
+
+/// One file's bytes, and the header parsed from them.
+pub(crate) struct Shard<B> {
+    pub(crate) bytes: B,
+    pub(crate) header: Header,
+}
+
+impl<B: AsRef<[u8]>> Shard<B> {
+    pub(crate) fn parse(bytes: B, earlier: Totals) -> Result<Self, GgufError> {
+        let file = bytes.as_ref();
+        Ok(Self { header: Header::parse(file, file.len() as u64, earlier)?, bytes })
+    }
+
+    fn split(&self) -> Result<Split, GgufError> {
+        let metadata = Metadata::new(&self.header.entries, self.bytes.as_ref());
+        Ok(Split {
+            index: metadata.optional("split.no")?.unwrap_or(0),
+            count: within("the number of shards", metadata.optional("split.count")?.unwrap_or(0), MAX_SHARDS)?,
+            tensors: metadata.optional("split.tensors.count")?,
+        })
+    }
+}
+
+/// A file's `split.*` keys. A count of 0 or 1 is a whole model: merging shards leaves a 0 behind.
+struct Split {
+    index: u64,
+    count: u64,
+    tensors: Option<u64>,
+}
+
+/// Where the shards of a model come from.
+pub(crate) trait Source {
+    type Bytes: AsRef<[u8]>;
+
+    /// Loads the shard after the `earlier` ones, of `count`. The count is not known for the first, and is given as 1.
+    fn load(&mut self, earlier: Totals, count: u64) -> Result<Shard<Self::Bytes>, GgufError>;
+
+    /// The file that was loaded last, or could not be.
+    fn path(&self) -> Option<PathBuf> {
+        None
+    }
+}
+
+/// Shards that are already in memory, in order.
+pub(crate) struct InMemory<I>(pub(crate) I);
+
+impl<I: Iterator<Item: AsRef<[u8]>>> Source for InMemory<I> {
+    type Bytes = I::Item;
+
+    fn load(&mut self, earlier: Totals, count: u64) -> Result<Shard<I::Item>, GgufError> {
+        let number = earlier.shards as u64 + 1;
+        Shard::parse(self.0.next().ok_or(ErrorKind::MissingShard { number, count })?, earlier)
+    }
+}
+
+/// The first shard's keys, and every shard's tensors.
+pub(crate) struct Index {
+    pub(crate) entries: Named<Entry>,
+    pub(crate) tensors: Named<TensorInfo>,
+}
+
+pub(crate) fn join<S: Source>(source: &mut S) -> Result<(Vec<S::Bytes>, Index), GgufError> {
+    let (shards, header, split) = load_all(source).map_err(|error| error.in_file(source.path()))?;
+    if let Some(stated) = split.tensors.filter(|_| split.count > 1) {
+        expect("the number of tensors", header.totals.tensors, stated)?;
+    }
+    Ok((shards, Index { entries: header.entries, tensors: Named::new("tensor", header.tensors)? }))
+}
+
+/// Returns the first shard's header, with the others' tensors added.
+fn load_all<S: Source>(source: &mut S) -> Result<(Vec<S::Bytes>, Header, Split), GgufError> {
+    let first = source.load(Totals::default(), 1)?;
+    let split = first.split()?;
+    if split.count > 1 && split.index > 0 {
+        return Err(ErrorKind::NotFirstShard { number: split.index.saturating_add(1), count: split.count }.into());
+    }
+    let (mut shards, mut header) = (vec![first.bytes], first.header);
+    for index in 1..split.count {
+        let next = source.load(header.totals, split.count)?;
+        let theirs = next.split()?;
+        expect("split.count", theirs.count, split.count)?;
+        expect("split.no", theirs.index, index)?;
+        expect("split.tensors.count", theirs.tensors.unwrap_or(0), split.tensors.unwrap_or(0))?;
+        header.tensors.extend(next.header.tensors);
+        header.totals = next.header.totals;
+        shards.push(next.bytes);
+    }
+    Ok((shards, header, split))
+}
+
+pub(crate) fn expect(what: &'static str, found: u64, expected: u64) -> Result<(), GgufError> {
+    if found == expected { Ok(()) } else { Err(ErrorKind::MismatchedShard { what, found, expected }.into()) }
+}

@@ -1,0 +1,107 @@
+//! What the header says of one tensor.
+
+use std::ops::Range;
+
+use kernel_api::Format;
+
+use crate::cursor::Cursor;
+use crate::error::{ErrorKind, GgufError, malformed, within};
+use crate::limits::MAX_RANK;
+use crate::named::HasName;
+
+/// A tensor's name, shape and format.
+#[derive(Clone, Debug)]
+pub struct TensorInfo {
+    name: Box<str>,
+    shape: Box<[usize]>,
+    gguf_type: u32,
+    /// 0 for an unknown type.
+    byte_len: usize,
+    /// From the start of the shard's tensor data until [`Self::place`], and from the start of its file afterwards.
+    offset: u64,
+    pub(crate) shard: usize,
+}
+
+impl TensorInfo {
+    /// The name. It is the file's own text: escape it before printing it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The dimensions, outermost first: `[n, k]` for `n` rows of `k` values. The file lists them the other way round.
+    /// A scalar has the shape `[1]`.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The format, unless the type number is none of the built-in ones.
+    pub fn format(&self) -> Option<Format> {
+        Format::from_gguf_type(self.gguf_type)
+    }
+
+    /// The type number in the file.
+    pub fn gguf_type(&self) -> u32 {
+        self.gguf_type
+    }
+
+    /// The size in bytes, if the format is known.
+    pub fn byte_len(&self) -> Option<usize> {
+        self.format().map(|_| self.byte_len)
+    }
+
+    /// `name rank(4) dimensions(8 each, innermost first) type(4) offset(8)`
+    pub(crate) fn read(cursor: &mut Cursor<'_>, shard: usize) -> Result<Self, GgufError> {
+        let name = cursor.name()?;
+        let rank = within("the rank of a tensor", cursor.u32()?.into(), MAX_RANK)?;
+        let mut stated = (0..rank).map(|_| cursor.u64()).collect::<Result<Vec<_>, _>>()?;
+        stated.reverse();
+        if stated.is_empty() {
+            stated.push(1);
+        }
+        let (gguf_type, offset) = (cursor.u32()?, cursor.u64()?);
+
+        let overflow = || ErrorKind::Overflow { name: name.into(), shape: stated.clone() };
+        // A zero must not excuse the other dimensions: strides are their products.
+        let extent = stated.iter().try_fold(1_isize, |extent, &len| extent.checked_mul(len.max(1).try_into().ok()?));
+        let extent = extent.ok_or_else(overflow)?.cast_unsigned();
+        let shape: Box<[usize]> = stated.iter().map(|&len| len as usize).collect();
+
+        let mut byte_len = 0;
+        if let Some(format) = Format::from_gguf_type(gguf_type) {
+            let row_len = shape[shape.len() - 1];
+            if !row_len.is_multiple_of(format.block_len()) {
+                return Err(ErrorKind::PartialBlock { name: name.into(), format, row_len }.into());
+            }
+            let blocks = extent / row_len.max(1) * (row_len / format.block_len()).max(1);
+            let bytes = blocks.checked_mul(format.block_bytes()).ok_or_else(overflow)?;
+            byte_len = if shape.contains(&0) { 0 } else { bytes };
+        }
+        Ok(Self { name: name.into(), shape, gguf_type, byte_len, offset, shard })
+    }
+
+    /// Makes the offset absolute, and checks that the tensor lies inside a file of `file_len` bytes.
+    pub(crate) fn place(&mut self, data_start: u64, alignment: u64, file_len: u64) -> Result<(), GgufError> {
+        let Self { name, offset, .. } = self;
+        if !offset.is_multiple_of(alignment) {
+            return Err(malformed(format!("tensor {name:?} has offset {offset}, but the alignment is {alignment}")));
+        }
+        *offset = offset.saturating_add(data_start);
+        let needed = offset.saturating_add(self.byte_len as u64);
+        if needed > file_len {
+            return Err(ErrorKind::Truncated { what: format!("tensor {name:?}"), needed, len: file_len }.into());
+        }
+        Ok(())
+    }
+
+    /// Where the tensor lies in a shard that is in memory, whose length therefore fits a `usize`.
+    pub(crate) fn range(&self) -> Range<usize> {
+        let start = self.offset as usize;
+        start..start + self.byte_len
+    }
+}
+
+impl HasName for TensorInfo {
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
