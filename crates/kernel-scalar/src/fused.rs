@@ -1,0 +1,34 @@
+//! Entering code that is compiled with fused multiply-add. Without the feature, `mul_add` is a slow library call.
+
+use crate::exact::{Panel, Sums, add_products};
+
+/// Proof that this processor has fused multiply-add.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fma(());
+
+#[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+impl Fma {
+    pub(crate) fn detect() -> Option<Self> {
+        std::arch::is_x86_feature_detected!("fma").then_some(Self(()))
+    }
+
+    pub(crate) fn add_products(self, rows: &[&[f32]], panel: &Panel, sums: &mut [Sums]) {
+        #[target_feature(enable = "fma")]
+        fn enabled(rows: &[&[f32]], panel: &Panel, sums: &mut [Sums]) {
+            add_products::<true>(rows, panel, sums);
+        }
+        // SAFETY: `self` exists only if the feature was detected.
+        unsafe { enabled(rows, panel, sums) }
+    }
+}
+
+#[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
+impl Fma {
+    pub(crate) fn detect() -> Option<Self> {
+        cfg!(target_arch = "aarch64").then_some(Self(()))
+    }
+
+    pub(crate) fn add_products(self, rows: &[&[f32]], panel: &Panel, sums: &mut [Sums]) {
+        add_products::<true>(rows, panel, sums);
+    }
+}
