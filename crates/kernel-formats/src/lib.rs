@@ -13,7 +13,8 @@
 //! # Ok::<(), kernel_formats::FormatError>(())
 //! ```
 //!
-//! [`Format`] names the 28 formats of ggml 0.26 and decodes them to ggml's values, bit for bit.
+//! [`Format`] names the 28 formats of ggml 0.26 and decodes them to ggml's values, bit for bit (but for the sign of a
+//! NaN).
 //! [`IntegerForm`] gives a quantised block as the integers and steps that int8 kernels multiply.
 //! [`FormatSpec`] lets another crate add a format.
 
@@ -26,6 +27,8 @@ mod format;
 mod integer;
 mod quantize;
 pub mod tables;
+#[cfg(test)]
+mod tests;
 mod unpack;
 
 pub use error::FormatError;
