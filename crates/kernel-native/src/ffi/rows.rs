@@ -1,0 +1,47 @@
+//! ggml's own decoders and quantisers.
+
+use std::ffi::c_void;
+
+use kernel_api::{Error, Format, TensorView};
+
+use super::Ggml;
+use super::api::Type;
+use super::library::decoder_name;
+use super::memory::failed;
+
+type Decode = unsafe extern "C" fn(*const c_void, *mut f32, i64);
+type Quantize = unsafe extern "C" fn(Type, *const f32, *mut c_void, i64, i64, i64, *const f32) -> usize;
+
+impl Ggml {
+    pub(crate) fn decode(&self, format: Format, bytes: &[u8]) -> Result<Vec<f32>, Error> {
+        self.type_of(format)?;
+        let mut values = vec![0.0; bytes.len() / format.block_bytes() * format.block_len()];
+        TensorView::new(format, bytes, &[values.len()])?;
+        let mut blocks = vec![0f32; bytes.len().div_ceil(4)];
+        bytemuck::cast_slice_mut(&mut blocks)[..bytes.len()].copy_from_slice(bytes);
+        let Some(name) = decoder_name(format) else { return Ok(blocks) };
+        // SAFETY: every decoder has this signature. The blocks are aligned, and hold exactly these values.
+        unsafe {
+            let decode: Decode = self.library.function(&name).ok_or_else(|| failed(format!("ggml has no {name}")))?;
+            decode(blocks.as_ptr().cast(), values.as_mut_ptr(), values.len() as i64);
+        }
+        Ok(values)
+    }
+
+    pub(crate) fn quantize(&self, format: Format, values: &[f32]) -> Result<Vec<u8>, Error> {
+        let (number, len) = (self.type_of(format)?, values.len());
+        let bytes = format.row_bytes(len).ok_or(Error::PartialBlock { format, values: len })?;
+        if !format.is_dense() && !values.iter().all(|value| value.abs() < 1e9) {
+            return Err(Error::Declined { reason: "ggml's quantisers abort on values that overflow" });
+        }
+        let (mut blocks, importance) = (vec![0u32; bytes.div_ceil(4)], vec![1f32; len]);
+        // SAFETY: this is the signature in ggml.h. One row of whole blocks goes to an aligned buffer of its size, with
+        // the importance weights that some formats insist on.
+        unsafe {
+            let quantize: Quantize =
+                self.library.function("ggml_quantize_chunk").ok_or_else(|| failed("ggml has no quantiser"))?;
+            quantize(number, values.as_ptr(), blocks.as_mut_ptr().cast(), 0, 1, len as i64, importance.as_ptr());
+        }
+        Ok(bytemuck::cast_slice(&blocks)[..bytes].to_vec())
+    }
+}

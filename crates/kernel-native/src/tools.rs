@@ -1,0 +1,26 @@
+//! ggml without the provider around it, for benchmarks and fixtures. This is outside the stable API.
+
+use kernel_api::{Error, Format, TensorView};
+
+use crate::Native;
+pub use crate::ffi::{Graph, Repacked, Source};
+
+/// An empty graph with room for `products`. Build it once and compute it many times, as a C program would.
+pub fn graph<'a>(native: &Native, products: u16) -> Result<Graph<'a>, Error> {
+    Graph::new(native.ggml, products)
+}
+
+/// Repacks `[n, k]` or `[experts, n, k]`, or gives `None` if ggml has no other layout for them.
+pub fn repack(native: &Native, weights: &TensorView<'_>) -> Result<Option<Repacked>, Error> {
+    Repacked::new(native.ggml, weights)
+}
+
+/// What ggml's decoder makes of whole blocks.
+pub fn decode(native: &Native, format: Format, bytes: &[u8]) -> Result<Vec<f32>, Error> {
+    native.ggml.decode(format, bytes)
+}
+
+/// What ggml's quantiser makes of one row, with all values equally important.
+pub fn quantize(native: &Native, format: Format, values: &[f32]) -> Result<Vec<u8>, Error> {
+    native.ggml.quantize(format, values)
+}
