@@ -30,29 +30,13 @@ impl<'v> Projection<'v> {
         &mut self.output
     }
 
-    fn mismatch(&self, operation: Operation, x: &TensorView<'_>, reason: &'static str) -> Error {
-        Error::Operands { operation, activations: x.shape().to_vec(), weights: self.weights.shape().to_vec(), reason }
-    }
-
-    /// Checks the row length, and gives `n`. The weights have two axes at least.
+    /// Checks that the output is `[leading.., n]`, but for leading axes of length 1. The weights have been checked.
     #[inline]
-    fn columns(&self, x: &TensorView<'_>) -> Result<usize, Error> {
-        let shape = self.weights.shape();
-        let (weights, activations) = (shape[shape.len() - 1], x.geometry.row_len());
-        if weights != activations {
-            let name = self.weights.name().unwrap_or("the weight matrix").to_owned();
-            return Err(Error::RowLength { name, weights, activations });
-        }
-        Ok(shape[shape.len() - 2])
-    }
-
-    /// Checks that the output is `[leading.., n]`, but for leading axes of length 1.
-    #[inline]
-    fn check_output(&self, leading: &[usize], n: usize) -> Result<(), Error> {
+    fn check_output(&self, leading: &[usize]) -> Result<(), Error> {
         fn significant(shape: &[usize]) -> impl Iterator<Item = &usize> {
             shape.iter().skip_while(|&&len| len == 1)
         }
-        let actual = self.output.shape();
+        let (actual, n) = (self.output.shape(), self.weights.shape()[self.weights.shape().len() - 2]);
         let rows = &actual[..actual.len() - 1];
         if actual[rows.len()] == n && significant(rows).eq(significant(leading)) {
             return Ok(());
@@ -83,10 +67,8 @@ impl<'a, 'v> Call<'a, 'v> {
         }
         let operation = Operation::Matmul;
         for projection in &*projections {
-            if projection.weights.shape().len() != 2 {
-                return Err(projection.mismatch(operation, &x, "the weights must be one matrix, [n, k]"));
-            }
-            projection.check_output(&x.shape()[..x.shape().len() - 1], projection.columns(&x)?)?;
+            check_operands(operation, &x, &projection.weights)?;
+            projection.check_output(&x.shape()[..x.shape().len() - 1])?;
         }
         Ok(Self { operation, activations: x.flatten_rows().unwrap_or(x), ids: &[], projections })
     }
@@ -98,25 +80,8 @@ impl<'a, 'v> Call<'a, 'v> {
     /// the activations broadcast to the output's leading dimensions.
     pub fn batched(x: TensorView<'a>, projection: &'a mut Projection<'v>) -> Result<Self, Error> {
         let operation = Operation::BatchedMatmul;
-        let w = projection.weights.shape();
-        if x.shape().len() < 2 || w.len() < 2 {
-            return Err(projection.mismatch(operation, &x, "both need two dimensions at least"));
-        }
-        let n = projection.columns(&x)?;
-        let rank = x.shape().len().max(w.len());
-        let padded = x.geometry.padded(rank);
-        let mut leading = [1; MAX_RANK];
-        leading[..rank - 1].copy_from_slice(&padded.shape()[..rank - 1]);
-        for (len, &matrices) in leading[rank - w.len()..].iter_mut().zip(&w[..w.len() - 2]) {
-            if *len == 1 {
-                *len = matrices;
-            } else if !len.is_multiple_of(matrices) {
-                let reason = "each leading dimension of the weights must divide that of the activations";
-                return Err(projection.mismatch(operation, &x, reason));
-            }
-        }
-        projection.check_output(&leading[..rank - 1], n)?;
-        let activations = TensorView { geometry: padded.repeated(&leading[..rank - 1])?, ..x };
+        let activations = Call::normalize(operation, x, &projection.weights)?;
+        projection.check_output(&activations.shape()[..activations.shape().len() - 1])?;
         Ok(Self { operation, activations, ids: &[], projections: std::slice::from_mut(projection) })
     }
 
@@ -126,25 +91,37 @@ impl<'a, 'v> Call<'a, 'v> {
     /// row. The activations are `[tokens, k]` or `[tokens, used, k]`; the kernel always sees the latter.
     pub fn indexed(x: TensorView<'a>, ids: &'a [u32], projection: &'a mut Projection<'v>) -> Result<Self, Error> {
         let operation = Operation::IndexedMatmul;
-        let (&[experts, _, _], 2..=3) = (projection.weights.shape(), x.shape().len()) else {
-            let reason = "the weights must be [experts, n, k], and the activations [tokens, k] or [tokens, used, k]";
-            return Err(projection.mismatch(operation, &x, reason));
-        };
-        let n = projection.columns(&x)?;
-        let slots = if x.shape().len() == 2 { x.geometry.with_axis(1) } else { x.geometry };
-        let tokens = slots.shape()[0];
+        let slots = Call::normalize(operation, x, &projection.weights)?.geometry;
+        let (tokens, experts) = (slots.shape()[0], projection.weights.shape()[0]);
         let used = match (slots.shape()[1], projection.output.shape()) {
             (1, &[_, used, _]) => used,
             (1, _) => ids.len() / tokens.max(1),
             (used, _) => used,
         };
-        projection.check_output(&[tokens, used], n)?;
+        projection.check_output(&[tokens, used])?;
         if ids.len() != tokens * used {
             return Err(Error::IdCount { tokens, used, ids: ids.len() });
         }
         ids.iter().try_for_each(|&id| check_index("expert", id as usize, experts))?;
         let activations = TensorView { geometry: slots.repeated(&[tokens, used])?, ..x };
         Ok(Self { operation, activations, ids, projections: std::slice::from_mut(projection) })
+    }
+
+    /// Checks activations against weights, and gives them the shape that a kernel would see. With no ids to count,
+    /// an indexed product's `[tokens, k]` becomes `[tokens, 1, k]`.
+    #[inline]
+    pub fn normalize(
+        operation: Operation,
+        x: TensorView<'a>,
+        weights: &WeightsRef<'_>,
+    ) -> Result<TensorView<'a>, Error> {
+        check_operands(operation, &x, weights)?;
+        Ok(match operation {
+            Operation::Matmul => x.flatten_rows().unwrap_or(x),
+            Operation::BatchedMatmul => broadcast(x, weights)?,
+            Operation::IndexedMatmul if x.shape().len() == 2 => TensorView { geometry: x.geometry.with_axis(1), ..x },
+            Operation::IndexedMatmul => x,
+        })
     }
 
     /// The kind of product.
@@ -191,6 +168,49 @@ impl<'a, 'v> Call<'a, 'v> {
     pub fn store(&mut self, row: usize, column: usize, sums: &[f32]) -> Result<(), Error> {
         self.projections[0].output.store(row, column, sums)
     }
+}
+
+fn mismatch(operation: Operation, x: &TensorView<'_>, w: &WeightsRef<'_>, reason: &'static str) -> Error {
+    Error::Operands { operation, activations: x.shape().to_vec(), weights: w.shape().to_vec(), reason }
+}
+
+/// Checks the ranks and the row length.
+#[inline]
+fn check_operands(operation: Operation, x: &TensorView<'_>, w: &WeightsRef<'_>) -> Result<(), Error> {
+    let (weights, activations) = (w.shape()[w.shape().len() - 1], x.geometry.row_len());
+    let reason = match (operation, x.shape().len(), w.shape().len()) {
+        (Operation::Matmul, _, 2) | (Operation::BatchedMatmul, 2.., 2..) | (Operation::IndexedMatmul, 2..=3, 3) => {
+            if weights == activations {
+                return Ok(());
+            }
+            let name = w.name().unwrap_or("the weight matrix").to_owned();
+            return Err(Error::RowLength { name, weights, activations });
+        }
+        (Operation::Matmul, ..) => "the weights must be one matrix, [n, k]",
+        (Operation::BatchedMatmul, ..) => "both need two dimensions at least",
+        (Operation::IndexedMatmul, ..) => {
+            "the weights must be [experts, n, k], and the activations [tokens, k] or [tokens, used, k]"
+        }
+    };
+    Err(mismatch(operation, x, w, reason))
+}
+
+/// Repeats a batched product's activations to the output's leading dimensions.
+fn broadcast<'a>(x: TensorView<'a>, weights: &WeightsRef<'_>) -> Result<TensorView<'a>, Error> {
+    let w = weights.shape();
+    let rank = x.shape().len().max(w.len());
+    let padded = x.geometry.padded(rank);
+    let mut leading = [1; MAX_RANK];
+    leading[..rank - 2].copy_from_slice(&padded.shape()[..rank - 2]);
+    for (len, &matrices) in leading[rank - w.len()..].iter_mut().zip(&w[..w.len() - 2]) {
+        if *len == 1 {
+            *len = matrices;
+        } else if !len.is_multiple_of(matrices) {
+            let reason = "each leading dimension of the weights must divide that of the activations";
+            return Err(mismatch(Operation::BatchedMatmul, &x, weights, reason));
+        }
+    }
+    Ok(TensorView { geometry: padded.repeated(&leading[..rank - 2])?, ..x })
 }
 
 /// The matrix of weights with shape `w` that serves one row of broadcast activations with shape `x`.

@@ -1,6 +1,6 @@
 //! The one error type of views, kernels and dispatch.
 
-use crate::{Format, FormatError, KernelKey, MAX_RANK, Operation};
+use crate::{Format, FormatError, KernelKey, MAX_RANK, OperandKey, Operation};
 
 /// Why a view could not be made or a product could not be computed. The output is untouched in every case.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -52,6 +52,15 @@ pub enum Error {
     /// Nothing that is registered serves the call.
     #[error("no kernel serves {key}; registered: {registered}")]
     NoKernel { key: Box<KernelKey>, registered: String },
+    /// A strict dispatcher would have had to copy an operand.
+    #[error(
+        "no kernel reads the {operand} in place ({key}), and strict mode forbids gathering them into {bytes} bytes; \
+         pass aligned rows of f32, or allow gathers"
+    )]
+    GatherRefused { operand: &'static str, key: OperandKey, bytes: usize },
+    /// A tier cap names no target of any provider.
+    #[error("no provider has a tier named {name:?}; the tiers are {}", known.join(", "))]
+    UnknownTier { name: String, known: Vec<&'static str> },
     /// A provider cannot work on this machine.
     #[error("the {provider} provider is unavailable: {reason}")]
     Unavailable { provider: &'static str, reason: String },

@@ -54,9 +54,7 @@ impl Geometry {
 
     fn unplaced(format: Format, shape: &[usize]) -> Result<Self, Error> {
         let rank = shape.len();
-        if !(1..=MAX_RANK).contains(&rank) {
-            return Err(Error::Rank { rank });
-        }
+        check_rank(rank)?;
         if !shape[rank - 1].is_multiple_of(format.block_len()) {
             return Err(Error::PartialBlock { format, values: shape[rank - 1] });
         }
@@ -302,6 +300,10 @@ impl Geometry {
                 self.strides[axis] < covered + self.format.block_bytes()
             })
     }
+}
+
+pub(crate) fn check_rank(rank: usize) -> Result<(), Error> {
+    if (1..=MAX_RANK).contains(&rank) { Ok(()) } else { Err(Error::Rank { rank }) }
 }
 
 #[inline]

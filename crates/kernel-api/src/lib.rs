@@ -25,6 +25,8 @@ mod executor;
 mod geometry;
 mod kernel;
 mod key;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod output;
 mod products;
 mod scope;

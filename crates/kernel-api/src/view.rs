@@ -188,13 +188,37 @@ impl<'a> TensorView<'a> {
         for (out, row) in out.chunks_exact_mut(len.max(1)).zip(rows) {
             if let Some(bytes) = self.row_bytes(row) {
                 self.format().decode(bytes, out)?;
-                continue;
-            }
-            for (column, out) in out.iter_mut().enumerate() {
-                *out = self.value(row * len + column, &mut block)?;
+            } else if self.format().is_dense() {
+                self.decode_strided_row(row, out)?;
+            } else {
+                for (column, out) in out.iter_mut().enumerate() {
+                    *out = self.value(row * len + column, &mut block)?;
+                }
             }
         }
         Ok(())
+    }
+
+    /// Collects dense values side by side, a batch at a time, so that the format's decoder converts many at once.
+    fn decode_strided_row(&self, row: usize, out: &mut [f32]) -> Result<(), Error> {
+        const BATCH: usize = 64;
+        let (size, stride) = (self.format().block_bytes(), self.strides()[self.shape().len() - 1]);
+        let (bytes, mut batch) = (&self.bytes[self.geometry.row_offset(row)..], [0; BATCH * size_of::<f32>()]);
+        for (index, out) in out.chunks_mut(BATCH).enumerate() {
+            let (bytes, batch) = (&bytes[index * BATCH * stride..], &mut batch[..out.len() * size]);
+            match size {
+                2 => collect::<2>(bytes, stride, batch),
+                _ => collect::<4>(bytes, stride, batch),
+            }
+            self.format().decode(batch, out)?;
+        }
+        Ok(())
+    }
+}
+
+fn collect<const SIZE: usize>(bytes: &[u8], stride: usize, out: &mut [u8]) {
+    for (index, value) in out.as_chunks_mut::<SIZE>().0.iter_mut().enumerate() {
+        value.copy_from_slice(&bytes[index * stride..][..SIZE]);
     }
 }
 
