@@ -1,11 +1,11 @@
 //! What the tasks share: places, commands and files.
 
-use std::io::Write;
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+pub use kernel_snapshot::write_atomically;
 
 /// The workspace's root folder.
 pub fn root() -> &'static Path {
@@ -41,21 +41,6 @@ pub fn output(command: &mut Command) -> Result<String> {
     let output = command.stderr(Stdio::inherit()).output().with_context(|| cannot_start(command))?;
     ensure!(output.status.success(), "`{}` failed ({})", display(command), output.status);
     String::from_utf8(output.stdout).with_context(|| format!("`{}` did not print UTF-8", display(command)))
-}
-
-/// Replaces a file in one step, making its folder if need be. An interruption leaves the old file whole.
-pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-    let write = || -> std::io::Result<()> {
-        let folder = path.parent().unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
-        // `File::create_new` follows the umask, where a temporary file would be private to its owner.
-        let mut file = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
-        file.write_all(contents.as_ref())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn cannot_start(command: &Command) -> String {

@@ -1,0 +1,175 @@
+//! One case, and the times of all who ran it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A group of cases that answer one question.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Suite {
+    /// Every format on 4096 × 4096 weights, by `m` and threads: simd, native and ggml.
+    Formats,
+    /// Every format on one small shape: scalar and simd.
+    Scalar,
+    /// F32 on square shapes and on 8 × 4096 × 4096: scalar, simd, ggml, faer and OpenBLAS.
+    F32,
+    /// Exact precision in every quantised format at `m` = 512: simd, beside our own F32 as `simd-f32`.
+    Exact,
+    /// Attention over a cache: simd and ggml.
+    Batched,
+    /// A mixture of experts: simd, native and ggml.
+    Indexed,
+}
+
+impl Suite {
+    /// Every suite, in the order of a run.
+    pub const ALL: [Self; 6] = [Self::Formats, Self::Scalar, Self::F32, Self::Exact, Self::Batched, Self::Indexed];
+
+    /// The name in files and on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Formats => "formats",
+            Self::Scalar => "scalar",
+            Self::F32 => "f32",
+            Self::Exact => "exact",
+            Self::Batched => "batched",
+            Self::Indexed => "indexed",
+        }
+    }
+}
+
+/// What was computed: `batch` products of `[m, k]` activations and `[n, k]` weights. It identifies a row.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Case {
+    /// The group that it belongs to.
+    pub suite: Suite,
+    /// The operation, as keys print it.
+    pub operation: String,
+    /// The weights' format.
+    pub format: String,
+    /// The precision of our kernels: `int8` or `exact`. ggml always runs its own.
+    pub precision: String,
+    /// Rows of activations, which are tokens.
+    pub m: usize,
+    /// Rows of weights.
+    pub n: usize,
+    /// The length of a row.
+    pub k: usize,
+    /// Products for each token: 1, or the query heads, or the experts used.
+    pub batch: usize,
+    /// Matrices of weights: 1, or the cache's heads, or all the experts.
+    pub matrices: usize,
+    /// Whether our kernels read the weights transposed, as attention reads its values.
+    pub transposed: bool,
+    /// The threads that each contender had.
+    pub threads: usize,
+    /// Whether the weights came from memory, and not from a cache.
+    pub cold: bool,
+}
+
+impl Case {
+    /// The multiplications and additions in one call.
+    pub fn operations(&self) -> f64 {
+        [self.batch, self.m, self.n, self.k].iter().fold(2.0, |product, &len| product * len as f64)
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { format, precision, m, n, k, batch, matrices, threads, .. } = self;
+        write!(f, "{} {format} {precision} {m}x{n}x{k}", self.suite.name())?;
+        if (*batch, *matrices) != (1, 1) {
+            write!(f, " x{batch} of {matrices}")?;
+        }
+        let mark = |on: bool, word| if on { word } else { "" };
+        write!(f, "{}{} t{threads}", mark(self.transposed, " transposed"), mark(self.cold, " cold"))
+    }
+}
+
+/// One contender's time, in one layout of the weights.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    /// A provider's name, a peer's, or `simd-f32`. `native` is the provider, and `ggml` the bare library.
+    pub name: String,
+    /// The name of a provider's target, or a peer's version.
+    pub build: String,
+    /// Whether the weights were prepared or repacked, and not in file order.
+    pub prepared: bool,
+    /// The fastest call.
+    pub seconds: f64,
+    /// How much slower the median round's fastest call was: 0.03 is 3%.
+    pub spread: f64,
+    /// Whether this is a ggml that was built without some of this CPU's vector instructions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub untuned: bool,
+}
+
+/// A resource that bounds a case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bound {
+    /// Reading the weights from memory.
+    Memory,
+    /// The f32 multipliers.
+    F32,
+    /// The int8 multipliers.
+    Int8,
+}
+
+/// The least time that the machine's limits allow a case.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limit {
+    /// Which limit is the tighter.
+    pub bound: Bound,
+    /// The time at that limit.
+    pub seconds: f64,
+}
+
+/// One case, with its contenders timed in alternation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    /// What was computed.
+    #[serde(flatten)]
+    pub case: Case,
+    /// The bytes of weights that one call reads.
+    pub weight_bytes: u64,
+    /// The machine's limit, as measured in the same run.
+    pub limit: Limit,
+    /// How often each contender had its turn.
+    pub rounds: usize,
+    /// The compiler of our kernels.
+    pub compiler: String,
+    /// One for each contender and layout.
+    pub timings: Vec<Timing>,
+}
+
+impl Row {
+    /// The names that our kernels are held against.
+    pub const YARDSTICKS: [&str; 5] = ["ggml", "faer", "openblas", "simd-f32", "scalar"];
+
+    /// A contender's timing in its faster layout.
+    pub fn best(&self, name: &str) -> Option<&Timing> {
+        self.timings.iter().filter(|timing| timing.name == name).min_by(|a, b| a.seconds.total_cmp(&b.seconds))
+    }
+
+    /// How many times as fast `name` is as `other`, each in its faster layout.
+    pub fn ratio(&self, name: &str, other: &str) -> Option<f64> {
+        Some(self.best(other)?.seconds / self.best(name)?.seconds)
+    }
+
+    /// A timing in 10⁹ operations a second.
+    pub fn gops(&self, timing: &Timing) -> f64 {
+        self.case.operations() / timing.seconds / 1e9
+    }
+
+    /// A timing in 10⁹ bytes of weights a second.
+    pub fn gb_per_second(&self, timing: &Timing) -> f64 {
+        self.weight_bytes as f64 / timing.seconds / 1e9
+    }
+
+    /// A timing's speed as a share of the machine's limit: 0.8 is 80%.
+    pub fn share(&self, timing: &Timing) -> f64 {
+        self.limit.seconds / timing.seconds
+    }
+}

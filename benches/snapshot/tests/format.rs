@@ -1,0 +1,76 @@
+//! The stored format, against a sample of each version.
+
+use kernel_snapshot::{Snapshot, Suite};
+
+const VERSION_1: &str = include_str!("version-1.json");
+
+fn sample() -> Snapshot {
+    Snapshot::from_json(VERSION_1).unwrap()
+}
+
+/// The sample, with one contender's times multiplied.
+fn slowed(name: &str, factor: f64) -> Snapshot {
+    let mut run = sample();
+    let timings = run.rows.iter_mut().flat_map(|row| &mut row.timings);
+    timings.filter(|timing| timing.name == name).for_each(|timing| timing.seconds *= factor);
+    run
+}
+
+#[test]
+fn version_1_opens_with_its_meaning() {
+    let snapshot = sample();
+    assert_eq!(snapshot.cpu.file_name(), "example-r-cpu-family-1-model-2.json");
+    let row = snapshot.suite(Suite::Formats).next().unwrap();
+    let ours = row.best("simd").unwrap();
+    assert_eq!((row.gops(ours), row.gb_per_second(ours), row.share(ours)), (32.0, 9.0, 0.5));
+    assert_eq!(row.ratio("simd", "ggml"), Some(2.0));
+    let experts = snapshot.suite(Suite::Indexed).next().unwrap();
+    assert_eq!(experts.gops(experts.best("simd").unwrap()).round(), 200.0);
+    assert!(experts.best("ggml").unwrap().untuned);
+}
+
+#[test]
+fn a_written_file_equals_the_sample_and_leaves_nothing_beside_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("cpu.json");
+    slowed("simd", 2.0).write(&path).unwrap();
+    sample().write(&path).unwrap();
+    assert!(std::fs::read_to_string(&path).unwrap().lines().eq(VERSION_1.lines()));
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_later_version_is_refused_by_number() {
+    let error = Snapshot::from_json(r#"{"format_version": 99}"#).unwrap_err();
+    assert!(error.to_string().contains("format version 99"), "{error}");
+}
+
+#[test]
+fn a_filtered_run_replaces_only_its_own_rows() {
+    let (mut snapshot, mut run) = (sample(), slowed("simd", 2.0));
+    run.rows.truncate(1);
+    (run.compiler, run.dispatch_nanoseconds, run.limits[0].f32_gops) = ("another".into(), Some(1.0), 1.0);
+    let mut expected = sample();
+    expected.rows[0] = run.rows[0].clone();
+    snapshot.merge(run);
+    assert_eq!(snapshot, expected);
+}
+
+#[test]
+fn a_fall_counts_only_beyond_the_noise_and_against_a_tuned_peer() {
+    assert_eq!(sample().compare(&slowed("simd", 1.07)), (1, Vec::new()));
+    assert_eq!(sample().compare(&slowed("ggml", 2.0)), (1, Vec::new()));
+    let (_, falls) = sample().compare(&slowed("simd", 1.25));
+    let falls: Vec<_> = falls.iter().map(ToString::to_string).collect();
+    assert_eq!(falls, ["formats Q4_0 int8 1x4000x4000 cold t1: simd over ggml fell from 2.00x to 1.60x"]);
+}
+
+#[test]
+fn every_committed_snapshot_opens_and_is_named_for_its_cpu() {
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(kernel_snapshot::FOLDER);
+    let snapshots = Snapshot::read_all(&folder).unwrap();
+    assert!(!snapshots.is_empty());
+    for snapshot in snapshots {
+        assert_eq!(Snapshot::read(&folder.join(snapshot.cpu.file_name())).unwrap(), snapshot);
+    }
+}
