@@ -1,0 +1,82 @@
+//! `kernels explain`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use kernel_dispatch::{Dispatcher, Format, KernelInfo, Operation, TensorView};
+use kernel_gguf::Gguf;
+use serde::Serialize;
+
+use crate::options::{Arithmetic, Providers};
+use crate::{memory, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A GGUF file, or the first shard of one
+    model: PathBuf,
+    #[command(flatten)]
+    providers: Providers,
+    #[command(flatten)]
+    arithmetic: Arithmetic,
+    /// Print a JSON array, with an object for each tensor
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    name: &'a str,
+    format: Option<&'static str>,
+    shape: &'a [usize],
+    provider: Option<&'static str>,
+    key: Option<String>,
+    /// Why there is no provider.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+}
+
+pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
+    let (model, dispatcher) = (Gguf::open(&args.model)?, args.providers.dispatcher()?);
+    let rows = model.tensors().iter().map(|tensor| {
+        let kernel = model.view(tensor.name()).map_err(anyhow::Error::from);
+        let kernel =
+            kernel.and_then(|weights| kernel_for(&args.arithmetic.apply(&dispatcher, weights.format()), weights));
+        Row {
+            name: tensor.name(),
+            format: tensor.format().map(Format::name),
+            shape: tensor.shape(),
+            provider: kernel.as_ref().ok().map(KernelInfo::provider),
+            key: kernel.as_ref().ok().map(|kernel| kernel.key().to_string()),
+            reason: kernel.err().map(|reason| reason.to_string()),
+        }
+    });
+    if args.json {
+        return text::json(out, &rows.collect::<Vec<_>>());
+    }
+    let cells = rows.map(|row| {
+        [
+            row.name.escape_debug().to_string(),
+            row.format.unwrap_or("?").into(),
+            format!("{:?}", row.shape),
+            row.provider.unwrap_or("-").into(),
+            row.key.or(row.reason).unwrap_or_default(),
+        ]
+    });
+    let heading = ["name", "format", "shape", "provider", "key"].map(String::from);
+    Ok(text::table(out, &[heading].into_iter().chain(cells).collect::<Vec<_>>())?)
+}
+
+/// The kernel that would multiply a row of f32 by these weights: as a matrix, as experts or as a batch.
+fn kernel_for(dispatcher: &Dispatcher, weights: TensorView<'_>) -> Result<KernelInfo> {
+    let (operation, k) = match *weights.shape() {
+        _ if weights.bytes().is_empty() => bail!("empty"),
+        [_, k] => (Operation::Matmul, k),
+        [_, _, k] => (Operation::IndexedMatmul, k),
+        [.., _, k] => (Operation::BatchedMatmul, k),
+        _ => bail!("not a matrix"),
+    };
+    let row = memory::zeros::<f32>(&[k])?;
+    let plan = dispatcher.plan(operation, TensorView::from_slice(&row, &[1, k])?, weights);
+    Ok(plan.kernel().map_err(Clone::clone)?.clone())
+}

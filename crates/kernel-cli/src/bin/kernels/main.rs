@@ -1,0 +1,57 @@
+//! `kernels`: multiplies, explains and times the tensors of GGUF models.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod explain;
+mod info;
+mod matmul;
+mod memory;
+mod options;
+mod text;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+use kernel_cli::npy::NpyError;
+
+/// Multiplies, explains and times the tensors of GGUF models on this CPU.
+#[derive(Parser)]
+#[command(name = "kernels", version)]
+enum Command {
+    /// Shows this CPU's capabilities, and the kernels that they allow
+    Info(info::Args),
+    /// Shows which kernel serves each tensor of a model
+    Explain(explain::Args),
+    /// Multiplies activations from a .npy file by one tensor of a model
+    Matmul(matmul::Args),
+    /// Times products on seeded data, in Llama shapes, a model's shapes or your own
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let out = &mut io::stdout().lock();
+    let outcome = match Command::parse() {
+        Command::Info(args) => info::run(&args, out),
+        Command::Explain(args) => explain::run(&args, out),
+        Command::Matmul(args) => matmul::run(&args),
+        Command::Bench(args) => bench::run(&args, out),
+    };
+    match outcome {
+        Err(error) if !is_closed_pipe(&error) => {
+            text::note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// A reader that has gone, as `head` does, has had all that it wanted.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let cause = match error.downcast_ref() {
+        Some(NpyError::Io(cause)) => Some(cause),
+        _ => error.downcast_ref::<io::Error>(),
+    };
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,116 @@
+//! `kernels matmul`
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use kernel_cli::npy::{self, Array, NpyError};
+use kernel_dispatch::{Dispatcher, Prepared, Scope, TensorView, TensorViewMut};
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::fmt::format::FmtSpan;
+
+use crate::memory;
+use crate::options::{Arithmetic, Loading, Providers};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A GGUF file, or the first shard of one
+    model: PathBuf,
+    /// The name of the weights: [n, k], or [experts, n, k] with --experts
+    tensor: String,
+    /// The activations, [..., k], as float16, float32 or float64
+    #[arg(long, value_name = "X.npy")]
+    input: PathBuf,
+    /// Where to write the product, [..., n], as float32
+    #[arg(long, value_name = "Y.npy")]
+    output: PathBuf,
+    /// Each token's experts, as integers [tokens, used]. The product is then [tokens, used, n]
+    #[arg(long, value_name = "IDS.npy")]
+    experts: Option<PathBuf>,
+    #[command(flatten)]
+    providers: Providers,
+    #[command(flatten)]
+    arithmetic: Arithmetic,
+    /// First copy the weights into the order that their kernel reads fastest
+    #[arg(long)]
+    prepare: bool,
+    #[command(flatten)]
+    loading: Loading,
+    /// Print the dispatcher's spans and events to stderr
+    #[arg(long)]
+    trace: bool,
+}
+
+/// A shape and its values.
+type Product = (Vec<usize>, Vec<f32>);
+
+pub fn run(args: &Args) -> Result<()> {
+    start_tracing(args);
+    let weights = args.loading.open(&args.model)?.tensor(&args.tensor)?;
+    let x = read(&args.input, npy::read_floats)?;
+    let ids = args.experts.as_deref().map(|path| read(path, npy::read_ids)).transpose()?;
+
+    let (name, shape) = (&args.tensor, weights.shape());
+    let n = match (shape, &ids) {
+        (&[n, _], None) | (&[_, n, _], Some(_)) => n,
+        ([_, _, _], None) => bail!("{name:?} is a stack of matrices, {shape:?}; choose among them with --experts"),
+        (_, None) => bail!("{name:?} has shape {shape:?}, but a product needs a matrix"),
+        (_, Some(_)) => bail!("{name:?} has shape {shape:?}, but --experts needs [experts, n, k]"),
+    };
+
+    let dispatcher = args.arithmetic.apply(&args.providers.dispatcher()?, weights.format());
+    let weights = if args.prepare { dispatcher.prepare(&weights)? } else { Prepared::unchanged(weights) };
+    let (shape, y) = match &ids {
+        None => plain(&dispatcher, &x, &weights, n)?,
+        Some(ids) => indexed(&dispatcher, &x, &weights, ids, n)?,
+    };
+    npy::write(&args.output, &shape, &y).with_context(|| format!("cannot write {:?}", args.output))
+}
+
+fn read<T>(path: &Path, parse: fn(File) -> Result<T, NpyError>) -> Result<T> {
+    File::open(path).map_err(NpyError::from).and_then(parse).with_context(|| format!("cannot read {path:?}"))
+}
+
+fn plain(dispatcher: &Dispatcher, x: &Array<f32>, weights: &Prepared, n: usize) -> Result<Product> {
+    let Some((&k, leading)) = x.shape().split_last() else {
+        bail!("the activations are a single number, but need at least one dimension");
+    };
+    // Flattened here because NumPy allows more dimensions than a view has.
+    let m = leading.iter().product();
+    let x = TensorView::from_slice(x.values(), &[m, k])?;
+    let mut y = memory::zeros(&[m, n])?;
+    dispatcher.matmul(x, weights, TensorViewMut::from_slice(&mut y, &[m, n])?, &mut Scope::new())?;
+    Ok(([leading, &[n]].concat(), y))
+}
+
+fn indexed(dispatcher: &Dispatcher, x: &Array<f32>, weights: &Prepared, ids: &Array<u32>, n: usize) -> Result<Product> {
+    let (&[tokens, used], x_shape) = (ids.shape(), x.shape()) else {
+        bail!("the expert ids have shape {:?}, but must be [tokens, used]", ids.shape());
+    };
+    match *x_shape {
+        [rows, _] | [rows, 1, _] if rows == tokens => {}
+        [rows, slots, _] if (rows, slots) == (tokens, used) => {}
+        _ => bail!("the activations have shape {x_shape:?}, but the ids need [{tokens}, k] or [{tokens}, {used}, k]"),
+    }
+    let (x, shape) = (TensorView::from_slice(x.values(), x_shape)?, vec![tokens, used, n]);
+    let mut y = memory::zeros(&shape)?;
+    let output = TensorViewMut::from_slice(&mut y, &shape)?;
+    dispatcher.indexed_matmul(x, weights, ids.values(), output, &mut Scope::new())?;
+    Ok((shape, y))
+}
+
+/// Warnings show even without `--trace`, unless they would only say that the reference kernel was used as asked.
+fn start_tracing(args: &Args) {
+    let level = match (args.trace, args.providers.is_reference()) {
+        (true, _) => LevelFilter::DEBUG,
+        (false, true) => LevelFilter::OFF,
+        (false, false) => LevelFilter::WARN,
+    };
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .with_max_level(level)
+        .with_span_events(FmtSpan::CLOSE)
+        .with_timer(tracing_subscriber::fmt::time::uptime())
+        .init();
+}

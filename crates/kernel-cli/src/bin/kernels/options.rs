@@ -1,0 +1,103 @@
+//! The options that several commands share.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use clap::ValueEnum;
+use kernel_dispatch::native::Native;
+use kernel_dispatch::{Builder, Dispatcher, Format, Precision, Scalar, Strictness};
+use kernel_gguf::Gguf;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Provider {
+    Reference,
+    Scalar,
+    Simd,
+    Native,
+}
+
+/// Which kernels may be chosen.
+#[derive(clap::Args)]
+pub struct Providers {
+    /// Use only this provider, and fail rather than use another [default: the best of simd, scalar and reference]
+    #[arg(long)]
+    provider: Option<Provider>,
+    /// The folder of ggml's shared libraries. Implies --provider native [default: $KERNELS_GGML, then the system's]
+    #[arg(long, value_name = "DIR")]
+    ggml: Option<PathBuf>,
+    /// Use no tier above this one, such as avx2 [default: $KERNELS_MAX_TIER]
+    #[arg(long, value_name = "TIER")]
+    max_tier: Option<String>,
+    /// How many threads to use [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+}
+
+impl Providers {
+    /// ggml, if it was asked for.
+    pub fn native(&self) -> Result<Option<Native>> {
+        Ok(match (self.provider, &self.ggml) {
+            (None | Some(Provider::Native), Some(folder)) => Some(Native::load_from(folder)?),
+            (Some(Provider::Native), None) => Some(Native::load()?),
+            (_, None) => None,
+            (_, Some(_)) => bail!("--ggml is for the native provider, but --provider names another"),
+        })
+    }
+
+    pub fn is_reference(&self) -> bool {
+        self.provider == Some(Provider::Reference)
+    }
+
+    pub fn dispatcher(&self) -> Result<Dispatcher> {
+        let mut builder = Dispatcher::builder().threads(self.threads.map_or(0, usize::from));
+        if let Some(tier) = &self.max_tier {
+            builder = builder.max_tier(tier);
+        }
+        Ok(self.install(builder)?.build()?)
+    }
+
+    fn install(&self, builder: Builder) -> Result<Builder> {
+        let builder = match (self.native()?, self.provider) {
+            (Some(native), _) => builder.install(native),
+            (None, Some(Provider::Scalar)) => builder.install(Scalar),
+            (None, Some(Provider::Simd)) => builder,
+            (None, Some(_)) => return Ok(builder),
+            (None, None) => return Ok(builder.default_providers()),
+        };
+        Ok(builder.strict(Strictness::NoFallback))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum PrecisionName {
+    Int8,
+    Exact,
+}
+
+#[derive(clap::Args)]
+pub struct Arithmetic {
+    /// The arithmetic for quantised weights. Dense weights ignore it
+    #[arg(long, default_value = "int8")]
+    precision: PrecisionName,
+}
+
+impl Arithmetic {
+    /// The dispatcher to use for weights in `format`.
+    pub fn apply(&self, dispatcher: &Dispatcher, format: Format) -> Dispatcher {
+        let exact = self.precision == PrecisionName::Exact && !format.is_dense();
+        dispatcher.with_precision(if exact { Precision::Exact } else { Precision::default() })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Loading {
+    /// Read the model into memory, for files that may change while the command runs
+    #[arg(long)]
+    no_map: bool,
+}
+
+impl Loading {
+    pub fn open(&self, path: &Path) -> Result<Gguf> {
+        Ok(if self.no_map { Gguf::read(path) } else { Gguf::open(path) }?)
+    }
+}
