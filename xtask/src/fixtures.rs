@@ -1,8 +1,94 @@
-//! `cargo xtask fixtures`.
+//! `cargo xtask fixtures`: what ggml makes of seeded blocks and values, for the tests of `kernel-formats`.
+
+#[path = "../../crates/kernel-formats/tests/ggml/sweep.rs"]
+mod sweep;
+
+use anyhow::{Result, ensure};
+use kernel_api::Format;
+use kernel_native::{Native, tools};
+
+use crate::{ggml, util};
+
+const FILE: &str = "crates/kernel-formats/tests/ggml/fixtures.txt";
+
+const HEADER: &str = "\
+# Written by `cargo xtask fixtures` from ggml. Fields are bytes in hexadecimal, and values are little-endian f32.
+#   decode FORMAT BLOCKS VALUES
+#   sweep FORMAT DIGEST            of the values of the random blocks in sweep.rs
+#   encode FORMAT VALUES BLOCKS
+";
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    ggml: ggml::Choice,
+    /// Write nothing, and fail unless ggml decodes and encodes as the committed fixtures say
+    #[arg(long)]
+    check: bool,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("`cargo xtask fixtures` is not written yet")
+pub fn run(args: Args) -> Result<()> {
+    let (native, path) = (Native::load_from(args.ggml.folder()?)?, util::root().join(FILE));
+    let committed = std::fs::read_to_string(&path).unwrap_or_default();
+    let mut text = HEADER.to_owned();
+    for &format in Format::ALL {
+        // A quantiser's search rounds differently from one CPU to the next, so committed blocks are kept.
+        let blocks = match committed_blocks(&committed, format) {
+            Some(blocks) => blocks,
+            None => tools::quantize(&native, format, &bell_shaped(256))?,
+        };
+        let values = tools::decode(&native, format, &blocks)?;
+        text += &format!("decode {format} {} {}\n", hex(&blocks), hex_of_values(&values));
+        let swept = tools::decode(&native, format, &sweep::random_bytes(sweep::BLOCKS * format.block_bytes()))?;
+        text += &format!("sweep {format} {}\n", hex(&sweep::digest(&swept)));
+        if format.encode(&[], &mut []).is_ok() {
+            let values = awkward_values(format);
+            let blocks = tools::quantize(&native, format, &values)?;
+            text += &format!("encode {format} {} {}\n", hex_of_values(&values), hex(&blocks));
+        }
+    }
+    if args.check {
+        ensure!(
+            text == committed,
+            "{FILE} differs from what ggml {} gives; run `cargo xtask fixtures`",
+            native.version()
+        );
+        return Ok(());
+    }
+    util::write_atomically(&path, text)?;
+    println!("Wrote {FILE} from ggml {}", native.version());
+    Ok(())
+}
+
+fn committed_blocks(committed: &str, format: Format) -> Option<Vec<u8>> {
+    let start = format!("decode {format} ");
+    let hex = committed.lines().find_map(|line| line.strip_prefix(&start))?.split(' ').next()?;
+    (0..format.row_bytes(256)?).map(|index| u8::from_str_radix(hex.get(2 * index..2 * index + 2)?, 16).ok()).collect()
+}
+
+fn bell_shaped(len: usize) -> Vec<f32> {
+    let sum = |bytes: &[u8]| bytes.iter().map(|&byte| f32::from(byte) - 127.5).sum::<f32>() / 3001.0;
+    sweep::random_bytes(4 * len).chunks(4).map(sum).collect()
+}
+
+/// Blocks of ordinary values, of zeros and of ties, and for dense formats the ends of their ranges.
+fn awkward_values(format: Format) -> Vec<f32> {
+    let mut values = bell_shaped(64);
+    values.extend([0.0, -0.0].repeat(16));
+    // With 127 as the largest, Q8_0's step is 1 and each of these is a tie.
+    values.extend((0..31).map(|index| index as f32 - 15.5).chain([127.0]));
+    // Ties of F16 and of BF16.
+    values.extend((0..16).flat_map(|index| [2048.0, 256.0].map(|steps| 1.0 + index as f32 / steps)));
+    if format.is_dense() {
+        values.extend([65_504.0, 65_519.0, 65_520.0, -1e30, f32::MAX, f32::INFINITY, 6e-8, 2.9e-8, -3e-8, 1e-40]);
+    }
+    values
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn hex_of_values(values: &[f32]) -> String {
+    values.iter().map(|value| hex(&value.to_le_bytes())).collect()
 }

@@ -1,0 +1,62 @@
+//! Decoders and encoders against what ggml gave for the same input. `cargo xtask fixtures` writes `fixtures.txt`.
+
+mod sweep;
+
+use kernel_formats::{Format, FormatError};
+
+/// The hexadecimal fields of the line that starts with `kind` and the format's name.
+fn fixture<const N: usize>(kind: &str, format: Format) -> Option<[Vec<u8>; N]> {
+    let start = format!("{kind} {format} ");
+    let fields = include_str!("fixtures.txt").lines().find_map(|line| line.strip_prefix(&start))?;
+    let bytes =
+        |hex: &str| (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect();
+    Some(fields.split(' ').map(bytes).collect::<Vec<_>>().try_into().unwrap())
+}
+
+fn floats(bytes: &[u8]) -> Vec<f32> {
+    bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)).collect()
+}
+
+fn decode(format: Format, blocks: &[u8]) -> Vec<f32> {
+    let mut values = vec![0.0; blocks.len() / format.block_bytes() * format.block_len()];
+    format.decode(blocks, &mut values).unwrap();
+    values
+}
+
+#[test]
+fn all_28_decoders_give_the_bits_of_ggml_on_blocks_that_it_quantised() {
+    assert_eq!(Format::ALL.len(), 28);
+    for &format in Format::ALL {
+        let [blocks, expected] = fixture("decode", format).unwrap();
+        let (actual, expected) = (decode(format, &blocks), floats(&expected));
+        assert_eq!((actual.len(), expected.len()), (256, 256), "{format}");
+        for (index, (actual, expected)) in actual.into_iter().zip(expected).enumerate() {
+            assert_eq!(actual.to_bits(), expected.to_bits(), "{format} value {index}: {actual:e}, not {expected:e}");
+        }
+    }
+}
+
+#[test]
+fn all_28_decoders_give_the_bits_of_ggml_on_random_bytes() {
+    for &format in Format::ALL {
+        let [expected] = fixture("sweep", format).unwrap();
+        let values = decode(format, &sweep::random_bytes(sweep::BLOCKS * format.block_bytes()));
+        assert_eq!(sweep::digest(&values)[..], expected, "{format}");
+    }
+}
+
+#[test]
+fn every_encoder_gives_the_bytes_of_ggml() {
+    for &format in Format::ALL {
+        let Some([values, expected]) = fixture("encode", format) else {
+            assert!(
+                matches!(format.encode(&[], &mut []), Err(FormatError::NoEncoder { .. })),
+                "{format} has no fixture"
+            );
+            continue;
+        };
+        let mut actual = vec![0; expected.len()];
+        format.encode(&floats(&values), &mut actual).unwrap();
+        assert_eq!(actual, expected, "{format}");
+    }
+}
