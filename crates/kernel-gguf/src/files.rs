@@ -8,6 +8,7 @@ use memmap2::Mmap;
 
 use crate::error::{ErrorKind, GgufError};
 use crate::header::{Header, Totals};
+use crate::limits::MAX_HEADER_BYTES;
 use crate::shards::{Shard, Source};
 
 /// Turns an open file of a given length into a shard.
@@ -65,12 +66,19 @@ pub(crate) fn map(file: &File, _len: u64, earlier: Totals) -> Result<Shard<Mmap>
 
 /// Reads little more than the header, so that a bad file is refused before memory is spent on the rest of it.
 pub(crate) fn read_header(file: &File, len: u64, earlier: Totals) -> Result<Shard<Vec<u8>>, GgufError> {
-    let (mut bytes, mut wanted) = (Vec::new(), 1 << 16);
+    // The extra bytes keep the magic in reach when earlier shards have used up the limit.
+    let longest = len.min(MAX_HEADER_BYTES - earlier.header_bytes + 4);
+    let (mut bytes, mut wanted) = (Vec::new(), 1 << 14);
     loop {
-        let more = wanted.min(len) - bytes.len() as u64;
+        let more = wanted.min(longest) - bytes.len() as u64;
         append(file, more, &mut bytes).map_err(ErrorKind::Io)?;
         match Header::parse(&bytes, len, earlier) {
-            Ok(header) => return Ok(Shard { bytes, header }),
+            Ok(header) => {
+                // What was read beyond the header would add up over thousands of shards.
+                bytes.truncate((header.totals.header_bytes - earlier.header_bytes) as usize);
+                bytes.shrink_to_fit();
+                return Ok(Shard { bytes, header });
+            }
             Err(error) => match error.kind() {
                 ErrorKind::Truncated { needed, .. } if *needed <= len => wanted = needed.next_power_of_two(),
                 ErrorKind::Truncated { what, needed, .. } => {

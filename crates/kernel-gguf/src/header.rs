@@ -19,7 +19,7 @@ pub(crate) struct Totals {
     pub(crate) shards: usize,
     pub(crate) tensors: u64,
     keys: u64,
-    header_bytes: u64,
+    pub(crate) header_bytes: u64,
 }
 
 pub(crate) struct Header {

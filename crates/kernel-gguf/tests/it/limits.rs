@@ -9,21 +9,24 @@ use kernel_gguf::{ErrorKind, Gguf};
 use crate::{assert_refused, one_tensor};
 
 thread_local! {
-    static ALLOCATED: Cell<usize> = const { Cell::new(0) };
+    static LIVE: Cell<isize> = const { Cell::new(0) };
+    static PEAK: Cell<isize> = const { Cell::new(0) };
 }
 
-/// Adds up what each thread allocates, which bounds its peak.
+/// Follows each thread's heap apart, since tests run side by side.
 struct Counting;
 
 // SAFETY: every request goes to the system allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATED.set(ALLOCATED.get().saturating_add(layout.size()));
+        LIVE.set(LIVE.get().saturating_add_unsigned(layout.size()));
+        PEAK.set(PEAK.get().max(LIVE.get()));
         // SAFETY: the caller keeps `alloc`'s contract.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE.set(LIVE.get().saturating_sub_unsigned(layout.size()));
         // SAFETY: `pointer` came from `System`, with this layout.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -32,10 +35,11 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-fn allocated_by(work: impl FnOnce()) -> usize {
-    ALLOCATED.set(0);
+fn peak_heap_of(work: impl FnOnce()) -> isize {
+    LIVE.set(0);
+    PEAK.set(0);
     work();
-    ALLOCATED.get()
+    PEAK.get()
 }
 
 fn counts(tensors: u64, keys: u64) -> Vec<u8> {
@@ -53,7 +57,7 @@ fn value(kind: u32, bytes: &[u8]) -> Vec<u8> {
 #[test]
 fn a_claim_at_a_limit_is_believed_and_one_past_it_is_not() {
     let check = |limit: u64, what: &str, file: fn(u64) -> Vec<u8>| {
-        let allocated = allocated_by(|| {
+        let allocated = peak_heap_of(|| {
             assert_refused(&file(limit), "truncated");
             assert_refused(&file(limit + 1), &format!("{} as {what}, but the limit is {limit}", limit + 1));
             assert_refused(&file(u64::MAX), what);
@@ -98,11 +102,11 @@ fn the_limits_apply_to_the_sum_of_the_shards() {
 }
 
 #[test]
-fn the_fullest_header_costs_under_128_mb_beside_its_own_bytes() {
+fn the_fullest_header_costs_under_100_mb_beside_its_own_bytes() {
     let names = (0..65_536).map(|index| format!("{index:0512}"));
     let file = names.fold(Writer::new(), |file, name| file.key(&name, 0_u8).raw_tensor(&name, 0, &[0; 8], 0)).finish();
-    let allocated = allocated_by(|| assert_eq!(Gguf::from_slice(&file).unwrap().tensors().len(), 65_536));
-    assert!(allocated < 128_000_000, "{allocated} bytes");
+    let allocated = peak_heap_of(|| assert_eq!(Gguf::from_slice(&file).unwrap().tensors().len(), 65_536));
+    assert!(allocated < 100_000_000, "{allocated} bytes");
 }
 
 #[test]
@@ -112,6 +116,18 @@ fn reading_a_large_file_with_a_bad_header_reads_little_of_it() {
     let mut file = File::create(&path).unwrap();
     file.write_all(&Writer::new().raw_tensor("w", 0, &[1 << 28], 0).finish()).unwrap();
     file.set_len(300 << 20).unwrap();
-    let allocated = allocated_by(|| assert!(Gguf::read(&path).unwrap_err().to_string().contains("has 314572800")));
+    let allocated = peak_heap_of(|| assert!(Gguf::read(&path).unwrap_err().to_string().contains("has 314572800")));
     assert!(allocated < 1 << 20, "{allocated} bytes");
+}
+
+#[test]
+fn reading_many_shards_keeps_only_their_headers_until_all_are_checked() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |index: u16| folder.path().join(format!("m-{:05}-of-00100.gguf", index + 1));
+    for index in 0..99 {
+        let shard = Writer::new().shard(index, 100, 100).f32_tensor(&index.to_string(), &[5000], &[0.0; 5000]);
+        std::fs::write(path(index), shard.finish()).unwrap();
+    }
+    let allocated = peak_heap_of(|| assert!(Gguf::read(path(0)).unwrap_err().to_string().contains("100 is missing")));
+    assert!(allocated < 200_000, "{allocated} bytes");
 }
