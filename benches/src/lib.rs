@@ -1,0 +1,20 @@
+//! The program behind `cargo xtask bench`, and what it shares with the Criterion benchmarks.
+#![deny(unsafe_code)]
+
+mod cases;
+mod contender;
+mod machine;
+mod operands;
+mod options;
+#[allow(unsafe_code)]
+mod peak;
+mod peers;
+mod providers;
+mod report;
+mod run;
+mod timing;
+
+pub use operands::Floats;
+pub use options::Options;
+pub use providers::{IdleCall, dispatcher_of};
+pub use run::run;

@@ -1,0 +1,125 @@
+//! A run from start to end.
+
+use std::io::{Write, stdout};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use kernel_dispatch::Precision;
+use kernel_snapshot::{Bound, Cpu, FOLDER, FORMAT_VERSION, Limit, Limits, Row, Snapshot};
+
+use crate::cases::Job;
+use crate::operands::Pass;
+use crate::peers::Peers;
+use crate::{Options, cases, contender, machine, report, timing};
+
+const COMPILER: &str = env!("COMPILER");
+
+/// Measures the cases that the options select, then writes or compares the snapshot.
+pub fn run(options: &Options) -> Result<()> {
+    let cpu = machine::cpu();
+    let mut threads = vec![1, cpu.threads];
+    threads.dedup();
+    let mut jobs = cases::all(&threads);
+    jobs.retain(|job| options.selects(job.format, &job.case));
+    ensure!(!jobs.is_empty(), "no case matches the filters; --list shows them all");
+    if options.list {
+        return jobs.iter().try_for_each(|job| Ok(writeln!(stdout(), "{}", job.case)?));
+    }
+    threads.retain(|&threads| jobs.iter().any(|job| job.case.threads == threads));
+
+    // Whatever would stop the snapshot from being used is found before the minutes of measuring.
+    ensure!(
+        options.no_save || !cfg!(debug_assertions),
+        "an unoptimised build needs --no-save; use `cargo xtask bench`"
+    );
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("the package has no parent folder")?;
+    let path = options.snapshot.clone().unwrap_or_else(|| root.join(FOLDER).join(cpu.file_name()));
+    if options.compare {
+        ensure!(path.exists(), "there is no snapshot {} to compare with; run without --compare first", path.display());
+        let stored = Snapshot::read(&path)?;
+        return compare(&stored, &measure(options, cpu, &threads, &jobs)?);
+    }
+    if options.no_save {
+        return measure(options, cpu, &threads, &jobs).map(drop);
+    }
+    stored_for(&cpu, &path)?;
+    let mut snapshot = measure(options, cpu, &threads, &jobs)?;
+    if let Some(mut stored) = stored_for(&snapshot.cpu, &path)?.filter(|_| options.is_filtered()) {
+        stored.merge(snapshot);
+        snapshot = stored;
+    }
+    snapshot.write(&path)?;
+    Ok(writeln!(stdout(), "Wrote {}", path.display())?)
+}
+
+fn stored_for(cpu: &Cpu, path: &Path) -> Result<Option<Snapshot>> {
+    let stored = path.exists().then(|| Snapshot::read(path)).transpose()?;
+    if let Some(Snapshot { cpu: Cpu { model, .. }, .. }) = &stored {
+        ensure!(*model == cpu.model, "{} is for {model}, but this is {}; name another file", path.display(), cpu.model);
+    }
+    Ok(stored)
+}
+
+fn measure(options: &Options, cpu: Cpu, threads: &[usize], jobs: &[Job]) -> Result<Snapshot> {
+    let peers = Peers::load(options, jobs)?;
+    let mut snapshot = Snapshot {
+        format_version: FORMAT_VERSION,
+        cpu,
+        compiler: COMPILER.to_owned(),
+        peers: peers.describe(),
+        method: timing::METHOD.to_owned(),
+        limits: machine::limits(threads),
+        dispatch_nanoseconds: Some(machine::dispatch_nanoseconds()?),
+        rows: Vec::new(),
+    };
+    let mut heading = vec![format!("{}, {COMPILER}", snapshot.cpu.model)];
+    heading.extend(
+        snapshot.peers.iter().map(|(name, peer)| format!("{name} {} {}", peer.version, peer.features.join(" "))),
+    );
+    heading.extend(snapshot.limits.iter().map(report::limits));
+    heading.extend(snapshot.dispatch_nanoseconds.map(|time| format!("dispatch: {time:.0} ns")));
+    writeln!(stdout(), "{}\n{}", heading.join("\n"), report::LEGEND)?;
+
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?;
+    let (progress, rounds) = (ProgressBar::new(jobs.len() as u64).with_style(style), options.rounds.get());
+    for jobs in jobs.chunk_by(Job::shares_weights) {
+        let (contenders, copies) = contender::gather(jobs, &peers).with_context(|| jobs[0].case.to_string())?;
+        for job in jobs {
+            progress.set_message(job.case.to_string());
+            let pass = Pass::new(job, copies);
+            let row = Row {
+                case: job.case.clone(),
+                weight_bytes: pass.weight_bytes(),
+                limit: limit(&pass, snapshot.limits_on(job.case.threads).context("the limits were not measured")?),
+                rounds,
+                compiler: COMPILER.to_owned(),
+                timings: timing::alternate(&contenders, &pass, rounds).with_context(|| job.case.to_string())?,
+            };
+            progress.suspend(|| writeln!(stdout(), "{}", report::row(&row)))?;
+            progress.inc(1);
+            snapshot.rows.extend(Some(row).filter(|row| !row.timings.is_empty()));
+        }
+    }
+    progress.finish_and_clear();
+    Ok(snapshot)
+}
+
+fn limit(pass: &Pass<'_>, limits: &Limits) -> Limit {
+    let (bound, gops) = match pass.job.precision {
+        Precision::Int8 => (Bound::Int8, limits.int8_gops),
+        _ => (Bound::F32, limits.f32_gops),
+    };
+    let multiplying = pass.job.case.operations() / gops / 1e9;
+    let reading = if pass.job.case.cold { pass.weight_bytes() as f64 / limits.read_gb_per_second / 1e9 } else { 0.0 };
+    let bound = if reading > multiplying { Bound::Memory } else { bound };
+    Limit { bound, seconds: timing::rounded(reading.max(multiplying)) }
+}
+
+fn compare(stored: &Snapshot, run: &Snapshot) -> Result<()> {
+    let (shared, falls) = stored.compare(run);
+    ensure!(shared > 0, "this run and the snapshot share no ratio to a tuned peer, so nothing was compared");
+    falls.iter().try_for_each(|fall| writeln!(stdout(), "{fall}"))?;
+    ensure!(falls.is_empty(), "{} of {shared} ratios have fallen; confirm with more --rounds", falls.len());
+    Ok(writeln!(stdout(), "None of {shared} ratios has fallen against the snapshot for {}.", stored.cpu.model)?)
+}
