@@ -87,13 +87,16 @@ impl<'a, 'v> Outputs<'a, 'v> {
         let piece = self.grid.piece(self.tickets.claim()?);
         let projection = &self.projections[piece.projection];
         assert!(piece.columns.end <= projection.output.geometry.row_len());
-        Some(Claimed { start: self.starts[piece.projection], projection, grid: &self.grid, piece })
+        let row_stride = projection.output.geometry.flatten().map(|flat| flat.strides()[0]);
+        Some(Claimed { start: self.starts[piece.projection], row_stride, projection, grid: &self.grid, piece })
     }
 }
 
 /// The sole right to write one piece of an output.
 pub(crate) struct Claimed<'a, 'v> {
     start: *mut f32,
+    /// In bytes, if one stride reaches every row. That saves each store a division for each leading dimension.
+    row_stride: Option<usize>,
     projection: &'a Projection<'v>,
     grid: &'a Grid<'a>,
     piece: Piece,
@@ -116,7 +119,9 @@ impl<'a, 'v> Claimed<'a, 'v> {
         let Range { start, end } = self.piece.columns;
         assert!(self.piece.rows.contains(&position) && (start..=end).contains(&column) && sums.len() <= end - column);
         let output = &self.projection.output;
-        let first = output.geometry.row_offset(self.grid.row(position)) / size_of::<f32>() + column;
+        let row = self.grid.row(position);
+        let offset = self.row_stride.map_or_else(|| output.geometry.row_offset(row), |stride| row * stride);
+        let first = offset / size_of::<f32>() + column;
         // SAFETY: the row and columns lie in the output's shape, which was checked against its buffer, and the buffer
         // is borrowed mutably for as long as `Outputs` lives. The grid's pieces are disjoint, its positions map to
         // distinct rows, an output's rows do not overlap, and this piece was claimed once.

@@ -64,9 +64,6 @@ impl Registration {
 #[macro_export]
 macro_rules! register_provider {
     ($provider:expr) => {
-        #[allow(unexpected_cfgs, reason = "inventory names operating systems that this compiler may not know")]
-        const _: () = {
-            $crate::__inventory::submit! { $crate::Registration::new(|| ::std::boxed::Box::new($provider)) }
-        };
+        $crate::__inventory::submit! { $crate::Registration::new(|| ::std::boxed::Box::new($provider)) }
     };
 }

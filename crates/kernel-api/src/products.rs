@@ -99,8 +99,9 @@ impl<'a, 'v> Products<'a, 'v> {
     /// Declines activations unless each row is an aligned run of f32.
     #[inline]
     pub fn accepts(activations: &TensorView<'_>) -> Result<(), Error> {
-        let strides = activations.strides();
-        let offsets = strides[..strides.len() - 1].iter().fold(activations.bytes.as_ptr().addr(), |all, s| all | s);
+        let leading = activations.shape().iter().zip(activations.strides()).rev().skip(1);
+        let strides = leading.filter(|&(&len, _)| len > 1).map(|(_, stride)| stride);
+        let offsets = strides.fold(activations.bytes.as_ptr().addr(), |all, stride| all | stride);
         let aligned = offsets.is_multiple_of(align_of::<f32>()) || activations.bytes.is_empty();
         if activations.key() == OperandKey::F32 && aligned {
             return Ok(());

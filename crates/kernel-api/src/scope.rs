@@ -49,9 +49,11 @@ impl Scope {
         let mut loan = Loan { buffer, lent_before: std::mem::replace(&mut self.lent, needed), scope: self };
         let padded = bytes.saturating_add(ALIGNMENT);
         if loan.buffer.len() < padded {
-            loan.buffer = Vec::new();
-            loan.buffer.try_reserve_exact(padded).map_err(|_| Error::OutOfMemory { bytes })?;
-            loan.buffer.resize(padded, 0);
+            // Attention needs a little more at each token, so growing by a half saves most of its allocations.
+            let outgrown = std::mem::take(&mut loan.buffer).len();
+            let size = if loan.scope.limit == usize::MAX { padded.max(outgrown + outgrown / 2) } else { padded };
+            loan.buffer.try_reserve_exact(size).map_err(|_| Error::OutOfMemory { bytes })?;
+            loan.buffer.resize(size, 0);
         }
         let start = loan.buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         work(bytemuck::cast_slice_mut(&mut loan.buffer[start..][..bytes]), loan.scope)

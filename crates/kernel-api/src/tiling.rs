@@ -45,6 +45,18 @@ impl Tiling {
     pub fn with_scratch(self, bytes: usize) -> Self {
         Self { scratch: bytes, ..self }
     }
+
+    /// How many parts to cut `n` columns into: `wanted` if the steps and the bound allow, or a few more if that gives
+    /// each worker the same number of pieces over `blocks` blocks of rows.
+    fn column_parts(&self, n: usize, wanted: usize, blocks: usize, workers: usize) -> usize {
+        if n == 0 {
+            return 0;
+        }
+        let steps = n.div_ceil(self.column_step);
+        let least = steps.div_ceil((self.max_columns / self.column_step).max(1)).max(wanted).min(steps);
+        let mut counts = least..=steps.min(least.saturating_add(workers.min(least / 2)));
+        counts.find(|parts| parts.saturating_mul(blocks).is_multiple_of(workers)).unwrap_or(least)
+    }
 }
 
 /// How a call's rows form runs that share a matrix of weights. A *position* is a row's place in that order.
@@ -87,6 +99,20 @@ impl Runs<'_> {
         }
     }
 
+    /// The work for each weight, in rows, when blocks have at most `rows` rows.
+    fn cost(&self, rows: usize) -> usize {
+        self.blocks(rows).saturating_mul(READ_COST).saturating_add(self.positions())
+    }
+
+    /// The blocks, with short ones counted by their share of a full one. One popular expert can hold most of a call.
+    fn full_blocks(&self, rows: usize) -> usize {
+        match self {
+            Self::Even { .. } => self.blocks(rows),
+            Self::Sorted { .. } => self.cost(rows) / (rows.min(self.longest()) + READ_COST),
+        }
+        .max(1)
+    }
+
     fn block(&self, rows: usize, mut index: usize) -> Range<usize> {
         match *self {
             Self::Even { len, .. } => {
@@ -121,6 +147,14 @@ fn even_size(len: usize, max: usize, step: usize) -> usize {
     steps.div_ceil(steps.div_ceil((max / step).max(1))) * step
 }
 
+/// Part `index` of `len` cut into `parts` in whole steps. The parts differ by one step at most, and the longer ones
+/// come first, so that the last to be claimed are short.
+fn nth_part(len: usize, step: usize, parts: usize, index: usize) -> Range<usize> {
+    let steps = len.div_ceil(step);
+    let edge = |index: usize| (steps / parts * index + index.min(steps % parts)).saturating_mul(step).min(len);
+    edge(index)..edge(index + 1)
+}
+
 /// A rectangle of one projection's output, with rows given as positions.
 #[derive(Clone, Debug)]
 pub(crate) struct Piece {
@@ -132,10 +166,13 @@ pub(crate) struct Piece {
 /// Disjoint pieces that cover every output of a call.
 pub(crate) struct Grid<'a> {
     runs: Runs<'a>,
-    widths: [usize; MAX_PROJECTIONS],
+    /// The most rows in a piece.
     rows: usize,
-    columns: usize,
-    /// Pieces in one block of rows, over all projections.
+    column_step: usize,
+    widths: [usize; MAX_PROJECTIONS],
+    /// For each projection, the pieces in one block of rows.
+    parts: [usize; MAX_PROJECTIONS],
+    /// The sum of `parts`.
     across: usize,
     pub(crate) workers: usize,
 }
@@ -150,24 +187,24 @@ impl<'a> Grid<'a> {
         threads: usize,
     ) -> Self {
         let width = widths.iter().fold(0usize, |sum, &n| sum.saturating_add(n));
-        let widest = widths.iter().copied().max().unwrap_or(0);
-        let passes = runs.blocks(usize::MAX).saturating_mul(READ_COST).saturating_add(runs.positions());
-        let workers = (passes.saturating_mul(width).saturating_mul(k) / tiling.grain).clamp(1, threads.max(1));
+        let work = runs.cost(usize::MAX).saturating_mul(width).saturating_mul(k);
+        // On a 32-bit machine a large product saturates, and has work for every thread.
+        let workers = if work == usize::MAX { usize::MAX } else { work / tiling.grain }.clamp(1, threads.max(1));
         let wanted = if workers == 1 { 1 } else { workers.saturating_mul(PIECES_PER_THREAD) };
 
         // Narrower tiles cost little, but shorter ones decode the weights more often: so cut columns first.
         let mut rows = even_size(runs.longest(), tiling.max_rows, tiling.row_step);
         loop {
-            let blocks = runs.blocks(rows).max(1);
-            let share = width.div_ceil(wanted.div_ceil(blocks));
-            let columns = even_size(
-                widest,
-                share.saturating_add(tiling.column_step - 1).min(tiling.max_columns),
-                tiling.column_step,
-            );
-            let across = widths.iter().map(|n| n.div_ceil(columns)).sum();
-            if blocks.saturating_mul(across) >= wanted.div_ceil(2) || rows <= tiling.row_step.saturating_mul(4) {
-                return Self { runs, widths, rows, columns, across, workers };
+            let blocks = runs.full_blocks(rows);
+            let parts = widths.map(|n| {
+                let share = (wanted.div_ceil(blocks) as u128 * n as u128).div_ceil(width.max(1) as u128);
+                tiling.column_parts(n, share as usize, blocks, workers)
+            });
+            let across = parts.iter().sum::<usize>();
+            let pieces = blocks.saturating_mul(across);
+            let enough = pieces >= if pieces.is_multiple_of(workers) { wanted / 2 } else { wanted };
+            if enough || rows <= tiling.row_step.saturating_mul(4) {
+                return Self { runs, rows, column_step: tiling.column_step, widths, parts, across, workers };
             }
             rows = even_size(runs.longest(), rows / 2, tiling.row_step);
         }
@@ -190,10 +227,10 @@ impl<'a> Grid<'a> {
     pub(crate) fn piece(&self, index: usize) -> Piece {
         let rows = self.runs.block(self.rows, index / self.across);
         let mut index = index % self.across;
-        for (projection, &n) in self.widths.iter().enumerate() {
-            match index.checked_sub(n.div_ceil(self.columns)) {
+        for (projection, (&n, &parts)) in self.widths.iter().zip(&self.parts).enumerate() {
+            match index.checked_sub(parts) {
                 Some(rest) => index = rest,
-                None => return Piece { projection, rows, columns: nth(0..n, self.columns, index) },
+                None => return Piece { projection, rows, columns: nth_part(n, self.column_step, parts, index) },
             }
         }
         unreachable!("the index is below the piece count")

@@ -1,0 +1,123 @@
+use kernel_api::{Call, Error, Format, Operation, Projection, TensorView, TensorViewMut, Weights};
+
+use crate::{decoded, ramp};
+
+/// Any shape, with no memory behind it.
+pub fn zeros(shape: &[usize]) -> TensorView<'static> {
+    static ZEROS: [f32; 16384] = [0.0; 16384];
+    let strides: Vec<_> = (0..shape.len()).map(|axis| usize::from(axis + 1 == shape.len())).collect();
+    TensorView::from_slice_strided(&ZEROS, shape, &strides).unwrap()
+}
+
+pub fn call<'a, 'v>(
+    operation: Operation,
+    x: TensorView<'a>,
+    ids: &'a [u32],
+    projections: &'a mut [Projection<'v>],
+) -> Result<Call<'a, 'v>, Error> {
+    match operation {
+        Operation::Matmul => Call::matmul(x, projections),
+        Operation::BatchedMatmul => Call::batched(x, &mut projections[0]),
+        _ => Call::indexed(x, ids, &mut projections[0]),
+    }
+}
+
+/// The shape that a kernel sees the activations in, and the matrix of weights for each row.
+fn seen(operation: Operation, [x, w, y]: [&[usize]; 3], ids: &[u32]) -> Result<(Vec<usize>, Vec<usize>), Error> {
+    let mut values = vec![0.0; y.iter().product()];
+    let mut projections = [Projection::new(zeros(w), TensorViewMut::from_slice(&mut values, y)?)];
+    let call = call(operation, zeros(x), ids, &mut projections)?;
+    assert_eq!((call.operation(), call.ids(), call.weights().shape()), (operation, ids, w));
+    Ok((call.activations().shape().to_vec(), (0..).map_while(|row| call.matrix_of(row)).collect()))
+}
+
+#[test]
+fn matmul_sees_one_matrix_of_activations() {
+    let seen = |shapes| seen(Operation::Matmul, shapes, &[]).unwrap();
+    assert_eq!(seen([&[4], &[5, 4], &[5]]), (vec![1, 4], vec![0]));
+    assert_eq!(seen([&[4], &[5, 4], &[1, 1, 5]]).0, [1, 4]);
+    assert_eq!(seen([&[1, 3, 4], &[5, 4], &[3, 5]]).0, [3, 4]);
+    assert_eq!(seen([&[2, 3, 4], &[5, 4], &[2, 3, 5]]), (vec![6, 4], vec![0; 6]));
+}
+
+#[test]
+fn mismatched_rows_name_the_tensor_and_both_lengths() {
+    let w = Weights::new(Format::F32, vec![0; 576 * 4], &[1, 576]).unwrap().named("blk.0.ffn_up.weight");
+    let error = Call::matmul(zeros(&[512]), &mut [Projection::new(&w, &mut [0.0])]).unwrap_err();
+    assert_eq!(error.to_string(), "blk.0.ffn_up.weight has rows of 576 values, but the activations have 512");
+}
+
+#[test]
+fn an_output_of_another_shape_is_an_error_with_both_shapes() {
+    for y in [&[2, 3, 4][..], &[3, 2, 5], &[6, 5], &[30]] {
+        let error = seen(Operation::Matmul, [&[2, 3, 4], &[5, 4], y], &[]).unwrap_err();
+        assert_eq!(error, Error::OutputShape { expected: vec![2, 3, 5], actual: y.to_vec() });
+    }
+}
+
+#[test]
+fn each_operation_refuses_the_wrong_ranks() {
+    let cases: [(_, &[usize], &[usize]); 7] = [
+        (Operation::Matmul, &[4], &[4]),
+        (Operation::Matmul, &[4], &[1, 1, 4]),
+        (Operation::BatchedMatmul, &[4], &[1, 4]),
+        (Operation::BatchedMatmul, &[1, 4], &[4]),
+        (Operation::IndexedMatmul, &[1, 4], &[1, 4]),
+        (Operation::IndexedMatmul, &[4], &[1, 1, 4]),
+        (Operation::IndexedMatmul, &[1, 1, 1, 4], &[1, 1, 4]),
+    ];
+    for (operation, x, w) in cases {
+        assert!(matches!(seen(operation, [x, w, &[1]], &[]), Err(Error::Operands { .. })), "{operation} {x:?} {w:?}");
+    }
+}
+
+#[test]
+fn a_call_carries_one_to_eight_projections() {
+    let mut outputs = [[0.0]; Call::MAX_PROJECTIONS + 1];
+    let mut all: Vec<_> = outputs.iter_mut().map(|y| Projection::new(zeros(&[1, 4]), y)).collect();
+    assert_eq!(Call::matmul(zeros(&[4]), &mut all[1..]).unwrap().all_weights().len(), 8);
+    assert!(Call::matmul(zeros(&[4]), &mut all).is_err());
+    assert!(Call::matmul(zeros(&[4]), &mut []).is_err());
+}
+
+#[test]
+fn batches_broadcast_on_either_side_and_group_heads() {
+    let seen = |shapes| seen(Operation::BatchedMatmul, shapes, &[]);
+    assert_eq!(seen([&[2, 4], &[3, 5, 4], &[3, 2, 5]]), Ok((vec![3, 2, 4], vec![0, 0, 1, 1, 2, 2])));
+    assert_eq!(seen([&[3, 1, 4], &[5, 4], &[3, 1, 5]]), Ok((vec![3, 1, 4], vec![0, 0, 0])));
+    assert_eq!(seen([&[6, 1, 4], &[2, 5, 4], &[6, 1, 5]]).unwrap().1, [0, 0, 0, 1, 1, 1]);
+    assert_eq!(seen([&[2, 1, 1, 4], &[3, 5, 4], &[2, 3, 1, 5]]).unwrap().1, [0, 1, 2, 0, 1, 2]);
+    assert_eq!(seen([&[2, 4, 1, 4], &[2, 2, 5, 4], &[2, 4, 1, 5]]).unwrap().1, [0, 0, 1, 1, 2, 2, 3, 3]);
+    for w in [&[4, 5, 4], &[0, 5, 4], &[12, 5, 4]] {
+        assert!(matches!(seen([&[6, 1, 4], w, &[6, 1, 5]]), Err(Error::Operands { .. })));
+    }
+}
+
+#[test]
+fn a_broadcast_that_overflows_is_an_error() {
+    let huge = 1 << (usize::BITS / 2);
+    let result = Call::normalize(Operation::BatchedMatmul, zeros(&[huge, 1, 1, 1]), &zeros(&[huge, 1, 1]).into());
+    assert!(matches!(result, Err(Error::Overflow { .. })));
+}
+
+#[test]
+fn an_indexed_call_repeats_each_token_for_its_experts() {
+    let (x, mut y) = (ramp(4), [0.0; 6]);
+    let mut projection = Projection::new(zeros(&[3, 1, 2]), TensorViewMut::from_slice(&mut y, &[2, 3, 1]).unwrap());
+    let x = TensorView::from_slice(&x, &[2, 2]).unwrap();
+    let mut call = Call::indexed(x, &[2, 2, 0, 1, 0, 2], &mut projection).unwrap();
+    assert_eq!(decoded(call.activations()), [[0.0, 1.0].repeat(3), [2.0, 3.0].repeat(3)].concat());
+    call.store(4, 0, &[7.0]).unwrap();
+    assert_eq!(y, [0.0, 0.0, 0.0, 0.0, 7.0, 0.0]);
+}
+
+#[test]
+fn ids_must_be_one_for_each_slot_and_in_range() {
+    let seen = |x, y, ids| seen(Operation::IndexedMatmul, [x, &[3, 5, 4], y], ids);
+    assert_eq!(seen(&[1, 4], &[2, 5], &[2, 0]), Ok((vec![1, 2, 4], vec![2, 0])));
+    assert_eq!(seen(&[1, 2, 4], &[1, 2, 5], &[1, 1]), Ok((vec![1, 2, 4], vec![1, 1])));
+    assert_eq!(seen(&[2, 4], &[2, 3, 5], &[0; 5]), Err(Error::IdCount { tokens: 2, used: 3, ids: 5 }));
+    assert_eq!(seen(&[1, 4], &[1, 2, 5], &[0, 3]), Err(Error::OutOfRange { what: "expert", index: 3, len: 3 }));
+    let flat = Error::OutputShape { expected: vec![2, 2, 5], actual: vec![4, 5] };
+    assert_eq!(seen(&[2, 4], &[4, 5], &[0; 4]), Err(flat));
+}

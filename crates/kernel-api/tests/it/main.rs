@@ -1,0 +1,40 @@
+//! Views, keys, scratch, calls and tiles, through the public API.
+
+mod calls;
+mod keys;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+mod outputs;
+mod scope;
+mod tiles;
+mod views;
+mod weights;
+
+use kernel_api::TensorView;
+
+/// 0, 1, 2 and so on, so that a value names its place in the buffer.
+fn ramp(len: usize) -> Vec<f32> {
+    (0..len).map(|index| index as f32).collect()
+}
+
+fn decoded(view: &TensorView<'_>) -> Vec<f32> {
+    let mut values = vec![f32::NAN; view.shape().iter().product()];
+    view.decode(&mut values).unwrap();
+    values
+}
+
+/// Q8_0 blocks with the scale 1, whose values are 0, 1, 2 and so on.
+fn q8_ramp(blocks: u8) -> Vec<u8> {
+    (0..blocks).flat_map(|block| [0x00, 0x3c].into_iter().chain(block * 32..(block + 1) * 32)).collect()
+}
+
+/// Every index of a shape, last axis fastest.
+fn indices(shape: &[usize]) -> Vec<Vec<usize>> {
+    shape.iter().fold(vec![vec![]], |prefixes, &len| {
+        prefixes.iter().flat_map(|prefix| (0..len).map(move |index| [prefix, &[index][..]].concat())).collect()
+    })
+}
+
+fn offset(index: &[usize], strides: &[usize]) -> usize {
+    index.iter().zip(strides).map(|(index, stride)| index * stride).sum()
+}
