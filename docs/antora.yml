@@ -1,0 +1,5 @@
+name: ROOT
+title: Kernels manual
+version: ~
+nav:
+  - modules/ROOT/nav.adoc

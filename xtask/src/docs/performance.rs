@@ -1,0 +1,115 @@
+//! The performance page, its charts, and the tables that written pages include.
+
+use anyhow::Result;
+use kernel_snapshot::Snapshot;
+
+use super::adoc::{self, prose, text};
+use super::files::Generated;
+use super::headline::FEATURED;
+use super::speeds::{self, Speeds, number};
+use super::{chart, figures};
+
+type Table = fn(&Snapshot) -> Option<String>;
+
+const PARTIALS: [(&str, Table); 3] = [
+    ("scalar-to-simd", figures::scalar_to_simd),
+    ("f32-peers", figures::f32_peers),
+    ("native-standing", figures::native_standing),
+];
+
+const INTRODUCTION: &str = "\
+= Performance
+:page-order: 2
+
+Every figure here comes from a committed snapshot of `cargo xtask bench`: see xref:how-to/benchmark.adoc[] to take your own.
+xref:explanation/perf/simd-kernels.adoc[] and xref:explanation/perf/quantized-simd-kernels.adoc[] explain the kernels, and the xref:reference/kernels-status-matrix.adoc[status matrix] shows which targets have been measured.
+
+`m` is the number of rows of activations: 1 when generating a token, and the batch's length when reading a prompt.
+GOPS is 10^9^ multiplications or additions a second, and GB/s counts the bytes of weights.
+Unless a figure says otherwise, each side runs in the faster of its layouts: file order, or prepared.
+
+include::partial$generated/headline.adoc[]
+";
+
+pub fn generate(out: &mut Generated, speeds: &Speeds) -> Result<()> {
+    for (name, table) in PARTIALS {
+        out.add(&format!("partials/generated/{name}.adoc"), speeds.for_each_cpu(table))?;
+    }
+    let mut sweeps = String::new();
+    for snapshot in &speeds.snapshots {
+        sweeps += &charts(out, snapshot)?;
+        let rows: Vec<_> = snapshot.rows.iter().collect();
+        let tables = speeds::distinct(&rows, |case| case.threads)
+            .into_iter()
+            .filter_map(|count| figures::formats(snapshot, count));
+        sweeps.extend(tables.map(|table| table + "\n"));
+    }
+    let sections = [
+        ("formats", "Every format", if sweeps.is_empty() { speeds::NOT_MEASURED.to_owned() } else { sweeps }),
+        ("f32", "Dense F32", "include::partial$generated/f32-peers.adoc[]\n".to_owned()),
+        ("exact", "Exact precision", speeds.for_each_cpu(figures::exact)),
+        ("batched", "Batched products", speeds.for_each_cpu(figures::batched)),
+        ("indexed", "Indexed products", speeds.for_each_cpu(figures::indexed)),
+        ("method", "Method and machines", speeds.for_each_cpu(|snapshot| Some(method(snapshot)))),
+    ];
+    let sections = sections.map(|(anchor, title, body)| format!("\n[#{anchor}]\n== {title}\n\n{}\n", body.trim_end()));
+    out.add("pages/reference/performance.adoc", format!("{INTRODUCTION}{}", sections.concat()))
+}
+
+/// Adds the charts of one CPU, and returns the paragraph that shows them.
+fn charts(out: &mut Generated, snapshot: &Snapshot) -> Result<String> {
+    let mut images = String::new();
+    for format in FEATURED {
+        let mut rows = speeds::sweep(snapshot, 1);
+        rows.retain(|row| row.case.format == format);
+        let untuned = rows.iter().flat_map(|row| &row.timings).any(|timing| timing.untuned);
+        let title = format!("{format}: GOPS on one thread{}", if untuned { ", beside an untuned ggml" } else { "" });
+        if let Some(svg) = chart::draw(&title, &rows) {
+            let path = format!("generated/{}.svg", adoc::slug(&format!("{} {format}", snapshot.cpu.model)));
+            out.add(&format!("images/{path}"), svg)?;
+            images += &format!("image:{path}[{format}: speed against m]\n");
+        }
+    }
+    let caption = format!(".Speed against m, beside ggml and the machine's limit: {}", text(&snapshot.cpu.model));
+    Ok(if images.is_empty() { images } else { format!("{caption}\n{images}\n") })
+}
+
+fn method(snapshot: &Snapshot) -> String {
+    let cpu = &snapshot.cpu;
+    let mut section = format!("=== {}\n\n{}\n\n", text(&cpu.model), prose(&snapshot.method));
+    section += &format!(
+        "* CPU: {}, {}, {}\n",
+        text(&cpu.architecture),
+        speeds::threads(cpu.threads),
+        text(&cpu.capabilities.join(", "))
+    );
+    section += &format!("* Compiler: {}\n", text(&snapshot.compiler));
+    for (name, peer) in &snapshot.peers {
+        section += &format!("* Peer: {} {}", text(name), text(&peer.version));
+        if !peer.features.is_empty() {
+            section += &format!(", built with {}", text(&peer.features.join(", ")));
+        }
+        if !peer.missing_features.is_empty() {
+            section += &format!("; *untuned*, as it lacks {}", text(&peer.missing_features.join(", ")));
+        }
+        section += "\n";
+    }
+    let mut spreads: Vec<_> =
+        snapshot.rows.iter().flat_map(|row| &row.timings).map(|timing| 100.0 * timing.spread).collect();
+    spreads.sort_by(f64::total_cmp);
+    if let Some(worst) = spreads.last() {
+        let typical = spreads[spreads.len() / 2];
+        section += &format!(
+            "* Spread: the median round is {typical:.1}% slower than the best in a typical timing, and {worst:.0}% in the worst\n"
+        );
+    }
+    if let Some(nanoseconds) = snapshot.dispatch_nanoseconds {
+        section += &format!("* One call through the dispatcher, to a kernel that does nothing: {nanoseconds:.0} ns\n");
+    }
+    let limits = snapshot.limits.iter().map(|limits| {
+        let peaks = [limits.f32_gops, limits.int8_gops].map(number);
+        [[limits.threads.to_string(), format!("{:.1}", limits.read_gb_per_second)], peaks].concat()
+    });
+    let headings = [">Threads", ">Reads from memory, GB/s", ">f32 peak, GOPS", ">int8 peak, GOPS"];
+    format!("{section}\n.The machine's measured limits\n{}", adoc::table(&headings, limits))
+}
