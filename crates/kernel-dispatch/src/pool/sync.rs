@@ -1,11 +1,11 @@
 //! The primitives that the pool is built on: the standard library's, or loom's models of them.
 
-#[cfg(loom)]
+#[cfg(all(test, loom))]
 pub(super) use self::model::*;
-#[cfg(not(loom))]
+#[cfg(not(all(test, loom)))]
 pub(super) use self::real::*;
 
-#[cfg(not(loom))]
+#[cfg(not(all(test, loom)))]
 mod real {
     pub(crate) use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
     pub(crate) use std::sync::{Arc, Condvar, Mutex};
@@ -37,7 +37,7 @@ mod real {
     }
 }
 
-#[cfg(loom)]
+#[cfg(all(test, loom))]
 mod model {
     pub(crate) use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
     pub(crate) use loom::sync::{Arc, Condvar, Mutex};

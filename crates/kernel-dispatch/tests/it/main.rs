@@ -1,0 +1,13 @@
+//! The dispatcher and its pool, through the public API.
+
+mod adapters;
+mod memory;
+mod products;
+mod selection;
+mod shared;
+mod support;
+mod threads;
+mod traces;
+
+#[global_allocator]
+static ALLOCATOR: kernel_testkit::CountingAllocator = kernel_testkit::CountingAllocator;
