@@ -1,0 +1,183 @@
+//! The suite: every key of a provider's descriptor, through every case that applies to it.
+
+mod cases;
+mod executors;
+mod operand;
+mod product;
+mod report;
+mod trial;
+mod values;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use kernel_api::{Error, Format, Kernel, KernelKey, Layout, Precision, Promise, Provider, Scope, Target};
+
+use crate::Rng;
+use report::TargetReport;
+pub use report::{Failure, Report};
+use trial::{Stop, Trial};
+
+/// Holds a provider to the contracts, and to the [`Promise`]s in its descriptor, on each target that it can run.
+///
+/// | Cases | What they vary |
+/// |---|---|
+/// | Shapes | Row and column counts around every tile size, tails in `k`, and empty dimensions |
+/// | Operations | Broadcast and grouped batches; repeated and unused experts; projections that share activations |
+/// | Layouts | Row gaps, stride 0, interleaved heads, transposed and prepared weights, byte offsets 0 to 63 |
+/// | Outputs | Filled with NaN, strided, and accumulating |
+/// | Values | Extreme codes and scales against ±127; NaN, infinite, tiny and huge activations; ties |
+/// | Resources | Dirty or refused scratch; executors that skip, repeat or reverse tasks, or misstate their threads |
+///
+/// Every buffer lies beside a guard page, so a stray access ends the process. Results must be accurate, as in
+/// [`check_sample`](crate::check_sample), and nothing else may be written. A kernel may decline unusual strides, if
+/// [`Kernel::accepts`] agrees. One with a [`Precision::Custom`] gets moderate values, and may decline anything.
+///
+/// | Promise | How it is checked |
+/// |---|---|
+/// | `SameBits` | Against [`formula`](crate::formula) |
+/// | `NoAllocation` | By [`CountingAllocator`](crate::CountingAllocator), which must be the global allocator |
+/// | `NoThreads` | On Linux, a serial call must be able to finish without blocking. Threads that spin go unnoticed. |
+#[must_use]
+pub struct Conformance<'a> {
+    provider: &'a dyn Provider,
+    targets: Option<Vec<String>>,
+    formats: Option<Vec<Format>>,
+    full: bool,
+    seed: u64,
+}
+
+/// One key that the provider can run, and what it promises there.
+struct Subject {
+    key: KernelKey,
+    kernel: Arc<dyn Kernel>,
+    promises: &'static [Promise],
+}
+
+impl Subject {
+    fn is_custom(&self) -> bool {
+        matches!(self.key.precision(), Precision::Custom(_))
+    }
+}
+
+impl<'a> Conformance<'a> {
+    /// The quick suite, on all targets and formats.
+    pub fn new(provider: &'a dyn Provider) -> Self {
+        Self { provider, targets: None, formats: None, full: false, seed: 0 }
+    }
+
+    /// Gives every key all the cases that the quick suite shares out among keys, and more random shapes.
+    pub fn full(self) -> Self {
+        Self { full: true, ..self }
+    }
+
+    /// Tests only the targets with these names. A name that the provider lacks is a failure.
+    pub fn targets(self, names: &[&str]) -> Self {
+        Self { targets: Some(names.iter().map(|&name| name.to_owned()).collect()), ..self }
+    }
+
+    /// Tests only weights in these formats. A format that the provider lacks is a failure.
+    pub fn formats(self, formats: &[Format]) -> Self {
+        Self { formats: Some(formats.to_vec()), ..self }
+    }
+
+    /// Draws other data and other random shapes. The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Runs the suite. A kernel's first failure ends that key's cases, and the other keys go on.
+    pub fn run(&self) -> Report {
+        let descriptor = self.provider.descriptor();
+        let mut report = Report::new(descriptor.name(), self.seed);
+        for name in self.targets.iter().flatten() {
+            if !descriptor.targets().iter().any(|target| target.name() == name) {
+                report.faults.push(format!("the provider has no target named {name}"));
+            }
+        }
+        for &format in self.formats.iter().flatten() {
+            if !descriptor.kernels().iter().any(|kernel| kernel.format() == format) {
+                report.faults.push(format!("the provider has no kernel for {format}"));
+            }
+        }
+        for target in descriptor.targets() {
+            if self.targets.as_ref().is_none_or(|names| names.iter().any(|name| name == target.name())) {
+                self.run_target(target, &mut report);
+            }
+        }
+        if report.targets_run().is_empty() {
+            report.faults.push("no kernel ran".to_owned());
+        }
+        report
+    }
+
+    fn run_target(&self, target: &Target, report: &mut Report) {
+        let mut summary = TargetReport::new(target.name());
+        let mut subjects = Vec::new();
+        for descriptor in self.provider.descriptor().kernels() {
+            for key in descriptor.keys(target) {
+                match self.provider.kernel(&key) {
+                    Ok(kernel) => subjects.push(Subject { key, kernel, promises: descriptor.promises() }),
+                    Err(_) if !self.selects(&key) => {}
+                    Err(Error::Unavailable { reason, .. }) => summary.add_unavailable(key, reason),
+                    Err(error) => report.faults.push(format!("asking for {key} gave: {error}")),
+                }
+            }
+        }
+        for subject in subjects.iter().filter(|subject| self.selects(&subject.key)) {
+            report.failures.extend(self.run_key(subject, &subjects, &mut summary).err());
+        }
+        report.targets.push(summary);
+    }
+
+    fn selects(&self, key: &KernelKey) -> bool {
+        self.formats.as_ref().is_none_or(|formats| formats.contains(&key.weights().format()))
+    }
+
+    fn run_key(&self, subject: &Subject, peers: &[Subject], summary: &mut TargetReport) -> Result<(), Failure> {
+        // The seed depends on the key alone, so that a filtered run repeats a failure.
+        let key = subject.key;
+        let mix = |seed: u64, byte: u8| Rng::new(seed ^ u64::from(byte)).next_u64();
+        let mut rng = Rng::new(key.to_string().bytes().fold(self.seed, mix));
+        let (mut scope, mut passed) = (dirty_scope(), 0);
+        let failure = |case: String, reason| Failure { key: Box::new(key), case, seed: self.seed, reason };
+        for case in cases::for_key(&key, self.full, &mut rng) {
+            let trial = Trial { subject, peers, case: &case };
+            let outcome = catch_unwind(AssertUnwindSafe(|| trial.run(&mut scope, &mut rng)));
+            match outcome.unwrap_or_else(|panic| Err(Stop::from_panic(&*panic))) {
+                Ok(()) => passed += 1,
+                Err(Stop::DoesNotApply) => {}
+                Err(Stop::Declined) => *summary.declined.entry(case.name).or_default() += 1,
+                Err(Stop::Failed(reason)) => return Err(failure(case.to_string(), reason)),
+            }
+        }
+        match passed {
+            // Another library may reorder a format on some processors only.
+            0 if subject.is_custom() && key.weights().layout() == Layout::Prepared => {
+                summary.add_unavailable(key, "no weights were prepared".to_owned());
+            }
+            0 => return Err(failure("every case".to_owned(), "the kernel served none".to_owned())),
+            _ => (summary.keys, summary.cases) = (summary.keys + 1, summary.cases + passed),
+        }
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for Conformance<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Conformance({}, seed {})", self.provider.descriptor().name(), self.seed)
+    }
+}
+
+/// A scope whose first few buffers hold NaNs, as they might after another call.
+fn dirty_scope() -> Scope {
+    fn soil(scope: &mut Scope, depth: usize) -> Result<(), Error> {
+        scope.with_scratch(1 << 16, |bytes: &mut [u8], scope| {
+            bytes.fill(0xff);
+            if depth > 1 { soil(scope, depth - 1) } else { Ok(()) }
+        })
+    }
+    let mut scope = Scope::new();
+    soil(&mut scope, 3).expect("the scope has no limit");
+    scope
+}
