@@ -27,6 +27,11 @@ fn scalar_keeps_every_promise() {
 }
 
 #[test]
+fn scalar_gives_the_committed_digests() {
+    assert_conforms(Conformance::new(&Scalar).digests());
+}
+
+#[test]
 #[ignore = "slow"]
 fn slow_scalar_passes_the_full_suite() {
     assert_conforms(Conformance::new(&Scalar).full().seed(1));

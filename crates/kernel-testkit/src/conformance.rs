@@ -1,6 +1,7 @@
 //! The suite: every key of a provider's descriptor, through every case that applies to it.
 
 mod cases;
+mod digests;
 mod executors;
 mod operand;
 mod product;
@@ -8,7 +9,6 @@ mod report;
 mod trial;
 mod values;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use kernel_api::{Error, Format, Kernel, KernelKey, Layout, Precision, Promise, Provider, Scope, Target};
@@ -43,8 +43,15 @@ pub struct Conformance<'a> {
     provider: &'a dyn Provider,
     targets: Option<Vec<String>>,
     formats: Option<Vec<Format>>,
-    full: bool,
+    size: Size,
     seed: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Size {
+    Digests,
+    Quick,
+    Full,
 }
 
 /// One key that the provider can run, and what it promises there.
@@ -63,12 +70,19 @@ impl Subject {
 impl<'a> Conformance<'a> {
     /// The quick suite, on all targets and formats.
     pub fn new(provider: &'a dyn Provider) -> Self {
-        Self { provider, targets: None, formats: None, full: false, seed: 0 }
+        Self { provider, targets: None, formats: None, size: Size::Quick, seed: 0 }
     }
 
     /// Gives every key all the cases that the quick suite shares out among keys, and more random shapes.
     pub fn full(self) -> Self {
-        Self { full: true, ..self }
+        Self { size: Size::Full, ..self }
+    }
+
+    /// Runs only a few fixed products for each key that promises `SameBits`, and compares their digest with the one
+    /// that is committed in this crate. Agreement on two machines shows that they give the same bits. This suits slow
+    /// emulators, and ignores the seed.
+    pub fn digests(self) -> Self {
+        Self { size: Size::Digests, ..self }
     }
 
     /// Tests only the targets with these names. A name that the provider lacks is a failure.
@@ -135,16 +149,23 @@ impl<'a> Conformance<'a> {
     }
 
     fn run_key(&self, subject: &Subject, peers: &[Subject], summary: &mut TargetReport) -> Result<(), Failure> {
-        // The seed depends on the key alone, so that a filtered run repeats a failure.
         let key = subject.key;
+        let failure = |case: String, reason| Failure { key: Box::new(key), case, seed: self.seed, reason };
+        if self.size == Size::Digests {
+            match Stop::catching(|| digests::check(subject, peers)) {
+                Ok(cases) => summary.add_passed(cases),
+                Err(Stop::Failed(reason)) => return Err(failure("the products for the digest".to_owned(), reason)),
+                Err(_) => summary.add_unavailable(key, "it has no committed digest".to_owned()),
+            }
+            return Ok(());
+        }
+        // The seed depends on the key alone, so that a filtered run repeats a failure.
         let mix = |seed: u64, byte: u8| Rng::new(seed ^ u64::from(byte)).next_u64();
         let mut rng = Rng::new(key.to_string().bytes().fold(self.seed, mix));
         let (mut scope, mut passed) = (dirty_scope(), 0);
-        let failure = |case: String, reason| Failure { key: Box::new(key), case, seed: self.seed, reason };
-        for case in cases::for_key(&key, self.full, &mut rng) {
+        for case in cases::for_key(&key, self.size == Size::Full, &mut rng) {
             let trial = Trial { subject, peers, case: &case };
-            let outcome = catch_unwind(AssertUnwindSafe(|| trial.run(&mut scope, &mut rng)));
-            match outcome.unwrap_or_else(|panic| Err(Stop::from_panic(&*panic))) {
+            match Stop::catching(|| trial.run(&mut scope, &mut rng)) {
                 Ok(()) => passed += 1,
                 Err(Stop::DoesNotApply) => {}
                 Err(Stop::Declined) => *summary.declined.entry(case.name).or_default() += 1,
@@ -157,7 +178,7 @@ impl<'a> Conformance<'a> {
                 summary.add_unavailable(key, "no weights were prepared".to_owned());
             }
             0 => return Err(failure("every case".to_owned(), "the kernel served none".to_owned())),
-            _ => (summary.keys, summary.cases) = (summary.keys + 1, summary.cases + passed),
+            _ => summary.add_passed(passed),
         }
         Ok(())
     }

@@ -98,6 +98,21 @@ pub(super) fn for_key(key: &KernelKey, full: bool, rng: &mut Rng) -> Vec<Case> {
     list.cases
 }
 
+/// The cases behind a committed digest. Changing them changes every digest.
+pub(super) fn for_digest(key: &KernelKey) -> Vec<Case> {
+    let mut list = List { key, full: false, rng: &mut Rng::new(0), cases: Vec::new() };
+    for shape in [[1, 37, 288], [5, 19, 96], [14, 35, 32]] {
+        list.add("digest", shape);
+    }
+    if key.operation() == Operation::Matmul {
+        list.add("digest", [13, 18, 576]);
+        list.add("digest", [4, 37, 64]).values = Values::ExtremeCodes { first: 0 };
+        list.add("digest", [2, 21, 64]).values = Values::ExtremeScales;
+        list.add("digest", [Values::SPECIAL_ROWS, 3, 288]).values = Values::SpecialActivations { first: 0 };
+    }
+    list.cases
+}
+
 struct List<'a> {
     key: &'a KernelKey,
     full: bool,

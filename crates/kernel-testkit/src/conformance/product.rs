@@ -47,6 +47,14 @@ impl Pairing {
             }
         }
     }
+
+    /// The output by the formula, row after row.
+    #[cfg(test)]
+    pub(super) fn promised(&self, subject: &Subject, x: &Operand, w: &Operand, n: usize) -> Result<Vec<f32>, Error> {
+        let table = &expectations(subject, x, w)?;
+        let rows = self.sources.iter().map(|&(row, matrix)| (&table[x.rows[row]], &w.rows[matrix * n..][..n]));
+        Ok(rows.flat_map(|(expected, columns)| columns.iter().filter_map(|&column| expected[column].bits)).collect())
+    }
 }
 
 /// One projection's output, and what it held before the call.
@@ -55,7 +63,7 @@ pub(super) struct Output {
     strides: Vec<usize>,
     accumulate: bool,
     before: Vec<f32>,
-    values: Guarded<f32>,
+    pub(super) values: Guarded<f32>,
 }
 
 impl Output {

@@ -34,8 +34,8 @@ impl fmt::Display for Failure {
 pub(super) struct TargetReport {
     name: &'static str,
     /// Keys that passed, and the cases that they ran.
-    pub(super) keys: usize,
-    pub(super) cases: usize,
+    keys: usize,
+    cases: usize,
     /// By the name of the case.
     pub(super) declined: BTreeMap<&'static str, usize>,
     unavailable: Vec<(KernelKey, String)>,
@@ -44,6 +44,11 @@ pub(super) struct TargetReport {
 impl TargetReport {
     pub(super) fn new(name: &'static str) -> Self {
         Self { name, ..Self::default() }
+    }
+
+    pub(super) fn add_passed(&mut self, cases: usize) {
+        self.keys += 1;
+        self.cases += cases;
     }
 
     pub(super) fn add_unavailable(&mut self, key: KernelKey, reason: String) {

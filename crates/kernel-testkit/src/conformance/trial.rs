@@ -1,6 +1,6 @@
 //! Running one case on one kernel.
 
-use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use kernel_api::{
     Call, Error, KernelKey, Layout, OperandKey, Operation, Precision, Prepared, Projection, Promise, Scope, WeightsRef,
@@ -26,9 +26,12 @@ pub(super) enum Stop {
 }
 
 impl Stop {
-    pub(super) fn from_panic(panic: &(dyn Any + Send)) -> Self {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
-        Self::Failed(format!("panicked: {}", message.unwrap_or("with no message")))
+    /// Turns a kernel's panic into a failure.
+    pub(super) fn catching<T>(work: impl FnOnce() -> Result<T, Self>) -> Result<T, Self> {
+        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+            let message = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+            Err(Self::Failed(format!("panicked: {}", message.unwrap_or("with no message"))))
+        })
     }
 }
 
@@ -115,6 +118,20 @@ impl<'a> Trial<'a> {
             })?;
         }
         if case.extra == Extra::Resources { self.check_warm_call(&mut operands, scope) } else { Ok(()) }
+    }
+
+    /// The kernel's output, unjudged.
+    pub(super) fn output(&self, scope: &mut Scope, rng: &mut Rng) -> Result<Vec<f32>, Stop> {
+        let mut operands = self.operands(rng)?;
+        operands.with_call(|call| self.subject.kernel.run(call, scope, &self.case.threads))??;
+        Ok(operands.parts[0].output.values.to_vec())
+    }
+
+    /// What [`output`](Self::output) must give, by the formula.
+    #[cfg(test)]
+    pub(super) fn promised(&self, rng: &mut Rng) -> Result<Vec<f32>, Stop> {
+        let Operands { pairing, x, parts } = self.operands(rng)?;
+        Ok(pairing.promised(self.subject, &x, &parts[0].weights, self.case.n)?)
     }
 
     fn check_warm_call(&self, operands: &mut Operands<'_>, scope: &mut Scope) -> Result<(), Stop> {

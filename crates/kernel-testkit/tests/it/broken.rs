@@ -1,7 +1,6 @@
 //! Kernels with one deliberate fault each.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use kernel_api::{
     Call, Capabilities, Error, Executor, Format, Kernel, KernelDescriptor, KernelKey, Layout, Operation, Precision,
@@ -82,6 +81,13 @@ fn a_kernel_is_held_only_to_its_promises() {
     let accurate: Run = |_, call, scope, executor| Reference.run(call, scope, executor);
     check(&[], accurate).assert_passed();
     assert_caught(check(&[Promise::SameBits], accurate), "SameBits requires");
+}
+
+#[test]
+fn a_digest_differs_for_an_accurate_kernel_with_other_bits() {
+    let digests = |run| Conformance::new(&provider(Operation::Matmul, &[Promise::SameBits], run)).digests().run();
+    digests(|sound, call, scope, executor| sound.run(call, scope, executor)).assert_passed();
+    assert_caught(digests(|_, call, scope, executor| Reference.run(call, scope, executor)), "the committed one is");
 }
 
 #[test]
@@ -194,7 +200,7 @@ fn allocating_is_caught() {
 fn starting_threads_is_caught() {
     let run: Run = |sound, call, scope, executor| {
         // Should the other thread end before it is joined, the caller still waits.
-        std::thread::sleep(Duration::from_micros(200));
+        std::thread::sleep(std::time::Duration::from_micros(200));
         std::thread::scope(|threads| threads.spawn(|| sound.run(call, scope, executor)).join().unwrap())
     };
     assert_caught(check(&[Promise::NoThreads], run), "promises NoThreads");
