@@ -1,0 +1,60 @@
+//! What the IQ1, IQ2 and IQ3 formats share: code books of level numbers, and signs.
+
+use super::bits::{LOW_NIBBLES, translate, with_flags};
+use crate::lanes::Lanes;
+
+/// Spreads a code book for gathering. Value `j` of an entry, of `width` bits, goes to byte `j % 4`: to its low
+/// nibble for the first four values, and its high nibble for the next four.
+pub(super) const fn spread<const N: usize>(book: &[u16; N], width: usize, values: usize) -> [u32; N] {
+    let mut entries = [0; N];
+    let mut index = 0;
+    while index < N * values {
+        let (entry, value) = (index / values, index % values);
+        entries[entry] |=
+            ((book[entry] as u32 >> (width * value)) & ((1 << width) - 1)) << (value % 4 * 8 + value / 4 * 4);
+        index += 1;
+    }
+    entries
+}
+
+/// The code for each level number, and 8 places later for its negative.
+pub(super) const fn signed_levels(levels: &[u8], zero: u8) -> [u8; 16] {
+    let mut codes = [zero; 16];
+    let mut index = 0;
+    while index < levels.len() {
+        (codes[index], codes[index + 8]) = (zero + levels[index], zero - levels[index]);
+        index += 1;
+    }
+    codes
+}
+
+/// The level numbers of four entries of eight values.
+#[inline(always)]
+pub(super) fn eights<L: Lanes, const N: usize>(l: L, book: &[u32; N], indices: [L::V; 4]) -> [L::V; 8] {
+    let mut levels = [l.zero(); 8];
+    for index in 0..4 {
+        let entry = l.gather(book, indices[index]);
+        (levels[2 * index], levels[2 * index + 1]) = (l.mask(entry, LOW_NIBBLES), l.field(entry, 4, LOW_NIBBLES));
+    }
+    levels
+}
+
+/// Turns 32 level numbers and their 32 sign bits into codes.
+#[inline(always)]
+pub(super) fn with_signs<L: Lanes>(l: L, codes: &[u8; 16], levels: [L::V; 8], signs: L::V) -> [L::V; 8] {
+    translate(l, codes, with_flags(l, levels, signs, 8))
+}
+
+/// Completes bytes that hold seven sign bits: the eighth makes the number of negatives even.
+#[inline(always)]
+pub(super) fn with_parity<L: Lanes>(l: L, sevens: L::V) -> L::V {
+    const ODD: [u8; 16] = [0, 128, 128, 0, 128, 0, 0, 128, 128, 0, 0, 128, 0, 128, 128, 0];
+    l.or(sevens, l.lookup(&ODD, l.mask(l.xor(sevens, l.shr(sevens, 4)), LOW_NIBBLES)))
+}
+
+/// The 32 sign bits for a word that starts with four fields of seven.
+#[inline(always)]
+pub(super) fn packed_signs<L: Lanes>(l: L, word: L::V) -> L::V {
+    let halves = l.or(l.mask(word, 0x3fff), l.mask(l.shl(word, 2), 0x3fff_0000));
+    with_parity(l, l.add32(halves, l.mask(halves, 0x3f80_3f80)))
+}

@@ -1,0 +1,82 @@
+//! The K formats whose codes start from nibbles: Q4_K, Q5_K and Q6_K.
+
+use kernel_api::Format;
+
+use super::bits::{LOW_NIBBLES, bytes, fields, signed_bytes, with_high_bits};
+use super::{Block, Decoder, Plane, Scales};
+use crate::int8::shape;
+use crate::lanes::Lanes;
+
+/// `d`, `dmin`, and eight scales and eight minimums of 6 bits in three words.
+#[inline(always)]
+fn six_bit_scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
+    let mut scales = Scales::with_minimum(l, block.word(0));
+    for (index, out) in [&mut scales.groups, &mut scales.minimums].into_iter().enumerate() {
+        let word = block.word(1 + index);
+        let last_four = l.or(l.field(block.word(3), 4 * index, LOW_NIBBLES), l.field(word, 2, 0x3030_3030));
+        out[..4].copy_from_slice(&bytes(l, l.mask(word, 0x3f3f_3f3f)));
+        out[4..8].copy_from_slice(&bytes(l, last_four));
+    }
+    scales
+}
+
+pub(crate) struct Q4K;
+
+impl Decoder for Q4K {
+    const FORMAT: Format = Format::Q4_K;
+    const PLANE: Plane = Plane::None;
+    type Shape = shape::LargeOffset<32, 15>;
+
+    #[inline(always)]
+    fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
+        fields(l, block, 4 + run / 2 * 8, run % 2 * 4, 4)
+    }
+
+    #[inline(always)]
+    fn scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
+        six_bit_scales(l, block)
+    }
+}
+
+pub(crate) struct Q5K;
+
+impl Decoder for Q5K {
+    const FORMAT: Format = Format::Q5_K;
+    const PLANE: Plane = Plane::None;
+    type Shape = shape::LargeOffset<32, 31>;
+
+    #[inline(always)]
+    fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
+        with_high_bits(l, fields(l, block, 12 + run / 2 * 8, run % 2 * 4, 4), fields(l, block, 4, run, 1), 4)
+    }
+
+    #[inline(always)]
+    fn scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
+        six_bit_scales(l, block)
+    }
+}
+
+pub(crate) struct Q6K;
+
+impl Decoder for Q6K {
+    const FORMAT: Format = Format::Q6_K;
+    const PLANE: Plane = Plane::Back(2);
+    const ZERO: u8 = 32;
+    type Shape = shape::LargeCentred<16, 32>;
+
+    #[inline(always)]
+    fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
+        let (half, quarter) = (run / 4, run % 4);
+        let low = fields(l, block, 16 * half + quarter % 2 * 8, quarter / 2 * 4, 4);
+        with_high_bits(l, low, fields(l, block, 32 + 8 * half, 2 * quarter, 2), 4)
+    }
+
+    #[inline(always)]
+    fn scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
+        let mut scales = Scales::new(l, block.plane_f16());
+        for index in 0..4 {
+            scales.groups[4 * index..][..4].copy_from_slice(&signed_bytes(l, block.word(48 + index)));
+        }
+        scales
+    }
+}

@@ -1,0 +1,64 @@
+//! The K formats whose codes start from two bits: Q2_K and Q3_K.
+
+use kernel_api::Format;
+
+use super::bits::{LOW_NIBBLES, bytes, fields, signed_bytes, with_high_bits};
+use super::{Block, Decoder, Plane, Scales};
+use crate::int8::shape;
+use crate::lanes::Lanes;
+
+/// 256 two-bit codes in 16 words. Each byte holds four codes that lie 32 values apart.
+#[inline(always)]
+pub(super) fn two_bit_codes<L: Lanes>(l: L, block: Block<'_, L>, first: usize, run: usize) -> [L::V; 8] {
+    fields(l, block, first + run / 4 * 8, run % 4 * 2, 2)
+}
+
+pub(crate) struct Q2K;
+
+impl Decoder for Q2K {
+    const FORMAT: Format = Format::Q2_K;
+    const PLANE: Plane = Plane::None;
+    type Shape = shape::LargeOffset<16, 3>;
+
+    #[inline(always)]
+    fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
+        two_bit_codes(l, block, 4, run)
+    }
+
+    #[inline(always)]
+    fn scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
+        let mut scales = Scales::with_minimum(l, block.word(20));
+        for index in 0..4 {
+            let word = block.word(index);
+            scales.groups[4 * index..][..4].copy_from_slice(&bytes(l, l.mask(word, LOW_NIBBLES)));
+            scales.minimums[4 * index..][..4].copy_from_slice(&bytes(l, l.field(word, 4, LOW_NIBBLES)));
+        }
+        scales
+    }
+}
+
+pub(crate) struct Q3K;
+
+impl Decoder for Q3K {
+    const FORMAT: Format = Format::Q3_K;
+    const PLANE: Plane = Plane::Back(2);
+    const ZERO: u8 = 4;
+    type Shape = shape::LargeCentred<16, 32>;
+
+    #[inline(always)]
+    fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
+        with_high_bits(l, two_bit_codes(l, block, 8, run), fields(l, block, 0, run, 1), 2)
+    }
+
+    #[inline(always)]
+    fn scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
+        let mut scales = Scales::new(l, block.plane_f16());
+        for index in 0..4 {
+            let low = l.field(block.word(24 + index % 2), index / 2 * 4, LOW_NIBBLES);
+            let high = l.shl(l.field(block.word(26), 2 * index, 0x0303_0303), 4);
+            let less_32 = l.add8(l.or(low, high), l.splat(0xe0e0_e0e0));
+            scales.groups[4 * index..][..4].copy_from_slice(&signed_bytes(l, less_32));
+        }
+        scales
+    }
+}

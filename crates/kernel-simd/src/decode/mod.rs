@@ -1,0 +1,127 @@
+//! One decoder for each quantised format, over lane operations. `kernel-formats` gives each format's byte layout.
+//!
+//! A decoder sees one block of as many rows as there are lanes: [`Block::word`] `i` holds the `i`-th four bytes of
+//! each row's block, not counting a [`Plane`]. It gives the block's codes 32 at a time, and its scales.
+
+pub(crate) mod bits;
+pub(crate) mod codebook;
+pub(crate) mod iq1;
+pub(crate) mod iq2;
+pub(crate) mod iq3;
+pub(crate) mod k_high;
+pub(crate) mod k_low;
+pub(crate) mod nonlinear;
+pub(crate) mod small;
+pub(crate) mod ternary;
+
+use kernel_api::Format;
+
+use crate::int8::shape::Shaped;
+use crate::lanes::Lanes;
+
+/// The scale at one end of a block that is not whole words. Interleaved weights keep it apart from the words.
+#[derive(Clone, Copy)]
+pub(crate) enum Plane {
+    None,
+    /// This many bytes come before the words.
+    Front(usize),
+    /// This many bytes come after the words.
+    Back(usize),
+}
+
+impl Plane {
+    pub(crate) const fn bytes(self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Front(bytes) | Self::Back(bytes) => bytes,
+        }
+    }
+}
+
+pub(crate) trait Decoder: 'static {
+    const FORMAT: Format;
+    const PLANE: Plane;
+    /// What a code stands for is `code − ZERO`.
+    const ZERO: u8 = 0;
+    /// Formats of one shape share their tiles.
+    type Shape: Shaped;
+
+    const BLOCK_BYTES: usize = Self::FORMAT.block_bytes();
+    const WORDS: usize = (Self::BLOCK_BYTES - Self::PLANE.bytes()) / 4;
+    /// Runs of 32 values in a block.
+    const RUNS: usize = Self::FORMAT.block_len() / 32;
+
+    /// The codes of values `32 · run` onwards, four to a lane in each vector.
+    fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8];
+
+    /// Unless overridden, the plane is the only scale, and is an f16.
+    #[inline(always)]
+    fn scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
+        Scales::new(l, block.plane_f16())
+    }
+}
+
+/// The scales of one block. A format fills in those that its shape has.
+pub(crate) struct Scales<V> {
+    /// f32: the same in all four, unless the shape has one for each group.
+    pub(crate) d: [V; 4],
+    pub(crate) dmin: V,
+    /// i32, one for each group.
+    pub(crate) groups: [V; 16],
+    pub(crate) minimums: [V; 16],
+}
+
+impl<V: Copy> Scales<V> {
+    #[inline(always)]
+    pub(crate) fn new<L: Lanes<V = V>>(l: L, d: V) -> Self {
+        Self { d: [d; 4], dmin: l.zero(), groups: [l.splat(1); 16], minimums: [l.zero(); 16] }
+    }
+
+    /// From a word that holds `d` and `dmin` as f16.
+    #[inline(always)]
+    pub(crate) fn with_minimum<L: Lanes<V = V>>(l: L, word: V) -> Self {
+        let [d, dmin] = l.f16_pair(word);
+        Self { dmin, ..Self::new(l, d) }
+    }
+}
+
+/// One block of `LANES` rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Block<'a, L> {
+    l: L,
+    words: &'a [u8],
+    plane: &'a [u8],
+}
+
+impl<'a, L: Lanes> Block<'a, L> {
+    /// One half of an interleaved block: see [`crate::interleave`].
+    #[inline(always)]
+    pub(crate) fn new<D: Decoder>(l: L, interleaved: &'a [u8], half: usize) -> Self {
+        let (words, plane) = (D::WORDS * 4 * L::LANES, D::PLANE.bytes() * L::LANES);
+        Self {
+            l,
+            words: &interleaved[half * words..][..words],
+            plane: &interleaved[2 * words + half * plane..][..plane],
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn word(self, index: usize) -> L::V {
+        self.l.load(&self.words[index * size_of::<L::V>()..])
+    }
+
+    #[inline(always)]
+    pub(crate) fn plane_f16(self) -> L::V {
+        self.l.load_f16(self.plane)
+    }
+
+    #[inline(always)]
+    pub(crate) fn plane_u8(self) -> L::V {
+        let mut lanes = self.l.zero();
+        let words = bytemuck::cast_slice_mut::<L::V, u32>(std::slice::from_mut(&mut lanes));
+        for (word, &byte) in words.iter_mut().zip(self.plane) {
+            *word = byte.into();
+        }
+        lanes
+    }
+}

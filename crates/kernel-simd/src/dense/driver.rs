@@ -1,0 +1,210 @@
+//! The loops around the dense tile.
+
+use std::ops::Range;
+
+use kernel_api::{Error, Executor, Products, Scope, Tile, Tiling};
+
+use super::direct;
+use super::matrix::{Matrix, Order};
+use super::tile::{Activations, Ahead};
+use crate::int8::panel;
+use crate::routines::{Dense, Quantized, Routines};
+use crate::{CHUNK, cache, quantized, sums};
+
+/// Multiply-adds in some 10 µs.
+const GRAIN: usize = 1 << 19;
+
+/// Up to this many rows, their activations stay in cache as they are, and each panel is read from end to end.
+const FEW_ROWS: usize = 24;
+
+/// Columns that share one copy of a chunk of activations.
+const BLOCK_COLUMNS: usize = 256;
+
+/// Columns of transposed weights that are read side by side: a page of each step.
+const DIRECT_COLUMNS: usize = 1024;
+
+/// Steps of transposed weights that are in flight at once.
+const DIRECT_STEPS: usize = 32;
+
+/// A copied chunk of one row, and one more cache line, which keeps rows out of each other's cache sets.
+const COPY_STRIDE: usize = CHUNK + 16;
+
+pub(crate) fn run(
+    routines: &'static Routines,
+    products: Products<'_, '_>,
+    scope: &mut Scope,
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    let block_rows = cache::dense_rows((COPY_STRIDE + crate::knob(4, BLOCK_COLUMNS)) * size_of::<f32>());
+    let rows = block_rows.min(products.longest_run());
+    let sizes = [
+        CHUNK * 2 * routines.lanes * size_of::<f32>(),
+        panel::bytes(routines.lanes) + quantized::Matrix::staging_bytes(routines.lanes),
+        if rows > FEW_ROWS { rows * COPY_STRIDE * size_of::<f32>() } else { 0 },
+        sums::scratch_bytes(rows, crate::knob(4, BLOCK_COLUMNS))
+            .max(sums::scratch_bytes(rows.min(2 * direct::ROWS), DIRECT_COLUMNS)),
+    ];
+    let tiling = Tiling::new(routines.dense_rows, 4 * routines.lanes).with_max(block_rows, usize::MAX);
+    products.for_each_tile(
+        tiling.with_grain(GRAIN).with_scratch(sizes.iter().sum()),
+        scope,
+        executor,
+        |tile, mut free| {
+            let [packed, decoded, copies, sums] = sizes.map(|size| free.split_off_mut(..size).expect("asked for"));
+            let (format, rows) = (tile.weights().format(), tile.rows().len());
+            let source = match routines.dense(format) {
+                None => Source::Quantized(
+                    routines.quantized(format),
+                    quantized::Matrix::of(routines.quantized(format), tile),
+                ),
+                Some(dense) => {
+                    let matrix = Matrix::of(dense, tile);
+                    if rows
+                        <= if matches!(matrix.order, Order::Rows(_)) {
+                            crate::knob(5, direct::ROWS)
+                        } else {
+                            crate::knob(6, 2 * direct::ROWS)
+                        }
+                    {
+                        return multiply_in_place(dense, &matrix, tile, sums);
+                    }
+                    Source::Dense(matrix)
+                }
+            };
+            let mut packer = Packer { routines, source, packed, decoded };
+            if rows <= FEW_ROWS {
+                multiply_few(&mut packer, tile, sums)
+            } else {
+                multiply_many(&mut packer, tile, copies, sums)
+            }
+        },
+    )
+}
+
+enum Source<'a> {
+    Dense(Matrix<'a>),
+    Quantized(&'static Quantized, quantized::Matrix<'a>),
+}
+
+struct Packer<'a> {
+    routines: &'static Routines,
+    source: Source<'a>,
+    packed: &'a mut [u8],
+    decoded: &'a mut [u8],
+}
+
+impl Packer<'_> {
+    /// Multiplies one chunk of the panel that starts at row `first`, while the `next` one is prefetched.
+    fn multiply(
+        &mut self,
+        first: usize,
+        steps: Range<usize>,
+        next: (usize, Range<usize>),
+        x: Activations<'_>,
+        sums: sums::Sums<'_>,
+    ) {
+        let packed = &mut self.packed[..steps.len() * 2 * self.routines.lanes * size_of::<f32>()];
+        let ahead = match &self.source {
+            Source::Dense(matrix) => {
+                matrix.pack(first, steps, packed);
+                matrix.ahead(next.0, next.1)
+            }
+            Source::Quantized(format, matrix) => {
+                let (decoded, staging) = self.decoded.split_at_mut(panel::bytes(format.lanes));
+                let (bytes, ahead) = matrix.chunk(first, steps.start / CHUNK, staging);
+                (format.scales)(bytes, decoded);
+                (format.codes)(bytes, decoded, ahead);
+                (self.routines.expand)(decoded, format.layout, packed);
+                Ahead::NONE
+            }
+        };
+        (self.routines.dense_tiles)(packed, x, sums, ahead);
+    }
+}
+
+fn chunks(k: usize, len: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..k).step_by(len).map(move |start| start..k.min(start.saturating_add(len)))
+}
+
+/// The first `N` of a tile's rows of activations, then empty ones.
+fn activations<'a, const N: usize>(tile: &Tile<'a, '_>) -> [&'a [f32]; N] {
+    let mut rows = [&[][..]; N];
+    rows.iter_mut().zip(tile.rows()).for_each(|(out, row)| *out = tile.activations(row));
+    rows
+}
+
+fn multiply_in_place(dense: &Dense, matrix: &Matrix<'_>, tile: &mut Tile<'_, '_>, scratch: &mut [u8]) {
+    let rows = &activations::<{ 2 * direct::ROWS }>(tile);
+    let k = rows[0].len();
+    sums::for_each_block(tile, DIRECT_COLUMNS, scratch, |_, columns, mut sums| {
+        let (len, ahead) = match matrix.order {
+            Order::Columns(stride) => (DIRECT_STEPS, stride.wrapping_mul(DIRECT_STEPS)),
+            Order::Prepared if sums.rows() > direct::ROWS => (DIRECT_STEPS, crate::knob(0, 4096)),
+            _ => (usize::MAX, crate::knob(0, 4096)),
+        };
+        let strips = columns.clone().step_by(4 * dense.lanes);
+        let mut strip = |first: usize, steps: Range<usize>| {
+            let (x, sums) = (Activations { rows, start: steps.start }, sums.from(first - columns.start));
+            (dense.direct_columns)(matrix.columns(first, steps.start), steps.len(), ahead, x, sums);
+        };
+        match matrix.order {
+            Order::Prepared => strips.for_each(|first| chunks(k, len).for_each(|steps| strip(first, steps))),
+            Order::Columns(_) => {
+                chunks(k, len).for_each(|steps| strips.clone().for_each(|first| strip(first, steps.clone())))
+            }
+            Order::Rows(_) if k == 0 => {}
+            Order::Rows(stride) => {
+                for first in columns.clone().step_by(2 * dense.lanes) {
+                    let x = Activations { rows, start: 0 };
+                    (dense.direct_rows)(matrix.rows(stride, first, 0..k), x, sums.from(first - columns.start));
+                }
+            }
+        }
+    });
+}
+
+fn multiply_few(packer: &mut Packer<'_>, tile: &mut Tile<'_, '_>, scratch: &mut [u8]) {
+    let rows = &activations::<FEW_ROWS>(tile);
+    let (k, panel) = (rows[0].len(), 2 * packer.routines.lanes);
+    sums::for_each_block(tile, BLOCK_COLUMNS, scratch, |_, columns, mut sums| {
+        for first in columns.clone().step_by(panel) {
+            for steps in chunks(k, CHUNK) {
+                let next = if steps.end < k {
+                    (first, steps.end..k.min(steps.end + CHUNK))
+                } else {
+                    (first + panel, 0..k.min(CHUNK))
+                };
+                let x = Activations { rows, start: steps.start };
+                packer.multiply(first, steps, next, x, sums.from(first - columns.start));
+            }
+        }
+    });
+}
+
+fn multiply_many(packer: &mut Packer<'_>, tile: &mut Tile<'_, '_>, copies: &mut [u8], scratch: &mut [u8]) {
+    let (k, panel) = (tile.activations(tile.rows().start).len(), 2 * packer.routines.lanes);
+    let copies = bytemuck::cast_slice_mut::<u8, [f32; COPY_STRIDE]>(copies);
+    sums::for_each_block(tile, crate::knob(4, BLOCK_COLUMNS), scratch, |tile, columns, mut sums| {
+        for steps in chunks(k, CHUNK) {
+            let mut rows = [&[][..]; cache::MAX_ROWS];
+            for ((out, copy), row) in rows.iter_mut().zip(copies.iter_mut()).zip(tile.rows()) {
+                copy[..steps.len()].copy_from_slice(&tile.activations(row)[steps.clone()]);
+                *out = copy;
+            }
+            for first in columns.clone().step_by(panel) {
+                let next = match (first + panel < columns.end, steps.end < k) {
+                    (true, _) => (first + panel, steps.clone()),
+                    (false, true) => (columns.start, steps.end..k.min(steps.end + CHUNK)),
+                    (false, false) => (columns.end, 0..k.min(CHUNK)),
+                };
+                packer.multiply(
+                    first,
+                    steps.clone(),
+                    next,
+                    Activations { rows: &rows, start: 0 },
+                    sums.from(first - columns.start),
+                );
+            }
+        }
+    });
+}

@@ -1,0 +1,119 @@
+//! The dense formats, and the two ways to read their weights as f32 vectors with one row in each lane.
+
+use crate::interleave::four_words;
+use crate::lanes::{Lanes, MAX_LANES};
+
+pub(crate) trait Element: 'static {
+    const BYTES: usize;
+
+    /// The first `LANES` values of `bytes`.
+    fn load<L: Lanes>(l: L, bytes: &[u8]) -> L::V;
+
+    /// The values in each lane's word, in order. F32 has only the first.
+    fn unpack<L: Lanes>(l: L, word: L::V) -> [L::V; 2];
+}
+
+pub(crate) struct F32;
+pub(crate) struct F16;
+pub(crate) struct Bf16;
+
+impl Element for F32 {
+    const BYTES: usize = 4;
+
+    #[inline(always)]
+    fn load<L: Lanes>(l: L, bytes: &[u8]) -> L::V {
+        l.load(bytes)
+    }
+
+    #[inline(always)]
+    fn unpack<L: Lanes>(_: L, word: L::V) -> [L::V; 2] {
+        [word; 2]
+    }
+}
+
+impl Element for F16 {
+    const BYTES: usize = 2;
+
+    #[inline(always)]
+    fn load<L: Lanes>(l: L, bytes: &[u8]) -> L::V {
+        l.load_f16(bytes)
+    }
+
+    #[inline(always)]
+    fn unpack<L: Lanes>(l: L, word: L::V) -> [L::V; 2] {
+        l.f16_pair(word)
+    }
+}
+
+impl Element for Bf16 {
+    const BYTES: usize = 2;
+
+    #[inline(always)]
+    fn load<L: Lanes>(l: L, bytes: &[u8]) -> L::V {
+        l.shl(l.load_u16(bytes), 16)
+    }
+
+    #[inline(always)]
+    fn unpack<L: Lanes>(l: L, word: L::V) -> [L::V; 2] {
+        [l.shl(word, 16), l.mask(word, 0xffff_0000)]
+    }
+}
+
+/// Transposes 16 bytes of each row, from byte `at` on: eight steps of `k`, or four for F32.
+#[inline(always)]
+pub(crate) fn along_rows<L: Lanes, E: Element>(l: L, rows: &[&[u8]; MAX_LANES], at: usize) -> [[L::V; 4]; 2] {
+    let words = four_words(l, rows, at);
+    if E::BYTES == 4 {
+        return [words; 2];
+    }
+    let [[a, b], [c, d]] = [E::unpack(l, words[0]), E::unpack(l, words[1])];
+    let [[e, f], [g, h]] = [E::unpack(l, words[2]), E::unpack(l, words[3])];
+    [[a, b, c, d], [e, f, g, h]]
+}
+
+/// One step of `k`, a value at a time, for the end of a row.
+#[inline(always)]
+pub(crate) fn one_step<L: Lanes, E: Element>(l: L, rows: &[&[u8]; MAX_LANES], step: usize) -> L::V {
+    let mut values = [0; 4 * MAX_LANES];
+    for lane in 0..L::LANES {
+        values[lane * E::BYTES..][..E::BYTES].copy_from_slice(&rows[lane][step * E::BYTES..][..E::BYTES]);
+    }
+    E::load(l, &values)
+}
+
+/// Weights in which one step of `k` is a run of neighbouring rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Columns<'a> {
+    /// From the first value to the end of the matrix.
+    pub(crate) bytes: &'a [u8],
+    /// Between steps.
+    pub(crate) stride: usize,
+}
+
+impl Columns<'_> {
+    /// `N` vectors of one step. Lanes past the last row hold other weights or zeros, and their sums are dropped.
+    #[inline(always)]
+    pub(crate) fn step<L: Lanes, E: Element, const N: usize>(&self, l: L, step: usize) -> [L::V; N] {
+        let (rest, vector) = (&self.bytes[step * self.stride..], L::LANES * E::BYTES);
+        let padding;
+        let bytes = match rest.get(..N * vector) {
+            Some(bytes) => bytes,
+            None => {
+                padding = padded(rest);
+                &padding[..N * vector]
+            }
+        };
+        let mut vectors = [l.zero(); N];
+        for (index, out) in vectors.iter_mut().enumerate() {
+            *out = E::load(l, &bytes[index * vector..]);
+        }
+        vectors
+    }
+}
+
+#[cold]
+fn padded(rest: &[u8]) -> [u8; 16 * MAX_LANES] {
+    let mut padded = [0; 16 * MAX_LANES];
+    padded[..rest.len()].copy_from_slice(rest);
+    padded
+}

@@ -1,0 +1,122 @@
+//! The loops around the int8 tile: round the activations, then run through each panel of weights once.
+
+use kernel_api::{Call, Error, Executor, Products, Scope, Serial, Tile, Tiling, for_each_chunk};
+
+use super::activations::{Layout, Source, record_words};
+use super::panel;
+use crate::quantized::Matrix;
+use crate::routines::Routines;
+use crate::{CHUNK, cache, sums};
+
+/// Multiply-adds in some 10 µs.
+const GRAIN: usize = 1 << 20;
+
+/// Records that a thread rounds at a time, in a few µs.
+const ROUNDING_PIECE: usize = 64;
+
+/// Columns whose sums are stored together.
+const BLOCK_COLUMNS: usize = 128;
+
+/// The records of one layout: for each chunk in turn, one for each row.
+#[derive(Clone, Copy)]
+struct Records<'a> {
+    layout: Layout,
+    words: &'a [u32],
+    rows: usize,
+}
+
+impl<'a> Records<'a> {
+    fn from(&self, record: usize) -> &'a [u32] {
+        &self.words[record * record_words(self.layout.method)..]
+    }
+}
+
+pub(crate) fn run(
+    routines: &'static Routines,
+    products: Products<'_, '_>,
+    scope: &mut Scope,
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    let mut layouts = [None; Call::MAX_PROJECTIONS];
+    for weights in products.weights() {
+        let layout = Some(routines.quantized(weights.format()).layout);
+        let slot = layouts.iter_mut().find(|slot| slot.is_none() || **slot == layout);
+        *slot.expect("a slot for each projection") = layout;
+    }
+    let (rows, chunks) = (products.rows(), products.row_len().div_ceil(CHUNK));
+    let count = rows.saturating_mul(chunks);
+    let words: usize = layouts.iter().flatten().map(|layout| record_words(layout.method)).sum();
+
+    scope.with_scratch(count.saturating_mul(words), |mut free: &mut [u32], scope| {
+        let mut rounded = [None::<Records<'_>>; Call::MAX_PROJECTIONS];
+        for (index, &layout) in layouts.iter().flatten().enumerate() {
+            let (words, rest) = std::mem::take(&mut free).split_at_mut(count * record_words(layout.method));
+            let same_span =
+                rounded.into_iter().flatten().find(|other| other.layout.method.large == layout.method.large);
+            round(routines, &products, layout, same_span, words, executor);
+            (rounded[index], free) = (Some(Records { layout, words, rows }), rest);
+        }
+
+        let block_rows = cache::int8_rows(chunks * record_words(layouts[0].expect("one projection").method) * 4);
+        let most_rows = block_rows.min(products.longest_run());
+        let scratch = panel::bytes(routines.lanes)
+            + Matrix::staging_bytes(routines.lanes)
+            + sums::scratch_bytes(most_rows, BLOCK_COLUMNS);
+        let tiling = Tiling::new(routines.int8_rows, 2 * routines.lanes).with_max(block_rows, usize::MAX);
+        products.for_each_tile(tiling.with_grain(GRAIN).with_scratch(scratch), scope, executor, |tile, scratch| {
+            let layout = routines.quantized(tile.weights().format()).layout;
+            let records = rounded.iter().flatten().find(|records| records.layout == layout);
+            multiply(routines, tile, records.expect("rounded above"), scratch);
+        })
+    })
+}
+
+fn round(
+    routines: &Routines,
+    products: &Products<'_, '_>,
+    layout: Layout,
+    same_span: Option<Records<'_>>,
+    out: &mut [u32],
+    executor: &dyn Executor,
+) {
+    let (rows, words) = (products.rows(), record_words(layout.method));
+    let executor = if out.len() < 4 * ROUNDING_PIECE * words { &Serial } else { executor };
+    for_each_chunk(executor, out, ROUNDING_PIECE * words, |piece, out| {
+        let first = piece * ROUNDING_PIECE;
+        let (mut chunk, mut row) = (first / rows, first % rows);
+        for (index, record) in out.chunks_exact_mut(words).enumerate() {
+            let source = match same_span {
+                Some(other) => Source::Record(other.from(first + index)),
+                None => {
+                    let values = &products.activations(row)[chunk * CHUNK..];
+                    Source::Values(&values[..CHUNK.min(values.len())])
+                }
+            };
+            (routines.round)(source, layout, record);
+            (chunk, row) = if row + 1 == rows { (chunk + 1, 0) } else { (chunk, row + 1) };
+        }
+    });
+}
+
+fn multiply(routines: &'static Routines, tile: &mut Tile<'_, '_>, records: &Records<'_>, scratch: &mut [u8]) {
+    let (format, first_row) = (routines.quantized(tile.weights().format()), tile.rows().start);
+    let (matrix, k) = (Matrix::of(format, tile), tile.activations(first_row).len());
+    let (panel, scratch) = scratch.split_at_mut(panel::bytes(routines.lanes));
+    let (staging, scratch) = scratch.split_at_mut(Matrix::staging_bytes(routines.lanes));
+    sums::for_each_block(tile, BLOCK_COLUMNS, scratch, |_, columns, mut sums| {
+        for first in columns.clone().step_by(2 * routines.lanes) {
+            for chunk in 0..k.div_ceil(CHUNK) {
+                let (bytes, ahead) = matrix.chunk(first, chunk, staging);
+                let (records, mut sums) =
+                    (records.from(chunk * records.rows + first_row), sums.from(first - columns.start));
+                (format.scales)(bytes, panel);
+                if sums.rows() == 1 {
+                    (format.fused)(bytes, panel, records, sums.first_row(), ahead);
+                } else {
+                    (format.codes)(bytes, panel, ahead);
+                    (format.tiles)(panel, (k - chunk * CHUNK) / 32, records, sums);
+                }
+            }
+        }
+    });
+}

@@ -1,0 +1,132 @@
+//! AVX2 with F16C and FMA: 8 lanes. AVX-VNNI adds a wider dot product to them.
+
+use std::arch::x86_64::*;
+
+use bytemuck::must_cast as cast;
+
+use crate::lanes::{BytePairs, Lanes, Tier, Token, read};
+
+type V = __m256i;
+
+pulp::simd_type! {
+    pub(crate) struct Avx2 {
+        avx2: "avx2",
+        f16c: "f16c",
+        fma: "fma",
+    }
+}
+token!(Avx2);
+
+impl Lanes for Avx2 {
+    type V = V;
+    const DENSE_ROWS: usize = 6;
+
+    intrinsics! {
+        fn splat(self, word: u32) -> V { _mm256_set1_epi32(word as i32) }
+        fn and(self, a: V, b: V) -> V { _mm256_and_si256(a, b) }
+        fn or(self, a: V, b: V) -> V { _mm256_or_si256(a, b) }
+        fn xor(self, a: V, b: V) -> V { _mm256_xor_si256(a, b) }
+        fn shl(self, a: V, bits: usize) -> V { _mm256_sllv_epi32(a, self.splat(bits as u32)) }
+        fn shr(self, a: V, bits: usize) -> V { _mm256_srlv_epi32(a, self.splat(bits as u32)) }
+        fn sar(self, a: V, bits: usize) -> V { _mm256_srav_epi32(a, self.splat(bits as u32)) }
+        fn add8(self, a: V, b: V) -> V { _mm256_add_epi8(a, b) }
+        fn add16(self, a: V, b: V) -> V { _mm256_add_epi16(a, b) }
+        fn add32(self, a: V, b: V) -> V { _mm256_add_epi32(a, b) }
+        fn greater8(self, a: V, b: V) -> V { _mm256_cmpgt_epi8(a, b) }
+        fn mul16(self, a: V, b: V) -> V { _mm256_mullo_epi16(a, b) }
+        fn mul32(self, a: V, b: V) -> V { _mm256_mullo_epi32(a, b) }
+        fn dot16(self, a: V, b: V) -> V { _mm256_madd_epi16(a, b) }
+        fn split_bytes(self, a: V) -> [V; 2] {
+            [_mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(a)), _mm256_srai_epi16::<8>(a)]
+        }
+        fn table(self, bytes: &[u8; 16]) -> V { _mm256_broadcastsi128_si256(cast(*bytes)) }
+        fn shuffle(self, table: V, indices: V) -> V { _mm256_shuffle_epi8(table, indices) }
+        fn transpose(self, row: impl Fn(usize) -> [u8; 16]) -> [V; 4] {
+            let mut rows = [self.zero(); 4];
+            for (index, both) in rows.iter_mut().enumerate() {
+                *both = _mm256_set_m128i(cast(row(index + 4)), cast(row(index)));
+            }
+            let [a, b, c, d] = rows;
+            let (e, f) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            let (g, h) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            [
+                _mm256_unpacklo_epi64(e, g),
+                _mm256_unpackhi_epi64(e, g),
+                _mm256_unpacklo_epi64(f, h),
+                _mm256_unpackhi_epi64(f, h),
+            ]
+        }
+        fn load_u16(self, bytes: &[u8]) -> V { _mm256_cvtepu16_epi32(read(bytes)) }
+        fn load_f16(self, bytes: &[u8]) -> V { cast(_mm256_cvtph_ps(read(bytes))) }
+        fn f16_pair(self, a: V) -> [V; 2] {
+            let sorted = self.shuffle(a, self.table(&[0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15]));
+            let [low, high]: [__m128i; 2] = cast(_mm256_permute4x64_epi64::<0b11_01_10_00>(sorted));
+            [cast(_mm256_cvtph_ps(low)), cast(_mm256_cvtph_ps(high))]
+        }
+        fn to_f32(self, a: V) -> V { cast(_mm256_cvtepi32_ps(a)) }
+        fn add(self, a: V, b: V) -> V { cast(_mm256_add_ps(cast(a), cast(b))) }
+        fn sub(self, a: V, b: V) -> V { cast(_mm256_sub_ps(cast(a), cast(b))) }
+        fn mul(self, a: V, b: V) -> V { cast(_mm256_mul_ps(cast(a), cast(b))) }
+        fn mul_add(self, sum: V, w: V, x: &[f32; 4], index: usize) -> V {
+            cast(_mm256_fmadd_ps(cast(w), _mm256_set1_ps(x[index]), cast(sum)))
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        super::sse::prefetch(address);
+    }
+
+    #[inline(always)]
+    fn gather<const N: usize>(self, table: &[u32; N], indices: V) -> V {
+        const { assert!(N.is_power_of_two() && N <= 1 << 16) };
+        // SAFETY: `self` proves AVX2, and the mask keeps every index in the table.
+        unsafe { _mm256_i32gather_epi32::<4>(table.as_ptr().cast(), self.mask(indices, N as u32 - 1)) }
+    }
+}
+
+impl BytePairs for Avx2 {
+    const ROWS: usize = 4;
+
+    intrinsics! {
+        fn dot8(self, codes: V, activations: V) -> V { _mm256_maddubs_epi16(codes, activations) }
+    }
+}
+
+/// pulp has no token for this extension.
+#[derive(Clone, Copy)]
+pub(crate) struct AvxVnni(Avx2);
+
+impl Token for AvxVnni {
+    #[inline(always)]
+    fn detect() -> Option<Self> {
+        Avx2::detect().filter(|_| is_x86_feature_detected!("avxvnni")).map(Self)
+    }
+
+    #[inline(always)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,f16c,fma,avxvnni")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: `detect` found these features before it made `self`.
+        unsafe { enabled(work) }
+    }
+}
+
+impl Tier for AvxVnni {
+    type Lanes = Avx2;
+    type Sum = V;
+    const WIDE_SUMS: bool = true;
+    const SIGNED_CODES: bool = false;
+    const ROWS: usize = 6;
+
+    intrinsics! {
+        fn lanes(self) -> Avx2 { self.0 }
+        fn start(self, word: u32) -> V { self.0.splat(word) }
+        fn step(self, sum: V, codes: V, words: &[u32; 4], index: usize) -> V {
+            _mm256_dpbusd_avx_epi32(sum, codes, self.0.splat(words[index]))
+        }
+        fn total(self, sum: V) -> V { sum }
+    }
+}

@@ -1,0 +1,126 @@
+//! AVX-512 F and BW: 16 lanes. VNNI adds a wider dot product to them.
+
+use std::arch::x86_64::*;
+
+use bytemuck::must_cast as cast;
+
+use crate::lanes::{BytePairs, Lanes, Tier, read};
+
+type V = __m512i;
+
+pulp::simd_type! {
+    pub(crate) struct Avx512 {
+        avx2: "avx2",
+        f16c: "f16c",
+        fma: "fma",
+        avx512f: "avx512f",
+        avx512bw: "avx512bw",
+    }
+
+    pub(crate) struct Avx512Vnni {
+        avx2: "avx2",
+        f16c: "f16c",
+        fma: "fma",
+        avx512f: "avx512f",
+        avx512bw: "avx512bw",
+        avx512vnni: "avx512vnni",
+    }
+}
+token!(Avx512, Avx512Vnni);
+
+impl Lanes for Avx512 {
+    type V = V;
+    const DENSE_ROWS: usize = 12;
+
+    intrinsics! {
+        fn splat(self, word: u32) -> V { _mm512_set1_epi32(word as i32) }
+        fn and(self, a: V, b: V) -> V { _mm512_and_si512(a, b) }
+        fn or(self, a: V, b: V) -> V { _mm512_or_si512(a, b) }
+        fn xor(self, a: V, b: V) -> V { _mm512_xor_si512(a, b) }
+        fn shl(self, a: V, bits: usize) -> V { _mm512_sllv_epi32(a, self.splat(bits as u32)) }
+        fn shr(self, a: V, bits: usize) -> V { _mm512_srlv_epi32(a, self.splat(bits as u32)) }
+        fn sar(self, a: V, bits: usize) -> V { _mm512_srav_epi32(a, self.splat(bits as u32)) }
+        fn add8(self, a: V, b: V) -> V { _mm512_add_epi8(a, b) }
+        fn add16(self, a: V, b: V) -> V { _mm512_add_epi16(a, b) }
+        fn add32(self, a: V, b: V) -> V { _mm512_add_epi32(a, b) }
+        fn greater8(self, a: V, b: V) -> V { _mm512_movm_epi8(_mm512_cmpgt_epi8_mask(a, b)) }
+        fn mul16(self, a: V, b: V) -> V { _mm512_mullo_epi16(a, b) }
+        fn mul32(self, a: V, b: V) -> V { _mm512_mullo_epi32(a, b) }
+        fn dot16(self, a: V, b: V) -> V { _mm512_madd_epi16(a, b) }
+        fn split_bytes(self, a: V) -> [V; 2] {
+            [_mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(a)), _mm512_srai_epi16::<8>(a)]
+        }
+        fn table(self, bytes: &[u8; 16]) -> V { _mm512_broadcast_i32x4(cast(*bytes)) }
+        fn shuffle(self, table: V, indices: V) -> V { _mm512_shuffle_epi8(table, indices) }
+        fn transpose(self, row: impl Fn(usize) -> [u8; 16]) -> [V; 4] {
+            let mut rows = [self.zero(); 4];
+            for (index, four) in rows.iter_mut().enumerate() {
+                *four = _mm512_inserti32x4::<1>(_mm512_castsi128_si512(cast(row(index))), cast(row(index + 4)));
+                *four = _mm512_inserti32x4::<2>(*four, cast(row(index + 8)));
+                *four = _mm512_inserti32x4::<3>(*four, cast(row(index + 12)));
+            }
+            let [a, b, c, d] = rows;
+            let (e, f) = (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+            let (g, h) = (_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
+            [
+                _mm512_unpacklo_epi64(e, g),
+                _mm512_unpackhi_epi64(e, g),
+                _mm512_unpacklo_epi64(f, h),
+                _mm512_unpackhi_epi64(f, h),
+            ]
+        }
+        fn load_u16(self, bytes: &[u8]) -> V { _mm512_cvtepu16_epi32(read(bytes)) }
+        fn load_f16(self, bytes: &[u8]) -> V { cast(_mm512_cvtph_ps(read(bytes))) }
+        fn f16_pair(self, a: V) -> [V; 2] {
+            let (low, high) = (_mm512_cvtepi32_epi16(a), _mm512_cvtepi32_epi16(self.shr(a, 16)));
+            [cast(_mm512_cvtph_ps(low)), cast(_mm512_cvtph_ps(high))]
+        }
+        fn to_f32(self, a: V) -> V { cast(_mm512_cvtepi32_ps(a)) }
+        fn add(self, a: V, b: V) -> V { cast(_mm512_add_ps(cast(a), cast(b))) }
+        fn sub(self, a: V, b: V) -> V { cast(_mm512_sub_ps(cast(a), cast(b))) }
+        fn mul(self, a: V, b: V) -> V { cast(_mm512_mul_ps(cast(a), cast(b))) }
+        fn mul_add(self, sum: V, w: V, x: &[f32; 4], index: usize) -> V {
+            cast(_mm512_fmadd_ps(cast(w), _mm512_set1_ps(x[index]), cast(sum)))
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        super::sse::prefetch(address);
+    }
+
+    #[inline(always)]
+    fn gather<const N: usize>(self, table: &[u32; N], indices: V) -> V {
+        const { assert!(N.is_power_of_two() && N <= 1 << 16) };
+        // SAFETY: `self` proves AVX-512F, and the mask keeps every index in the table.
+        unsafe { _mm512_i32gather_epi32::<4>(self.mask(indices, N as u32 - 1), table.as_ptr().cast()) }
+    }
+}
+
+impl BytePairs for Avx512 {
+    const ROWS: usize = 6;
+
+    intrinsics! {
+        fn dot8(self, codes: V, activations: V) -> V { _mm512_maddubs_epi16(codes, activations) }
+    }
+}
+
+impl Tier for Avx512Vnni {
+    type Lanes = Avx512;
+    type Sum = V;
+    const WIDE_SUMS: bool = true;
+    const SIGNED_CODES: bool = false;
+    const ROWS: usize = 6;
+
+    intrinsics! {
+        fn lanes(self) -> Avx512 {
+            let Self { avx2, f16c, fma, avx512f, avx512bw, .. } = self;
+            Avx512 { avx2, f16c, fma, avx512f, avx512bw }
+        }
+        fn start(self, word: u32) -> V { self.lanes().splat(word) }
+        fn step(self, sum: V, codes: V, words: &[u32; 4], index: usize) -> V {
+            _mm512_dpbusd_epi32(sum, codes, self.lanes().splat(words[index]))
+        }
+        fn total(self, sum: V) -> V { sum }
+    }
+}

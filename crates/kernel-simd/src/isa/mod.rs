@@ -1,0 +1,48 @@
+//! The only intrinsics: one file for each instruction set.
+
+/// Defines lane operations whose bodies are intrinsics.
+///
+/// Use it only in an `impl` for a token that proves the intrinsics' features, and only for intrinsics that touch no
+/// memory but through references.
+#[allow(unused_macros, reason = "some architectures have no tier")]
+macro_rules! intrinsics {
+    ($(fn $name:ident($this:ident $(, $argument:ident: $type:ty)*) -> $output:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name($this $(, $argument: $type)*) -> $output {
+            #[allow(unused_unsafe, reason = "which intrinsics are safe depends on the build's target features")]
+            // SAFETY: `self` exists only on a CPU with the features that the body needs.
+            unsafe { $body }
+        }
+    )*};
+}
+
+/// Makes a token from `pulp::simd_type!` a [`Token`](crate::lanes::Token).
+#[allow(unused_macros, reason = "some architectures have no tier")]
+macro_rules! token {
+    ($($type:ty),*) => {$(
+        impl crate::lanes::Token for $type {
+            #[inline(always)]
+            fn detect() -> Option<Self> {
+                Self::try_new()
+            }
+
+            #[inline(always)]
+            fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+                self.vectorize(work)
+            }
+        }
+    )*};
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx512;
+#[cfg(test)]
+pub(crate) mod model;
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+pub(crate) mod neon;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod sse;
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+pub(crate) mod wasm;

@@ -1,0 +1,134 @@
+//! NEON: 4 lanes. The dotprod extension adds a wider dot product to them.
+
+use std::arch::aarch64::*;
+use std::arch::asm;
+
+use bytemuck::must_cast as cast;
+
+use crate::lanes::{Lanes, Tier, read};
+
+type V = uint32x4_t;
+
+pulp::simd_type! {
+    pub(crate) struct Neon {
+        neon: "neon",
+    }
+
+    pub(crate) struct Dotprod {
+        neon: "neon",
+        dotprod: "dotprod",
+    }
+}
+token!(Neon, Dotprod);
+
+impl Lanes for Neon {
+    type V = V;
+    const DENSE_ROWS: usize = 8;
+
+    intrinsics! {
+        fn splat(self, word: u32) -> V { vdupq_n_u32(word) }
+        fn and(self, a: V, b: V) -> V { vandq_u32(a, b) }
+        fn or(self, a: V, b: V) -> V { vorrq_u32(a, b) }
+        fn xor(self, a: V, b: V) -> V { veorq_u32(a, b) }
+        fn shl(self, a: V, bits: usize) -> V { vshlq_u32(a, vdupq_n_s32(bits as i32)) }
+        fn shr(self, a: V, bits: usize) -> V { vshlq_u32(a, vdupq_n_s32(-(bits as i32))) }
+        fn sar(self, a: V, bits: usize) -> V { cast(vshlq_s32(cast(a), vdupq_n_s32(-(bits as i32)))) }
+        fn add8(self, a: V, b: V) -> V { cast(vaddq_u8(cast(a), cast(b))) }
+        fn add16(self, a: V, b: V) -> V { cast(vaddq_u16(cast(a), cast(b))) }
+        fn add32(self, a: V, b: V) -> V { vaddq_u32(a, b) }
+        fn greater8(self, a: V, b: V) -> V { cast(vcgtq_s8(cast(a), cast(b))) }
+        fn mul16(self, a: V, b: V) -> V { cast(vmulq_u16(cast(a), cast(b))) }
+        fn mul32(self, a: V, b: V) -> V { vmulq_u32(a, b) }
+        fn dot16(self, a: V, b: V) -> V {
+            let low = vmull_s16(vmovn_s32(cast(a)), vmovn_s32(cast(b)));
+            cast(vmlal_s16(low, vshrn_n_s32::<16>(cast(a)), vshrn_n_s32::<16>(cast(b))))
+        }
+        fn split_bytes(self, a: V) -> [V; 2] {
+            [cast(vshrq_n_s16::<8>(vshlq_n_s16::<8>(cast(a)))), cast(vshrq_n_s16::<8>(cast(a)))]
+        }
+        fn table(self, bytes: &[u8; 16]) -> V { cast(*bytes) }
+        fn shuffle(self, table: V, indices: V) -> V { cast(vqtbl1q_u8(cast(table), cast(indices))) }
+        fn transpose(self, row: impl Fn(usize) -> [u8; 16]) -> [V; 4] {
+            let [a, b, c, d] = [cast(row(0)), cast(row(1)), cast(row(2)), cast(row(3))];
+            let (e, f, g, h) = (vzip1q_u32(a, c), vzip2q_u32(a, c), vzip1q_u32(b, d), vzip2q_u32(b, d));
+            [vzip1q_u32(e, g), vzip2q_u32(e, g), vzip1q_u32(f, h), vzip2q_u32(f, h)]
+        }
+        fn load_u16(self, bytes: &[u8]) -> V { vmovl_u16(read(bytes)) }
+        fn load_f16(self, bytes: &[u8]) -> V { widen(read(bytes)) }
+        fn f16_pair(self, a: V) -> [V; 2] { [widen(vmovn_u32(a)), widen(vshrn_n_u32::<16>(a))] }
+        fn to_f32(self, a: V) -> V { cast(vcvtq_f32_s32(cast(a))) }
+        fn add(self, a: V, b: V) -> V { cast(vaddq_f32(cast(a), cast(b))) }
+        fn sub(self, a: V, b: V) -> V { cast(vsubq_f32(cast(a), cast(b))) }
+        fn mul(self, a: V, b: V) -> V { cast(vmulq_f32(cast(a), cast(b))) }
+        fn mul_add(self, sum: V, w: V, x: &[f32; 4], index: usize) -> V {
+            cast(vfmaq_f32(cast(sum), cast(w), vdupq_n_f32(x[index])))
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+        unsafe { asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags)) }
+    }
+}
+
+#[inline(always)]
+fn widen(halves: uint16x4_t) -> V {
+    let floats;
+    // SAFETY: `fcvtl` is in the base architecture, and touches only these registers.
+    unsafe { asm!("fcvtl {:v}.4s, {:v}.4h", lateout(vreg) floats, in(vreg) halves, options(pure, nomem, nostack)) }
+    floats
+}
+
+/// Each product has 16 bits of its own, and pairs are added only at the end of a chain.
+impl Tier for Neon {
+    type Lanes = Self;
+    type Sum = [int16x8_t; 2];
+    const WIDE_SUMS: bool = false;
+    const SIGNED_CODES: bool = true;
+    const ROWS: usize = 4;
+
+    intrinsics! {
+        fn lanes(self) -> Self { self }
+        fn start(self, word: u32) -> Self::Sum { [vzip1q_s16(cast(self.splat(word)), vdupq_n_s16(0)); 2] }
+        fn step(self, sum: Self::Sum, codes: V, words: &[u32; 4], index: usize) -> Self::Sum {
+            let (codes, x): (int8x16_t, int8x16_t) = (cast(codes), cast(self.splat(words[index])));
+            [vmlal_s8(sum[0], vget_low_s8(codes), vget_low_s8(x)), vmlal_high_s8(sum[1], codes, x)]
+        }
+        fn total(self, sum: Self::Sum) -> V { cast(vpaddlq_s16(vpaddq_s16(sum[0], sum[1]))) }
+    }
+}
+
+/// The intrinsic is not stable.
+#[inline]
+#[target_feature(enable = "dotprod")]
+fn sdot<const LANE: usize>(mut sum: V, codes: V, words: V) -> V {
+    // SAFETY: this function has the feature, and `sdot` touches only these registers.
+    unsafe {
+        asm!("sdot {:v}.4s, {:v}.16b, {:v}.4b[{}]", inout(vreg) sum, in(vreg) codes, in(vreg) words, const LANE,
+             options(pure, nomem, nostack, preserves_flags));
+    }
+    sum
+}
+
+impl Tier for Dotprod {
+    type Lanes = Neon;
+    type Sum = V;
+    const WIDE_SUMS: bool = true;
+    const SIGNED_CODES: bool = true;
+    const ROWS: usize = 4;
+
+    intrinsics! {
+        fn lanes(self) -> Neon { Neon { neon: self.neon } }
+        fn start(self, word: u32) -> V { vdupq_n_u32(word) }
+        fn step(self, sum: V, codes: V, words: &[u32; 4], index: usize) -> V {
+            match index {
+                0 => sdot::<0>(sum, codes, cast(*words)),
+                1 => sdot::<1>(sum, codes, cast(*words)),
+                2 => sdot::<2>(sum, codes, cast(*words)),
+                _ => sdot::<3>(sum, codes, cast(*words)),
+            }
+        }
+        fn total(self, sum: V) -> V { sum }
+    }
+}

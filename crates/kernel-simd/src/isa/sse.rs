@@ -1,0 +1,114 @@
+//! SSSE3 and SSE4.1: 4 lanes. A CPU that has FMA but not all of the AVX2 tier fuses `exact`, as every other does.
+
+use std::arch::x86_64::*;
+
+use bytemuck::must_cast as cast;
+
+use crate::lanes::{BytePairs, Lanes, Token, read};
+
+type V = __m128i;
+
+pulp::simd_type! {
+    pub(crate) struct Sse41 {
+        ssse3: "ssse3",
+        sse4_1: "sse4.1",
+    }
+
+    pub(crate) struct Sse41Fma {
+        ssse3: "ssse3",
+        sse4_1: "sse4.1",
+        fma: "fma",
+    }
+}
+token!(Sse41, Sse41Fma);
+
+/// A token that proves SSE4.1, and the multiply-add that goes with it.
+pub(crate) trait Sse: Token {
+    fn multiply_add(self, sum: __m128, w: __m128, x: __m128) -> __m128;
+}
+
+impl Sse for Sse41 {
+    intrinsics! {
+        fn multiply_add(self, sum: __m128, w: __m128, x: __m128) -> __m128 { _mm_add_ps(sum, _mm_mul_ps(w, x)) }
+    }
+}
+
+impl Sse for Sse41Fma {
+    intrinsics! {
+        fn multiply_add(self, sum: __m128, w: __m128, x: __m128) -> __m128 { _mm_fmadd_ps(w, x, sum) }
+    }
+}
+
+#[inline(always)]
+pub(super) fn prefetch(address: *const u8) {
+    // SAFETY: every x86-64 has SSE, and a prefetch never faults.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+}
+
+/// Gives the SSE lanes to one of the two tokens.
+#[derive(Clone, Copy)]
+pub(crate) struct Xmm<T>(T);
+
+impl<T: Sse> Token for Xmm<T> {
+    #[inline(always)]
+    fn detect() -> Option<Self> {
+        T::detect().map(Self)
+    }
+
+    #[inline(always)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        self.0.enter(work)
+    }
+}
+
+impl<T: Sse> Lanes for Xmm<T> {
+    type V = V;
+    const DENSE_ROWS: usize = 4;
+
+    intrinsics! {
+        fn splat(self, word: u32) -> V { _mm_set1_epi32(word as i32) }
+        fn and(self, a: V, b: V) -> V { _mm_and_si128(a, b) }
+        fn or(self, a: V, b: V) -> V { _mm_or_si128(a, b) }
+        fn xor(self, a: V, b: V) -> V { _mm_xor_si128(a, b) }
+        fn shl(self, a: V, bits: usize) -> V { _mm_sll_epi32(a, _mm_cvtsi32_si128(bits as i32)) }
+        fn shr(self, a: V, bits: usize) -> V { _mm_srl_epi32(a, _mm_cvtsi32_si128(bits as i32)) }
+        fn sar(self, a: V, bits: usize) -> V { _mm_sra_epi32(a, _mm_cvtsi32_si128(bits as i32)) }
+        fn add8(self, a: V, b: V) -> V { _mm_add_epi8(a, b) }
+        fn add16(self, a: V, b: V) -> V { _mm_add_epi16(a, b) }
+        fn add32(self, a: V, b: V) -> V { _mm_add_epi32(a, b) }
+        fn greater8(self, a: V, b: V) -> V { _mm_cmpgt_epi8(a, b) }
+        fn mul16(self, a: V, b: V) -> V { _mm_mullo_epi16(a, b) }
+        fn mul32(self, a: V, b: V) -> V { _mm_mullo_epi32(a, b) }
+        fn dot16(self, a: V, b: V) -> V { _mm_madd_epi16(a, b) }
+        fn split_bytes(self, a: V) -> [V; 2] { [_mm_srai_epi16::<8>(_mm_slli_epi16::<8>(a)), _mm_srai_epi16::<8>(a)] }
+        fn table(self, bytes: &[u8; 16]) -> V { cast(*bytes) }
+        fn shuffle(self, table: V, indices: V) -> V { _mm_shuffle_epi8(table, indices) }
+        fn transpose(self, row: impl Fn(usize) -> [u8; 16]) -> [V; 4] {
+            let [a, b, c, d] = [cast(row(0)), cast(row(1)), cast(row(2)), cast(row(3))];
+            let (e, f) = (_mm_unpacklo_epi32(a, b), _mm_unpackhi_epi32(a, b));
+            let (g, h) = (_mm_unpacklo_epi32(c, d), _mm_unpackhi_epi32(c, d));
+            [_mm_unpacklo_epi64(e, g), _mm_unpackhi_epi64(e, g), _mm_unpacklo_epi64(f, h), _mm_unpackhi_epi64(f, h)]
+        }
+        fn load_u16(self, bytes: &[u8]) -> V { _mm_cvtepu16_epi32(_mm_cvtsi64_si128(read(bytes))) }
+        fn to_f32(self, a: V) -> V { cast(_mm_cvtepi32_ps(a)) }
+        fn add(self, a: V, b: V) -> V { cast(_mm_add_ps(cast(a), cast(b))) }
+        fn sub(self, a: V, b: V) -> V { cast(_mm_sub_ps(cast(a), cast(b))) }
+        fn mul(self, a: V, b: V) -> V { cast(_mm_mul_ps(cast(a), cast(b))) }
+        fn mul_add(self, sum: V, w: V, x: &[f32; 4], index: usize) -> V {
+            cast(self.0.multiply_add(cast(sum), cast(w), _mm_set1_ps(x[index])))
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        prefetch(address);
+    }
+}
+
+impl BytePairs for Xmm<Sse41> {
+    const ROWS: usize = 4;
+
+    intrinsics! {
+        fn dot8(self, codes: V, activations: V) -> V { _mm_maddubs_epi16(codes, activations) }
+    }
+}

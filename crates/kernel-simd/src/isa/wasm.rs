@@ -1,0 +1,74 @@
+//! WebAssembly simd128: 4 lanes, chosen when the module is built.
+
+use std::arch::wasm32::*;
+
+use bytemuck::must_cast as cast;
+
+use crate::lanes::{BytePairs, Lanes, Token, read};
+
+type V = v128;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Simd128;
+
+impl Token for Simd128 {
+    #[inline(always)]
+    fn detect() -> Option<Self> {
+        Some(Self)
+    }
+
+    #[inline(always)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+}
+
+impl Lanes for Simd128 {
+    type V = V;
+    const DENSE_ROWS: usize = 4;
+
+    intrinsics! {
+        fn splat(self, word: u32) -> V { u32x4_splat(word) }
+        fn and(self, a: V, b: V) -> V { v128_and(a, b) }
+        fn or(self, a: V, b: V) -> V { v128_or(a, b) }
+        fn xor(self, a: V, b: V) -> V { v128_xor(a, b) }
+        fn shl(self, a: V, bits: usize) -> V { u32x4_shl(a, bits as u32) }
+        fn shr(self, a: V, bits: usize) -> V { u32x4_shr(a, bits as u32) }
+        fn sar(self, a: V, bits: usize) -> V { i32x4_shr(a, bits as u32) }
+        fn add8(self, a: V, b: V) -> V { u8x16_add(a, b) }
+        fn add16(self, a: V, b: V) -> V { u16x8_add(a, b) }
+        fn add32(self, a: V, b: V) -> V { u32x4_add(a, b) }
+        fn greater8(self, a: V, b: V) -> V { i8x16_gt(a, b) }
+        fn mul16(self, a: V, b: V) -> V { u16x8_mul(a, b) }
+        fn mul32(self, a: V, b: V) -> V { u32x4_mul(a, b) }
+        fn dot16(self, a: V, b: V) -> V { i32x4_dot_i16x8(a, b) }
+        fn split_bytes(self, a: V) -> [V; 2] { [i16x8_shr(i16x8_shl(a, 8), 8), i16x8_shr(a, 8)] }
+        fn table(self, bytes: &[u8; 16]) -> V { cast(*bytes) }
+        fn shuffle(self, table: V, indices: V) -> V { u8x16_swizzle(table, indices) }
+        fn transpose(self, row: impl Fn(usize) -> [u8; 16]) -> [V; 4] {
+            let (low, high) = (u32x4_shuffle::<0, 4, 1, 5>, u32x4_shuffle::<2, 6, 3, 7>);
+            let [a, b, c, d] = [cast(row(0)), cast(row(1)), cast(row(2)), cast(row(3))];
+            let (e, f, g, h) = (low(a, c), high(a, c), low(b, d), high(b, d));
+            [low(e, g), high(e, g), low(f, h), high(f, h)]
+        }
+        fn load_u16(self, bytes: &[u8]) -> V { u32x4_extend_low_u16x8(u64x2_splat(read(bytes))) }
+        fn to_f32(self, a: V) -> V { f32x4_convert_i32x4(a) }
+        fn add(self, a: V, b: V) -> V { f32x4_add(a, b) }
+        fn sub(self, a: V, b: V) -> V { f32x4_sub(a, b) }
+        fn mul(self, a: V, b: V) -> V { f32x4_mul(a, b) }
+        fn mul_add(self, sum: V, w: V, x: &[f32; 4], index: usize) -> V {
+            f32x4_add(sum, f32x4_mul(w, f32x4_splat(x[index])))
+        }
+    }
+}
+
+impl BytePairs for Simd128 {
+    const ROWS: usize = 4;
+
+    intrinsics! {
+        fn dot8(self, codes: V, activations: V) -> V {
+            let [even, odd] = self.split_bytes(activations);
+            u16x8_add(u16x8_mul(self.mask(codes, 0x00ff_00ff), even), u16x8_mul(u16x8_shr(codes, 8), odd))
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The storage of prepared weights.
+
+use kernel_api::{Error, Prepared, TensorView, WeightsRef};
+
+/// Matrices that are stored a panel at a time, for one vector width.
+pub(crate) struct Panels {
+    storage: Storage,
+    lanes: usize,
+    matrix_bytes: usize,
+}
+
+impl Panels {
+    /// Stores every matrix of `weights` in panels of `rows` rows. `fill` gets a matrix, a panel's first row, and the
+    /// panel's bytes.
+    pub(crate) fn build(
+        weights: &TensorView<'_>,
+        lanes: usize,
+        rows: usize,
+        fill: impl Fn(&TensorView<'_>, usize, &mut [u8]),
+    ) -> Result<Option<Prepared>, Error> {
+        let [leading @ .., n, k] = weights.shape() else { return Ok(None) };
+        if weights.shape().contains(&0) {
+            return Ok(None);
+        }
+        let sizes = || {
+            let panel = weights.format().row_bytes(*k)?.checked_mul(rows)?;
+            let matrix = panel.checked_mul(n.div_ceil(rows))?;
+            Some((panel, matrix, matrix.checked_mul(leading.iter().product())?))
+        };
+        let (panel_bytes, matrix_bytes, total) =
+            sizes().ok_or_else(|| Error::Overflow { shape: weights.shape().to_vec() })?;
+        let mut storage = Storage::new(total)?;
+        for (index, out) in storage.bytes_mut()[..total].chunks_exact_mut(matrix_bytes).enumerate() {
+            let matrix = weights.matrix(index)?;
+            for (panel, out) in out.chunks_exact_mut(panel_bytes).enumerate() {
+                fill(&matrix, panel * rows, out);
+            }
+        }
+        Ok(Some(Prepared::new(weights, Self { storage, lanes, matrix_bytes })))
+    }
+
+    /// The panels of `weights`, if they were prepared for this width.
+    pub(crate) fn of<'a>(weights: &WeightsRef<'a>, lanes: usize) -> Option<&'a Self> {
+        weights.prepared::<Self>().filter(|panels| panels.lanes == lanes)
+    }
+
+    pub(crate) fn matrix(&self, index: usize) -> &[u8] {
+        &self.storage.bytes()[index * self.matrix_bytes..][..self.matrix_bytes]
+    }
+}
+
+/// Bytes that start on a cache line.
+struct Storage {
+    buffer: Vec<u8>,
+    start: usize,
+}
+
+impl Storage {
+    fn new(bytes: usize) -> Result<Self, Error> {
+        let mut buffer = Vec::<u8>::new();
+        let padded = bytes.saturating_add(64);
+        buffer.try_reserve_exact(padded).map_err(|_| Error::OutOfMemory { bytes })?;
+        buffer.resize(padded, 0);
+        Ok(Self { start: buffer.as_ptr().addr().wrapping_neg() % 64, buffer })
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer[self.start..]
+    }
+}
