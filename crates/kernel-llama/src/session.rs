@@ -1,0 +1,208 @@
+//! The forward pass over one sequence of tokens.
+
+use std::fmt;
+use std::ops::Range;
+
+use kernel_dispatch::{Projection, Scope, TensorView, TensorViewMut};
+
+use crate::attention::{Attention, Cache};
+use crate::math::{gated_silu, rms_norm};
+use crate::rotary::Rotary;
+use crate::{Error, Model, zeroed};
+
+/// The most tokens that pass through the layers together, which bounds the buffers.
+const STEP: usize = 512;
+
+/// One sequence of tokens: its cache of keys and values, and every buffer that a forward pass needs.
+pub struct Session<'m> {
+    model: &'m Model,
+    scope: Scope,
+    rotary: Rotary,
+    attention: Attention,
+    caches: Vec<Cache>,
+    capacity: usize,
+    /// The tokens fed so far.
+    position: usize,
+    /// The residual stream, to which each block adds its result.
+    state: Rows,
+    normed: Rows,
+    queries: Rows,
+    keys: Rows,
+    values: Rows,
+    mixed: Rows,
+    gate: Rows,
+    up: Rows,
+}
+
+impl<'m> Session<'m> {
+    /// An empty sequence with room for `capacity` tokens, which the model's [`context`](Model::context) bounds.
+    pub fn new(model: &'m Model, capacity: usize) -> Result<Self, Error> {
+        let config = &model.config;
+        if capacity > config.context {
+            return Err(Error::ContextFull { tokens: capacity, context: config.context });
+        }
+        let rows = |len| zeroed(&[capacity.min(STEP), len]).map(|values| Rows { values, len, count: 0 });
+        let mut session = Self {
+            model,
+            scope: Scope::new(),
+            caches: model.layers.iter().map(|_| Cache::new(config, capacity)).collect::<Result<_, _>>()?,
+            rotary: Rotary::new(capacity, config.head_len, config.rotary_base)?,
+            attention: Attention::new(config, capacity)?,
+            capacity,
+            position: 0,
+            state: rows(config.width)?,
+            normed: rows(config.width)?,
+            queries: rows(config.query_len())?,
+            keys: rows(config.kv_len())?,
+            values: rows(config.kv_len())?,
+            mixed: rows(config.query_len())?,
+            gate: rows(config.hidden)?,
+            up: rows(config.hidden)?,
+        };
+        session.warm_up()?;
+        Ok(session)
+    }
+
+    // tag::warm_up[]
+    /// Threads start and scratch grows when a call first needs them, which may be far into a sequence. One token at
+    /// the last position brings both about now, so that generating a token never allocates.
+    fn warm_up(&mut self) -> Result<(), Error> {
+        if let Some(last) = self.capacity.checked_sub(1) {
+            self.position = last;
+            self.step(&[0], &mut zeroed(&[self.model.vocabulary()])?)?;
+            self.clear();
+        }
+        Ok(())
+    }
+    // end::warm_up[]
+
+    /// Forgets every token.
+    pub fn clear(&mut self) {
+        self.position = 0;
+    }
+
+    /// Appends `tokens` to the sequence. `logits` receives a row of [`vocabulary`](Model::vocabulary) values for each
+    /// of the last tokens, as many as it has room for: none, one or all.
+    pub fn feed(&mut self, tokens: &[u32], mut logits: &mut [f32]) -> Result<(), Error> {
+        let vocabulary = self.model.vocabulary();
+        if let Some(&id) = tokens.iter().find(|&&id| id as usize >= vocabulary) {
+            return Err(Error::UnknownToken { id, vocabulary });
+        }
+        if tokens.len() > self.capacity - self.position {
+            return Err(Error::ContextFull { tokens: self.position + tokens.len(), context: self.capacity });
+        }
+        if !logits.len().is_multiple_of(vocabulary) || logits.len() / vocabulary > tokens.len() {
+            return Err(Error::Logits { values: logits.len(), vocabulary, tokens: tokens.len() });
+        }
+        let mut later = tokens.len();
+        for tokens in tokens.chunks(STEP) {
+            later -= tokens.len();
+            let (now, rest) = logits.split_at_mut(logits.len().saturating_sub(later.saturating_mul(vocabulary)));
+            self.step(tokens, now)?;
+            logits = rest;
+        }
+        Ok(())
+    }
+
+    // tag::step[]
+    fn step(&mut self, tokens: &[u32], logits: &mut [f32]) -> Result<(), Error> {
+        let Model { dispatcher, config, embeddings, layers, output_norm, output } = self.model;
+        let wanted = logits.len() / self.model.vocabulary();
+
+        embeddings.view().decode_rows(tokens, self.state.resize(tokens.len()))?;
+        for index in 0..layers.len() {
+            self.attention_block(index)?;
+            if index + 1 == layers.len() {
+                // The caches are complete, so from here on only the tokens whose logits are wanted matter.
+                self.state.keep(tokens.len() - wanted..tokens.len());
+            }
+            self.feed_forward_block(index)?;
+        }
+        rms_norm(dispatcher.executor(), self.state.values(), output_norm, config.epsilon, self.normed.resize(wanted));
+        let y = TensorViewMut::from_slice(logits, &[wanted, self.model.vocabulary()])?;
+        dispatcher.matmul(self.normed.input()?, output, y, &mut self.scope)?;
+        self.position += tokens.len();
+        Ok(())
+    }
+    // end::step[]
+
+    // tag::attention_block[]
+    fn attention_block(&mut self, index: usize) -> Result<(), Error> {
+        let Self { model, scope, state, normed, queries, keys, values, mixed, .. } = self;
+        let (dispatcher, layer, cache) = (&model.dispatcher, &model.layers[index], &mut self.caches[index]);
+        let (executor, tokens, start) = (dispatcher.executor(), state.count, self.position);
+
+        rms_norm(executor, state.values(), &layer.attention_norm, model.config.epsilon, normed.resize(tokens));
+        let projections = &mut [
+            Projection::new(&layer.query, queries.output(tokens)?),
+            Projection::new(&layer.key, keys.output(tokens)?),
+            Projection::new(&layer.value, values.output(tokens)?),
+        ];
+        dispatcher.matmul_shared(normed.input()?, projections, scope)?;
+        self.rotary.apply(executor, queries.resize(tokens), model.config.query_len(), start);
+        self.rotary.apply(executor, keys.resize(tokens), model.config.kv_len(), start);
+
+        cache.store(start, keys.values(), values.values())?;
+        self.attention.attend(dispatcher, cache, start, queries.values(), mixed.resize(tokens), scope)?;
+        dispatcher.matmul(mixed.input()?, &layer.attention_output, state.output(tokens)?.accumulating(), scope)?;
+        Ok(())
+    }
+    // end::attention_block[]
+
+    // tag::feed_forward_block[]
+    fn feed_forward_block(&mut self, index: usize) -> Result<(), Error> {
+        let Self { model, scope, state, normed, gate, up, .. } = self;
+        let (dispatcher, layer) = (&model.dispatcher, &model.layers[index]);
+        let (executor, tokens) = (dispatcher.executor(), state.count);
+
+        rms_norm(executor, state.values(), &layer.feed_forward_norm, model.config.epsilon, normed.resize(tokens));
+        let projections =
+            &mut [Projection::new(&layer.gate, gate.output(tokens)?), Projection::new(&layer.up, up.output(tokens)?)];
+        dispatcher.matmul_shared(normed.input()?, projections, scope)?;
+        gated_silu(executor, gate.resize(tokens), up.values(), model.config.hidden);
+        dispatcher.matmul(gate.input()?, &layer.down, state.output(tokens)?.accumulating(), scope)?;
+        Ok(())
+    }
+    // end::feed_forward_block[]
+}
+
+impl fmt::Debug for Session<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Session({} of {} tokens)", self.position, self.capacity)
+    }
+}
+
+/// A buffer that holds a row of `len` values for each of `count` tokens.
+struct Rows {
+    values: Vec<f32>,
+    len: usize,
+    count: usize,
+}
+
+impl Rows {
+    fn values(&self) -> &[f32] {
+        &self.values[..self.count * self.len]
+    }
+
+    /// Sets the number of rows, without allocating or changing a value.
+    fn resize(&mut self, count: usize) -> &mut [f32] {
+        self.count = count;
+        &mut self.values[..count * self.len]
+    }
+
+    fn keep(&mut self, rows: Range<usize>) {
+        self.values.copy_within(rows.start * self.len..rows.end * self.len, 0);
+        self.count = rows.len();
+    }
+
+    // tag::rows[]
+    fn input(&self) -> Result<TensorView<'_>, Error> {
+        Ok(TensorView::from_slice(self.values(), &[self.count, self.len])?)
+    }
+
+    fn output(&mut self, count: usize) -> Result<TensorViewMut<'_>, Error> {
+        let shape = [count, self.len];
+        Ok(TensorViewMut::from_slice(self.resize(count), &shape)?)
+    }
+    // end::rows[]
+}

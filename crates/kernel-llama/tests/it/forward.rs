@@ -1,0 +1,73 @@
+use kernel_dispatch::Format;
+use kernel_llama::Session;
+use kernel_testkit::{CountingAllocator, count_allocations};
+
+use crate::reference;
+use crate::tiny::{Tiny, VOCABULARY, WIDTH, tokens};
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+/// The largest error of any token's logits, relative to their size.
+fn worst_error(tiny: &Tiny) -> f64 {
+    let tokens = tokens(70);
+    let (ours, truth) = (tiny.logits(&tokens, tokens.len(), 2), reference::logits(tiny, &tokens));
+    let errors = ours.chunks(VOCABULARY).zip(truth.chunks(VOCABULARY)).map(|(ours, truth)| {
+        let error: f64 = ours.iter().zip(truth).map(|(&ours, truth)| (f64::from(ours) - truth).powi(2)).sum();
+        (error / truth.iter().map(|truth| truth * truth).sum::<f64>()).sqrt().abs()
+    });
+    errors.max_by(f64::total_cmp).unwrap()
+}
+
+fn bits(logits: &[f32]) -> Vec<u32> {
+    logits.iter().map(|logit| logit.to_bits()).collect()
+}
+
+#[test]
+fn dense_logits_match_f64_with_tied_and_separate_output_weights() {
+    for tiny in [Tiny::new(Format::F32), Tiny::new(Format::F16).tensor("output.weight", &[VOCABULARY, WIDTH])] {
+        // The cache rounds keys and values to F16, each by up to 2⁻¹¹.
+        let error = worst_error(&tiny);
+        assert!(error < 2e-3, "{error}");
+    }
+}
+
+#[test]
+fn quantised_logits_match_f64_within_the_rounding_of_activations() {
+    // Nine products in a row each round their input to int8, at about 0.5% each.
+    let error = worst_error(&Tiny::new(Format::Q8_0));
+    assert!(error < 4.5e-2, "{error}");
+}
+
+#[test]
+fn logits_have_the_same_bits_for_any_batch_and_threads() {
+    let tokens = tokens(70);
+    for tiny in [Format::F32, Format::Q8_0].map(Tiny::new) {
+        let whole = bits(&tiny.logits(&tokens, tokens.len(), 1));
+        for (batch, threads) in [(1, 1), (7, 2), (33, 1), (70, 3)] {
+            assert!(whole == bits(&tiny.logits(&tokens, batch, threads)), "batch {batch}, {threads} threads");
+        }
+    }
+}
+
+#[test]
+fn a_long_prompt_gives_logits_for_just_the_last_tokens_asked_for() {
+    let (tiny, tokens) = (Tiny::new(Format::Q8_0), tokens(515));
+    let all = bits(&tiny.logits(&tokens, 200, 2));
+    let model = tiny.load(2).unwrap();
+    let mut session = Session::new(&model, tokens.len()).unwrap();
+    for wanted in [1, 5] {
+        let mut last = vec![f32::NAN; wanted * VOCABULARY];
+        session.feed(&tokens, &mut last).unwrap();
+        assert!(all.ends_with(&bits(&last)), "the last {wanted}");
+        session.clear();
+    }
+}
+
+#[test]
+fn generating_a_token_allocates_nothing() {
+    let (model, tokens) = (Tiny::new(Format::Q8_0).load(2).unwrap(), tokens(300));
+    let (mut session, mut logits) = (Session::new(&model, tokens.len()).unwrap(), vec![0.0; VOCABULARY]);
+    let generate = || tokens.chunks(1).for_each(|token| session.feed(token, &mut logits).unwrap());
+    assert_eq!(count_allocations(generate), 0);
+}

@@ -1,0 +1,65 @@
+//! The Llama forward pass in f64, one token at a time, as the equations have it.
+
+use crate::tiny::{EPSILON, HEAD_LEN, HEADS, KV_HEADS, LAYERS, ROTARY_BASE, Tiny};
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+fn project(matrix: &[Vec<f64>], x: &[f64]) -> Vec<f64> {
+    matrix.iter().map(|row| dot(row, x)).collect()
+}
+
+fn norm(gains: &[Vec<f64>], x: &[f64]) -> Vec<f64> {
+    let size = (dot(x, x) / x.len() as f64 + EPSILON).sqrt();
+    x.iter().zip(&gains[0]).map(|(x, gain)| x / size * gain).collect()
+}
+
+fn rotate(x: &[f64], position: usize) -> Vec<f64> {
+    let pairs = x.chunks(2).enumerate().flat_map(|(index, pair)| {
+        let angle = position as f64 / ROTARY_BASE.powf((2 * index % HEAD_LEN) as f64 / HEAD_LEN as f64);
+        [pair[0] * angle.cos() - pair[1] * angle.sin(), pair[0] * angle.sin() + pair[1] * angle.cos()]
+    });
+    pairs.collect()
+}
+
+fn attend(queries: &[f64], keys: &[Vec<f64>], values: &[Vec<f64>]) -> Vec<f64> {
+    let mut mixed = Vec::new();
+    for (head, query) in queries.chunks(HEAD_LEN).enumerate() {
+        let start = head / (HEADS / KV_HEADS) * HEAD_LEN;
+        let weights: Vec<f64> =
+            keys.iter().map(|key| (dot(query, &key[start..]) / (HEAD_LEN as f64).sqrt()).exp()).collect();
+        for index in start..start + HEAD_LEN {
+            let column: Vec<f64> = values.iter().map(|value| value[index]).collect();
+            mixed.push(dot(&weights, &column) / weights.iter().sum::<f64>());
+        }
+    }
+    mixed
+}
+
+/// `[tokens, vocabulary]`
+pub fn logits(tiny: &Tiny, tokens: &[u32]) -> Vec<f64> {
+    let tensor = |name: &str| tiny.tensors.get(&format!("{name}.weight")).map(|tensor| tensor.rows());
+    let embeddings = tensor("token_embd").unwrap();
+    let mut states: Vec<Vec<f64>> = tokens.iter().map(|&id| embeddings[id as usize].clone()).collect();
+    for layer in 0..LAYERS {
+        let [attn_norm, q, k, v, attn_output, ffn_norm, gate, up, down] =
+            ["attn_norm", "attn_q", "attn_k", "attn_v", "attn_output", "ffn_norm", "ffn_gate", "ffn_up", "ffn_down"]
+                .map(|part| tensor(&format!("blk.{layer}.{part}")).unwrap());
+        let (mut keys, mut values) = (Vec::new(), Vec::new());
+        for (position, state) in states.iter_mut().enumerate() {
+            let x = norm(&attn_norm, state);
+            keys.push(rotate(&project(&k, &x), position));
+            values.push(project(&v, &x));
+            let mixed = attend(&rotate(&project(&q, &x), position), &keys, &values);
+            state.iter_mut().zip(project(&attn_output, &mixed)).for_each(|(state, change)| *state += change);
+
+            let x = norm(&ffn_norm, state);
+            let gated = project(&gate, &x).into_iter().zip(project(&up, &x)).map(|(g, up)| g / (1.0 + (-g).exp()) * up);
+            let change = project(&down, &gated.collect::<Vec<_>>());
+            state.iter_mut().zip(change).for_each(|(state, change)| *state += change);
+        }
+    }
+    let (gains, output) = (tensor("output_norm").unwrap(), tensor("output").unwrap_or(embeddings));
+    states.iter().flat_map(|state| project(&output, &norm(&gains, state))).collect()
+}
