@@ -1,0 +1,116 @@
+//! Every tier that this machine has, against the contracts, the committed digests and the scalar provider.
+//!
+//! An emulated run sets `KERNELS_EXPECT_TIER` to the best tier that its processor should have. The suites then run on
+//! that tier alone.
+
+use std::io::Write;
+
+use kernel_api::{Call, Device, Format, KernelKey, Layout, Operation, Projection, Promise, Provider, Scope, Serial};
+use kernel_api::{Capabilities, Target, TensorView, TensorViewMut};
+use kernel_scalar::Scalar;
+use kernel_simd::{DESCRIPTOR, Simd};
+use kernel_testkit::{Conformance, CountingAllocator, activations, weights};
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+/// The tiers whose instructions this processor has, best last.
+fn present() -> Vec<&'static Target> {
+    let host = Device::host();
+    let mut tiers: Vec<_> = DESCRIPTOR.targets().iter().filter(|tier| host.supports(tier.capabilities())).collect();
+    tiers.sort_by_key(|tier| (tier.tier(), tier.capabilities().iter().count()));
+    if let Ok(expected) = std::env::var("KERNELS_EXPECT_TIER") {
+        assert_eq!(tiers.last().map(|tier| tier.name()), Some(expected.as_str()), "the best tier is not the expected");
+    }
+    tiers
+}
+
+fn chosen() -> Vec<&'static Target> {
+    let mut tiers = present();
+    if std::env::var_os("KERNELS_EXPECT_TIER").is_some() {
+        tiers.drain(..tiers.len() - 1);
+    }
+    tiers
+}
+
+fn names(tiers: &[&'static Target]) -> Vec<&'static str> {
+    tiers.iter().map(|tier| tier.name()).collect()
+}
+
+/// Exactly these tiers must run, with every one of their keys.
+fn assert_conforms(what: &str, suite: Conformance<'_>, tiers: &[&'static Target]) {
+    let report = suite.run();
+    assert!(report.passed(), "{report}");
+    // The test harness would hide `println!`.
+    writeln!(std::io::stderr(), "{what}: {report}").unwrap();
+    let (mut ran, mut expected) = (report.targets_run(), names(tiers));
+    ran.sort_unstable();
+    expected.sort_unstable();
+    assert_eq!(ran, expected);
+    for (key, reason) in report.unavailable() {
+        assert!(tiers.iter().all(|tier| tier.capabilities() != key.capabilities()), "{key}: {reason}");
+    }
+    assert!(report.declined().iter().all(|&case| case == "gaps between values"), "{report}");
+}
+
+#[test]
+fn every_kernel_makes_the_standard_promises() {
+    assert_eq!(DESCRIPTOR.kernels().len(), Operation::ALL.len() * Format::ALL.len());
+    assert!(DESCRIPTOR.kernels().iter().all(|kernel| kernel.promises() == Promise::STANDARD));
+}
+
+/// This asks for the absent tiers too, which must refuse rather than meet an instruction that the processor lacks.
+#[test]
+fn digests_match_on_every_tier() {
+    assert_conforms("digests", Conformance::new(&Simd).digests(), &present());
+}
+
+#[test]
+fn digests_match_on_the_scalar_provider() {
+    Conformance::new(&Scalar).digests().run().assert_passed();
+}
+
+#[test]
+fn every_tier_conforms() {
+    let tiers = chosen();
+    assert_conforms("quick suite", Conformance::new(&Simd).targets(&names(&tiers)), &tiers);
+}
+
+#[test]
+#[ignore = "slow"]
+fn slow_every_tier_passes_the_full_suite() {
+    let tiers = chosen();
+    assert_conforms("full suite", Conformance::new(&Simd).targets(&names(&tiers)).full().seed(1), &tiers);
+}
+
+/// Unlike in the conformance suite, no two rows of an operand are alike here.
+fn product_bits(provider: &dyn Provider, key: &KernelKey, [m, n, k]: [usize; 3]) -> Vec<u32> {
+    let format = key.weights().format();
+    let (x, bytes, mut y) = (activations(m * k, 1), weights(format, n, k, 2), vec![f32::NAN; m * n]);
+    let w = match key.weights().layout() {
+        Layout::Strided => TensorView::new(format, &bytes, &[k, n]).and_then(|w| w.transpose(0, 1)),
+        _ => TensorView::new(format, &bytes, &[n, k]),
+    };
+    let mut projections = [Projection::new(w.unwrap(), TensorViewMut::from_slice(&mut y, &[m, n]).unwrap())];
+    let mut call = Call::matmul(TensorView::from_slice(&x, &[m, k]).unwrap(), &mut projections).unwrap();
+    provider.kernel(key).unwrap().run(&mut call, &mut Scope::new(), &Serial).unwrap();
+    assert!(y.iter().all(|value| value.is_normal()), "{key}");
+    y.into_iter().map(f32::to_bits).collect()
+}
+
+#[test]
+fn every_tier_gives_the_bits_of_the_scalar_provider() {
+    let tiers = chosen();
+    assert!(!tiers.is_empty());
+    for tier in tiers {
+        let class = if tier.capabilities().contains("fma") { Capabilities::new(&["fma"]) } else { Capabilities::NONE };
+        let keys = DESCRIPTOR.kernels().iter().flat_map(|kernel| kernel.keys(tier));
+        for key in keys.filter(|key| key.operation() == Operation::Matmul && key.weights().layout() != Layout::Prepared)
+        {
+            for shape in [[1, 67, 768], [6, 35, 256], [19, 45, 512]] {
+                let scalar = product_bits(&Scalar, &key.with_capabilities(class), shape);
+                assert!(product_bits(&Simd, &key, shape) == scalar, "{key} differs at {shape:?}");
+            }
+        }
+    }
+}
