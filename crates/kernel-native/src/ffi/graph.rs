@@ -11,9 +11,6 @@ use super::api::{F32, Handle, I32};
 use super::memory::{Buffer, Context, failed};
 use super::{Ggml, Repacked};
 
-/// `GGML_MAX_N_THREADS`.
-const MAX_THREADS: usize = 512;
-
 /// The weights' memory and their view, the activations, the ids and the result.
 const TENSORS_PER_PRODUCT: usize = 5;
 
@@ -93,7 +90,7 @@ impl<'a> Graph<'a> {
     /// Computes every product on ggml's own threads. Its work buffer comes from `scope`, where running out of memory
     /// is an error and not an abort.
     pub fn compute(&mut self, threads: usize, scope: &mut Scope) -> Result<(), Error> {
-        let threads = threads.clamp(1, MAX_THREADS) as c_int;
+        let threads = threads.clamp(1, self.ggml.max_threads) as c_int;
         // SAFETY: the graph holds checked products only. With no pool, ggml makes one for the run.
         let mut plan = unsafe { (self.ggml.cpu.graph_plan)(self.handle, threads, null_mut()) };
         scope.with_scratch(plan.work_size, |work: &mut [u8], _| {

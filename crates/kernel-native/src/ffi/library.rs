@@ -20,6 +20,7 @@ pub(crate) struct Ggml {
     pub(super) repacking: Option<Handle>,
     #[cfg(feature = "tools")]
     pub(super) library: Dylib,
+    pub(super) max_threads: usize,
     formats: Vec<Format>,
     base_path: PathBuf,
     pub(crate) backend_path: PathBuf,
@@ -69,11 +70,13 @@ impl Ggml {
             let registry = (cpu.backend_cpu_reg)();
             (registry, (base.backend_reg_dev_get)(registry, 0), text((base.version)()))
         };
+        // SAFETY: the registry is the backend's own.
+        let features = unsafe { features(&base, registry) };
         Ok(Self {
             // SAFETY: the registry and the device are the backend's own.
             repacking: unsafe { repacking(&base, registry, device) },
-            // SAFETY: as above.
-            features: unsafe { features(&base, registry) },
+            max_threads: max_threads(&features),
+            features,
             formats: Format::ALL.iter().copied().filter(|&format| knows(library, &base, format)).collect(),
             base_path: files.base.clone(),
             backend_path: backend_path.to_owned(),
@@ -123,6 +126,16 @@ fn best_backend(base: Dylib, files: &Files) -> Result<(Dylib, &Path), String> {
     }
     let best = usable.into_iter().min_by_key(|&(score, ..)| std::cmp::Reverse(score));
     best.map(|(_, backend, path)| (backend, path)).ok_or_else(|| reasons.join("; "))
+}
+
+/// ggml has room for 512 threads. Without OpenMP they wait for each other by spinning, so more threads than cores
+/// would turn a call of microseconds into seconds.
+fn max_threads(features: &[String]) -> usize {
+    const ROOM: usize = 512;
+    if features.iter().any(|feature| feature == "OPENMP") {
+        return ROOM;
+    }
+    std::thread::available_parallelism().map_or(ROOM, usize::from).min(ROOM)
 }
 
 /// The name of ggml's function that decodes a row of `format`. F32 needs none.
