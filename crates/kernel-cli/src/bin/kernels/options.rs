@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use kernel_dispatch::native::Native;
-use kernel_dispatch::{Builder, Dispatcher, Format, Precision, Scalar, Strictness};
+use kernel_dispatch::{Builder, Dispatcher, Format, Precision, Scalar, Simd, Strictness};
 use kernel_gguf::Gguf;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -60,7 +60,7 @@ impl Providers {
         let builder = match (self.native()?, self.provider) {
             (Some(native), _) => builder.install(native),
             (None, Some(Provider::Scalar)) => builder.install(Scalar),
-            (None, Some(Provider::Simd)) => builder,
+            (None, Some(Provider::Simd)) => builder.install(Simd),
             (None, Some(_)) => return Ok(builder),
             (None, None) => return Ok(builder.default_providers()),
         };
