@@ -32,11 +32,11 @@ impl Order {
         let mut steps = shape.to_vec();
         steps[last] /= format.block_len();
         let mut axes: Vec<usize> = (0..=last).collect();
-        if self == Self::Interleaved && last >= 2 {
-            axes.swap(last - 2, last - 1);
-        }
         if strided && self != Self::Spread {
             axes.swap(last - 1, last);
+        }
+        if self == Self::Interleaved && last >= 2 {
+            axes.swap(last - 2, last - 1);
         }
         let gap = if format.is_dense() { 3 * format.block_bytes() } else { 5 };
         let mut strides = vec![0; shape.len()];

@@ -58,6 +58,9 @@ impl TargetReport {
 
 impl fmt::Display for TargetReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let (0, Some((_, reason))) = (self.keys, self.unavailable.first()) {
+            return write!(f, "{}: did not run: {reason}", self.name);
+        }
         write!(f, "{}: {} keys passed {} cases", self.name, self.keys, self.cases)?;
         self.declined.iter().try_for_each(|(case, count)| write!(f, "; {count} × \"{case}\" declined"))?;
         match self.unavailable.first() {
