@@ -1,8 +1,132 @@
-//! `cargo xtask checks`.
+//! `cargo xtask checks`: the checks that are too slow for every commit.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::cross::{TIER_TESTS, test_binary, tool};
+use crate::util;
+
+/// Selects the tests of the dispatcher and its pool.
+const DISPATCH_TESTS: [&str; 5] = ["test", "-p", "kernel-dispatch", "--test", "it"];
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Check {
+    /// The conformance suite and the dispatcher's tests under AddressSanitizer
+    Asan,
+    /// The conformance suite under valgrind, on the best tier that it emulates
+    Valgrind,
+    /// The conformance suite and the dispatcher's thread tests under ThreadSanitizer (needs rust-src)
+    Tsan,
+    /// The model of the thread pool
+    Loom,
+    /// The ignored tests whose names start with slow_
+    Slow,
+    /// Every fuzz target (needs cargo-fuzz and nightly Rust)
+    Fuzz,
+    /// Mutation testing of the api, dispatch and gguf crates (needs cargo-mutants)
+    Mutants,
+}
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The checks to run [default: all]
+    checks: Vec<Check>,
+    /// How long to run each fuzz target
+    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    fuzz_seconds: u32,
+    /// The bin folder of the Rust toolchain to build with the sanitizers [default: the PATH]
+    #[arg(long, value_name = "DIR")]
+    toolchain: Option<PathBuf>,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("`cargo xtask checks` is not written yet")
+pub fn run(args: Args) -> Result<()> {
+    let checks = if args.checks.is_empty() { Check::value_variants() } else { &args.checks };
+    let (mut summary, mut failures) = (String::new(), 0);
+    for &check in checks {
+        let start = Instant::now();
+        let result = run_check(check, &args);
+        failures += usize::from(result.is_err());
+        let verdict = result.map_or_else(|error| format!("FAILED: {error:#}"), |()| "passed".to_owned());
+        summary +=
+            &format!("{:<9} {:>5} s  {verdict}\n", format!("{check:?}").to_lowercase(), start.elapsed().as_secs());
+    }
+    print!("\n{summary}");
+    ensure!(failures == 0, "{failures} of {} checks failed", checks.len());
+    Ok(())
+}
+
+fn run_check(check: Check, args: &Args) -> Result<()> {
+    match check {
+        Check::Asan => sanitize(args, "address", &[], ""),
+        Check::Tsan => sanitize(args, "thread", &["-Zbuild-std"], "threads::"),
+        Check::Valgrind => {
+            let tests = test_binary(util::cargo().args(TIER_TESTS).arg("--release"))?;
+            let mut valgrind = Command::new("valgrind");
+            valgrind
+                .args(["--quiet", "--error-exitcode=99", "--partial-loads-ok=no"])
+                .arg(tests)
+                .arg("--test-threads=1");
+            util::run(valgrind.env("KERNELS_EXPECT_TIER", valgrind_tier()))
+        }
+        Check::Loom => {
+            let mut cargo = util::cargo();
+            cargo.args([
+                "test",
+                "-p",
+                "kernel-dispatch",
+                "--no-default-features",
+                "--lib",
+                "--target-dir",
+                "target/loom",
+            ]);
+            util::run(cargo.env("RUSTFLAGS", "--cfg loom"))
+        }
+        Check::Slow => {
+            let packages = ["-p", "kernel-scalar", "-p", "kernel-simd", "-p", "kernel-dispatch"];
+            // One at a time, since some of them measure the process's heap.
+            let filter = ["--", "--ignored", "--test-threads=1", "slow_"];
+            util::run(util::cargo().args(["test", "--release", "--tests"]).args(packages).args(filter))
+        }
+        Check::Fuzz => fuzz(args.fuzz_seconds),
+        Check::Mutants => {
+            util::run(util::cargo().args(["mutants", "-p", "kernel-api", "-p", "kernel-dispatch", "-p", "kernel-gguf"]))
+        }
+    }
+}
+
+/// Runs the vector kernels' tests, and those of the dispatcher whose names contain `filter`.
+fn sanitize(args: &Args, sanitizer: &str, flags: &[&str], filter: &str) -> Result<()> {
+    let host = util::output(tool(args.toolchain.as_deref(), "rustc")?.args(["--print", "host-tuple"]))?;
+    for (tests, filter) in [(TIER_TESTS, ""), (DISPATCH_TESTS, filter)] {
+        let mut cargo = tool(args.toolchain.as_deref(), "cargo")?;
+        // Naming the target keeps the flag away from build scripts and macros.
+        cargo.args(tests).args(flags).args(["--target", host.trim(), "--target-dir", &format!("target/{sanitizer}")]);
+        cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTFLAGS", format!("-Zsanitizer={sanitizer}"));
+        // Some tests ask for impossible sizes, and expect an error.
+        cargo.envs(["ASAN_OPTIONS", "TSAN_OPTIONS"].map(|name| (name, "allocator_may_return_null=1")));
+        util::run(cargo.env("CARGO_INCREMENTAL", "0").args(["--", filter]))?;
+    }
+    Ok(())
+}
+
+/// valgrind hides AVX-512 and VNNI from the program.
+fn valgrind_tier() -> &'static str {
+    let host = kernel_api::Device::host();
+    let tiers = [("dotprod", "neon-dotprod"), ("neon", "neon"), ("avx2", "avx2"), ("fma", "sse4.1+fma")];
+    tiers.into_iter().find(|(needs, _)| host.capabilities().contains(needs)).map_or("sse4.1", |(_, tier)| tier)
+}
+
+fn fuzz(seconds: u32) -> Result<()> {
+    // Only rustup's proxy on the PATH understands `+nightly`.
+    let targets = util::output(tool(None, "cargo")?.args(["+nightly", "fuzz", "list"]))?;
+    ensure!(!targets.trim().is_empty(), "fuzz/ has no targets");
+    let limit = format!("-max_total_time={seconds}");
+    for name in targets.lines() {
+        util::run(tool(None, "cargo")?.args(["+nightly", "fuzz", "run", name, "--", &limit, "-dict=fuzz/words.dict"]))?;
+    }
+    Ok(())
 }
