@@ -2,7 +2,7 @@ site:
   title: Kernels for GGUF weights
 content:
   sources:
-    - url: ..
+    - url: ./..
       start_path: docs
       branches: HEAD
       edit_url: false

@@ -58,9 +58,10 @@ pub fn prose(raw: &str) -> String {
     raw.split('`').enumerate().map(part).collect()
 }
 
-/// A name for a file or an anchor.
+/// A name for a file or an anchor. It has no `--`, which AsciiDoc would turn into a dash.
 pub fn slug(raw: &str) -> String {
-    raw.chars().map(|c| if c.is_ascii_alphanumeric() || c == '_' { c.to_ascii_lowercase() } else { '-' }).collect()
+    let words = raw.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("-").to_ascii_lowercase()
 }
 
 /// A link to a file of the repository. `label` is AsciiDoc.

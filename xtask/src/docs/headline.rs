@@ -39,7 +39,7 @@ impl Headline {
         let first = rows.first()?;
         let (ours, ggml) = (first.best("simd")?, first.best("ggml")?);
         let caption = format!(
-            "Speed, and times as fast as ggml {} in its faster layout: {} × {} weights, one thread, {}, {} kernels",
+            "Speed, and times as fast as ggml {}, each in its faster layout: {} × {} weights, one thread, {}, {} kernels",
             ggml.build, first.case.n, first.case.k, snapshot.cpu.model, ours.build
         );
         let sizes = speeds::batch_sizes(&rows);
@@ -73,7 +73,9 @@ impl Headline {
 
     fn asciidoc(&self) -> String {
         let rows = self.rows.iter().map(|row| row.iter().map(|cell| adoc::text(cell)).collect());
-        format!(".{}\n{}", adoc::text(&self.caption), adoc::table(&self.headings, rows))
+        let (first, figures) = self.headings.split_at(1);
+        let headings: Vec<_> = first.iter().cloned().chain(figures.iter().map(|name| format!(">{name}"))).collect();
+        format!(".{}\n{}", adoc::text(&self.caption), adoc::table(&headings, rows))
     }
 
     fn markdown(&self) -> String {

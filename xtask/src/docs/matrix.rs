@@ -12,7 +12,7 @@ use super::speeds::{self, Speeds, Throughput};
 const LEGEND: &str = "\
 Each cell has the provider's priority in small type, and links to the source.
 A *figure* is measured, in GOPS (10^9^ multiplications or additions a second) on one thread.
-● is present but not measured, ○ is present but xref:#targets[tested only on a model], and – is absent.
+● is present but not measured, ○ is present but xref:#targets[has never run as real instructions], and – is absent.
 ";
 
 pub fn generate(out: &mut Generated, catalogue: &Catalogue, speeds: &Speeds) -> Result<()> {

@@ -20,6 +20,7 @@ const PARTIALS: [(&str, Table); 3] = [
 const INTRODUCTION: &str = "\
 = Performance
 :page-order: 2
+:page-role: wide
 
 Every figure here comes from a committed snapshot of `cargo xtask bench`: see xref:how-to/benchmark.adoc[] to take your own.
 xref:explanation/perf/simd-kernels.adoc[] and xref:explanation/perf/quantized-simd-kernels.adoc[] explain the kernels, and the xref:reference/kernels-status-matrix.adoc[status matrix] shows which targets have been measured.

@@ -61,7 +61,8 @@ pub fn targets_table(providers: &[ProviderDescriptor]) -> String {
     let rows = providers.iter().flat_map(|provider| {
         provider.targets().iter().map(|target| {
             let capabilities: Vec<_> = target.capabilities().iter().map(code).collect();
-            let caveat = if target.has_run() { "" } else { "*Its real instructions have never run in a test.* " };
+            let caveat =
+                if target.has_run() { "" } else { "*Its real instructions have never run in a test.* Instead: " };
             vec![
                 text(provider.name()),
                 code(target.name()),
@@ -76,7 +77,7 @@ pub fn targets_table(providers: &[ProviderDescriptor]) -> String {
 
 fn provider_page(provider: &ProviderDescriptor, speeds: &Speeds) -> String {
     let alone = std::slice::from_ref(provider);
-    let mut page = format!("= The {} provider\n:page-role: wide\n\n", text(provider.name()));
+    let mut page = format!("= Kernels of {}\n:page-role: wide\n\n", text(provider.name()));
     page += &format!("The {MATRIX} shows it beside the others.\n{}\n", explanations(alone));
     let source = if provider.source().is_empty() { String::new() } else { adoc::file_link(provider.source()) };
     let facts = [

@@ -27,7 +27,7 @@ pub fn build(root: &Path, source_url: Option<&str>) -> Result<PathBuf> {
     Ok(site)
 }
 
-/// Antora reads only from a plain git repository, which a linked worktree or an unpacked archive is not.
+/// Antora reads only from a plain git repository with a commit, which a linked worktree or an unpacked archive is not.
 fn copy_into_new_repository(root: &Path) -> Result<tempfile::TempDir> {
     let copy = tempfile::tempdir()?;
     let settings = ["docs/antora.yml", "docs/antora-playbook.yml"].map(String::from);
@@ -36,7 +36,12 @@ fn copy_into_new_repository(root: &Path) -> Result<tempfile::TempDir> {
         fs::create_dir_all(to.parent().unwrap_or(copy.path()))?;
         fs::copy(root.join(&path), to).with_context(|| format!("cannot copy {path}"))?;
     }
-    // A git hook exports GIT_DIR, which would point `init` at the checkout.
-    util::run(Command::new("git").args(["init", "--quiet"]).env_remove("GIT_DIR").current_dir(copy.path()))?;
+    let identity = ["-c", "user.name=xtask", "-c", "user.email=xtask@localhost"];
+    for step in ["init --quiet", "commit --quiet --allow-empty --no-verify --no-gpg-sign --message=Site"] {
+        let mut git = Command::new("git");
+        // A git hook exports these, and they would point the commands at the checkout.
+        git.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
+        util::run(git.args(identity).args(step.split(' ')).current_dir(copy.path()))?;
+    }
     Ok(copy)
 }

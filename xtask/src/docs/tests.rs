@@ -79,7 +79,7 @@ fn a_discovered_gpu_provider_reaches_every_page() {
     assert_has(&out, page, "matmul(Float32/Dense(4B) contiguous × Float32/Q4_0 blocked) @cuda [tensor-cores]");
     assert_has(&out, page, "*Availability:* With a `+cuda+` driver.");
     assert_has(&out, MATRIX, "^h|sm90");
-    assert_has(&out, "partials/generated/targets.adoc", "never run in a test.* A simulator.");
+    assert_has(&out, "partials/generated/targets.adoc", "never run in a test.* Instead: A simulator.");
     assert_has(&out, "pages/reference/kernels/index.adoc", "include::partial$kernels/matmul-warp4.adoc[]");
     assert_has(&out, "pages/reference/formats.adoc", "|WARP4 |– |64 |34 |4.25");
     assert_has(&out, "nav.adoc", "** xref:reference/kernels/generated/gpu.adoc[]");
@@ -215,10 +215,11 @@ fn markup_in_a_name_is_plain_text() {
     assert_eq!(adoc::text("a|b]*{c}\n<d>"), "a&#124;b&#93;&#42;&#123;c&#125; &#60;d&#62;");
     assert_eq!(adoc::text("include::x[]"), "include&#58;&#58;x&#91;&#93;");
     assert_eq!(adoc::text("._a_"), "&#46;&#95;a&#95;");
+    assert_eq!(adoc::slug("Xeon(R) CPU (model 2) Q4_K"), "xeon-r-cpu-model-2-q4_k");
     assert_eq!(adoc::code("a+`|"), "``a&#43;&#96;&#124;``");
 
     let out = generated(repository().path(), &[ProviderDescriptor::new("../a|b", 1, &[GPU_TARGET], GPU_KERNELS)]);
-    assert_has(&out, MATRIX, "xref:reference/kernels/generated/---a-b.adoc[&#46;./a&#124;b]");
+    assert_has(&out, MATRIX, "xref:reference/kernels/generated/a-b.adoc[&#46;./a&#124;b]");
 }
 
 #[test]

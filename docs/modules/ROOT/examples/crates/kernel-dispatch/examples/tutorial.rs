@@ -1,0 +1,1 @@
+../../../../../../../crates/kernel-dispatch/examples/tutorial.rs

@@ -1,0 +1,1 @@
+../../../../../../../crates/kernel-llama/src/model.rs

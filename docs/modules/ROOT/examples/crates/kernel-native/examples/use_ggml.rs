@@ -1,0 +1,1 @@
+../../../../../../../crates/kernel-native/examples/use_ggml.rs

@@ -1,0 +1,1 @@
+../../../../../../../examples/custom-format/src/lib.rs

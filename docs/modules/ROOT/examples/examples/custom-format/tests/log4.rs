@@ -1,0 +1,1 @@
+../../../../../../../examples/custom-format/tests/log4.rs
