@@ -34,7 +34,7 @@ pub struct Args {
     /// Also build the site in docs/build/site with Antora, and check its links
     #[arg(long)]
     site: bool,
-    /// The base of the site's source links, such as https://example.org/owner/repo/blob/main [default: this checkout]
+    /// The base of the site's source links, which is the web address of a branch's files [default: this checkout]
     #[arg(long, value_name = "URL", requires = "site")]
     source_url: Option<String>,
 }

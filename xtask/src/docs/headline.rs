@@ -59,7 +59,7 @@ impl Headline {
                 Some(format!("{}, {}", speeds::speed(row, ours), speeds::ratio(ours, row.best("ggml")?)))
             }));
         }
-        let all = format!("All {} quantised formats: geometric mean (lowest)", formats.len());
+        let all = format!("Geometric mean (lowest) of the quantised formats, {} measured", formats.len());
         lines.push(line(&all, &|m| summary(&rows, m, |row| row.best("simd"))));
         lines.push(line("The same, with our weights never prepared", &|m| {
             summary(&rows, m, |row| speeds::in_file_order(row, "simd"))
