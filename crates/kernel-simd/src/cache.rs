@@ -35,10 +35,10 @@ fn rows(budget: usize, row_bytes: usize, least: usize) -> usize {
 /// Rows of rounded activations that each panel is multiplied by. They should stay in L2, but decoding the weights
 /// for fewer than the least would cost more than streaming the rows from further out.
 pub(crate) fn int8_rows(row_bytes: usize) -> usize {
-    rows(l2_bytes() * 3 / 4, row_bytes, crate::knob(1, 11) * ROW_UNIT)
+    rows(l2_bytes() * 3 / 4, row_bytes, 11 * ROW_UNIT)
 }
 
 /// Rows whose chunk of activations and whose sums, `row_bytes` in all, share L2.
 pub(crate) fn dense_rows(row_bytes: usize) -> usize {
-    rows(l2_bytes() * crate::knob(2, 6) / 8, row_bytes, 4 * ROW_UNIT)
+    rows(l2_bytes() * 3 / 4, row_bytes, 4 * ROW_UNIT)
 }

@@ -10,39 +10,24 @@
 //! a chunk at a time, in L1. A last panel that is not full repeats its last row.
 
 use crate::decode::{Decoder, Plane};
-use crate::lanes::{Lanes, MAX_LANES, read, write};
+use crate::lanes::{Lanes, write};
+use crate::rows::{Half, Rows};
 
-/// The same stretch of some rows in file order.
-#[derive(Clone, Copy)]
-pub(crate) struct Rows<'a> {
-    /// From the first row's stretch on.
-    pub(crate) bytes: &'a [u8],
-    pub(crate) stride: usize,
-    /// At least one.
-    pub(crate) count: usize,
-    /// Bytes in the stretch.
-    pub(crate) len: usize,
-}
-
-impl<'a> Rows<'a> {
-    /// The rows of one half of a panel.
-    #[inline(always)]
-    pub(crate) fn half<L: Lanes>(&self, half: usize) -> [&'a [u8]; MAX_LANES] {
-        let mut rows = [&self.bytes[..self.len]; MAX_LANES];
-        for (lane, row) in rows[..L::LANES].iter_mut().enumerate() {
-            *row = &self.bytes[(half * L::LANES + lane).min(self.count - 1) * self.stride..][..self.len];
-        }
-        rows
-    }
-}
-
-/// Four words of each row, from byte `at` on.
+/// Hands `put` each word of one block of each row, with its number.
 #[inline(always)]
-pub(crate) fn four_words<L: Lanes>(l: L, rows: &[&[u8]; MAX_LANES], at: usize) -> [L::V; 4] {
-    l.transpose(
-        #[inline(always)]
-        |lane| read(&rows[lane][at..]),
-    )
+pub(crate) fn transpose_block<L: Lanes, F: Decoder>(l: L, block: &Half<'_>, mut put: impl FnMut(usize, L::V)) {
+    let start = if let Plane::Front(bytes) = F::PLANE { bytes } else { 0 };
+    for four in 0..F::WORDS / 4 {
+        let vectors = block.four_words(l, start + 16 * four);
+        for word in 0..4 {
+            put(4 * four + word, vectors[word]);
+        }
+    }
+    // The last words are read together with some before them, to stay inside the block.
+    let last = block.four_words(l, start + 4 * (F::WORDS - 4));
+    for word in F::WORDS / 4 * 4..F::WORDS {
+        put(word, last[word + 4 - F::WORDS]);
+    }
 }
 
 pub(crate) fn interleave<L: Lanes, F: Decoder>(rows: Rows<'_>, out: &mut [u8]) {
@@ -51,28 +36,23 @@ pub(crate) fn interleave<L: Lanes, F: Decoder>(rows: Rows<'_>, out: &mut [u8]) {
         #[inline(always)]
         move || {
             let (vector, plane) = (size_of::<L::V>(), F::PLANE.bytes());
-            let (words_at, plane_at) = if matches!(F::PLANE, Plane::Front(_)) { (plane, 0) } else { (0, 4 * F::WORDS) };
+            let plane_at = if matches!(F::PLANE, Plane::Front(_)) { 0 } else { 4 * F::WORDS };
             for half in 0..2 {
                 let sources = rows.half::<L>(half);
                 let blocks = out.chunks_exact_mut(2 * L::LANES * F::BLOCK_BYTES).take(rows.len / F::BLOCK_BYTES);
                 for (index, out) in blocks.enumerate() {
-                    let mut block = sources;
-                    for row in &mut block[..L::LANES] {
-                        *row = &row[index * F::BLOCK_BYTES..][..F::BLOCK_BYTES];
-                    }
+                    let block = sources.part(index * F::BLOCK_BYTES, F::BLOCK_BYTES);
                     let (words, planes) = out.split_at_mut(2 * F::WORDS * vector);
                     let words = &mut words[half * F::WORDS * vector..][..F::WORDS * vector];
-                    for four in 0..F::WORDS / 4 {
-                        write(&mut words[4 * four * vector..], four_words(l, &block, words_at + 16 * four));
-                    }
-                    // The last words are read together with some before them, to stay inside the block.
-                    let last = four_words(l, &block, words_at + 4 * (F::WORDS - 4));
-                    for word in F::WORDS / 4 * 4..F::WORDS {
-                        write(&mut words[word * vector..], last[word + 4 - F::WORDS]);
-                    }
+                    transpose_block::<L, F>(
+                        l,
+                        &block,
+                        #[inline(always)]
+                        |index, word| write(&mut words[index * vector..], word),
+                    );
                     for lane in 0..L::LANES {
-                        planes[(half * L::LANES + lane) * plane..][..plane]
-                            .copy_from_slice(&block[lane][plane_at..][..plane]);
+                        let out = &mut planes[(half * L::LANES + lane) * plane..][..plane];
+                        out.copy_from_slice(&block.row(lane)[plane_at..][..plane]);
                     }
                 }
             }

@@ -5,15 +5,54 @@
 
 use bytemuck::Pod;
 
+use crate::rows::Half;
+
 /// The most lanes that any instruction set has.
 pub(crate) const MAX_LANES: usize = 16;
+
+/// Writes out `$body` for each `$index` below `$count`, a constant of at most 8. The compiler's own unrolling gives
+/// up on long bodies, and an array that is indexed by a variable then leaves the registers.
+macro_rules! unroll {
+    ($index:ident < $count:expr, $body:expr) => {
+        const { assert!($count <= 8) };
+        unroll!($index < $count, $body, 0 1 2 3 4 5 6 7)
+    };
+    ($index:ident < $count:expr, $body:expr, $($value:literal)*) => {{$(
+        #[allow(clippy::absurd_extreme_comparisons, reason = "the count is any constant")]
+        if const { $value < $count } {
+            // The remainder keeps the copies that never run from being linted as out of bounds.
+            let $index: usize = const { $value % $count };
+            $body;
+        }
+    )*}};
+}
+pub(crate) use unroll;
+
+/// A table for [`Lanes::gather`]. The padding lets a 16-byte load put any entry in any of its lanes.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Book<const N: usize> {
+    before: [u32; 3],
+    pub(crate) entries: [u32; N],
+    after: [u32; 3],
+}
+
+impl<const N: usize> Book<N> {
+    pub(crate) const fn new(entries: [u32; N]) -> Self {
+        assert!(N.is_power_of_two() && N <= 1 << 16);
+        Self { before: [0; 3], entries, after: [0; 3] }
+    }
+}
 
 /// Proof that this CPU has some instructions.
 pub(crate) trait Token: Copy + 'static {
     fn detect() -> Option<Self>;
 
     /// Runs `work`, which must be an `#[inline(always)]` closure, with the instructions enabled.
-    fn enter<R>(self, work: impl FnOnce() -> R) -> R;
+    #[inline(always)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
 
     /// For routines, which are handed out only after detection.
     #[inline(always)]
@@ -41,6 +80,10 @@ pub(crate) trait Lanes: Token {
     fn add8(self, a: Self::V, b: Self::V) -> Self::V;
     fn add16(self, a: Self::V, b: Self::V) -> Self::V;
     fn add32(self, a: Self::V, b: Self::V) -> Self::V;
+    /// The larger as i32.
+    fn max32(self, a: Self::V, b: Self::V) -> Self::V;
+    /// The lanes of all four vectors in order, each from 0 to 255, as bytes.
+    fn narrow(self, vectors: [Self::V; 4]) -> Self::V;
     /// −1 in each byte where `a > b` as i8, else 0.
     fn greater8(self, a: Self::V, b: Self::V) -> Self::V;
     fn mul16(self, a: Self::V, b: Self::V) -> Self::V;
@@ -54,8 +97,8 @@ pub(crate) trait Lanes: Token {
     fn table(self, bytes: &[u8; 16]) -> Self::V;
     /// Within each 128 bits, the byte of `table` that each byte of `indices`, all under 16, names.
     fn shuffle(self, table: Self::V, indices: Self::V) -> Self::V;
-    /// Four words of each lane's row: word `j` of `row(lane)` becomes that lane of vector `j`.
-    fn transpose(self, row: impl Fn(usize) -> [u8; 16]) -> [Self::V; 4];
+    /// Four words of each lane's row: word `j` of a row becomes its lane of vector `j`.
+    fn transpose(self, rows: &Half<'_>) -> [Self::V; 4];
     /// The first `LANES` u16 of `bytes`, one in each lane.
     fn load_u16(self, bytes: &[u8]) -> Self::V;
 
@@ -66,9 +109,12 @@ pub(crate) trait Lanes: Token {
     /// `sum + w · x[index]`, fused if the instruction set has that. Some take `x` from a vector's lane for free.
     fn mul_add(self, sum: Self::V, w: Self::V, x: &[f32; 4], index: usize) -> Self::V;
 
-    /// Asks for a cache line. Any address is allowed.
+    /// Hides a value from the optimiser, at no cost. Left alone, it turns a chain of integer additions into a tree,
+    /// which needs more registers than a tile leaves free.
     #[inline(always)]
-    fn prefetch(self, _address: *const u8) {}
+    fn pin(self, a: Self::V) -> Self::V {
+        a
+    }
 
     /// The f16 in the low and in the high half of each lane, as f32.
     #[inline(always)]
@@ -82,11 +128,11 @@ pub(crate) trait Lanes: Token {
         self.f16_pair(self.load_u16(bytes))[0]
     }
 
-    /// `table[index % N]` in each lane, where `N` is a power of two.
+    /// Entry `index % N` in each lane.
     #[inline(always)]
-    fn gather<const N: usize>(self, table: &[u32; N], mut indices: Self::V) -> Self::V {
-        for lane in bytemuck::cast_slice_mut::<Self::V, u32>(std::slice::from_mut(&mut indices)) {
-            *lane = table[*lane as usize % N];
+    fn gather<const N: usize, const K: usize>(self, book: &Book<N>, mut indices: [Self::V; K]) -> [Self::V; K] {
+        for lane in bytemuck::cast_slice_mut::<Self::V, u32>(&mut indices) {
+            *lane = book.entries[*lane as usize % N];
         }
         indices
     }
@@ -142,14 +188,6 @@ pub(crate) fn write<T: Pod>(bytes: &mut [u8], value: T) {
     bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
 }
 
-/// Asks for the cache lines of `len` bytes.
-#[inline(always)]
-pub(crate) fn prefetch_bytes<L: Lanes>(l: L, start: *const u8, len: usize) {
-    for line in 0..len.div_ceil(64) {
-        l.prefetch(start.wrapping_add(64 * line));
-    }
-}
-
 /// Converts the f16 in the high half of each lane, for instruction sets that cannot. No step meets a denormal f32.
 #[inline(always)]
 fn widen_f16<L: Lanes>(l: L, a: L::V) -> L::V {
@@ -192,6 +230,12 @@ pub(crate) trait Tier: Token {
         self.lanes().mul32(self.total(sum), scale)
     }
 
+    /// [`Lanes::pin`], for tiers whose steps end in a plain addition.
+    #[inline(always)]
+    fn pin_sum(self, sum: Self::Sum) -> Self::Sum {
+        sum
+    }
+
     /// Turns small i32 into the form that `scaled_total` takes. The low 16 bits must stay as they are.
     #[inline(always)]
     fn scale(self, scale: Vector<Self>) -> Vector<Self> {
@@ -226,6 +270,11 @@ impl<L: BytePairs> Tier for L {
     #[inline(always)]
     fn step(self, sum: L::V, codes: L::V, words: &[u32; 4], index: usize) -> L::V {
         self.add16(sum, self.dot8(codes, self.splat(words[index])))
+    }
+
+    #[inline(always)]
+    fn pin_sum(self, sum: L::V) -> L::V {
+        self.pin(sum)
     }
 
     #[inline(always)]

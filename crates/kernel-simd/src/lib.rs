@@ -28,30 +28,28 @@ mod interleave;
 #[allow(unsafe_code)]
 mod isa;
 mod kernel;
+mod known_answer;
 mod lanes;
 mod prepared;
 mod quantized;
 mod routines;
+#[allow(unsafe_code)]
+mod rows;
 mod sums;
 mod tiers;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use kernel_api::{
     Error, Format, Kernel, KernelDescriptor, KernelKey, Layout, Operation, Precision, Promise, Provider,
     ProviderDescriptor, Variant,
 };
 
+use crate::kernel::SimdKernel;
 use crate::routines::{DENSE_FORMATS, SOURCES};
 
 /// Values of `k` that are decoded or packed at a time.
 const CHUNK: usize = 256;
-
-pub(crate) fn knob(index: usize, default: usize) -> usize {
-    static K: std::sync::OnceLock<[Option<usize>; 16]> = std::sync::OnceLock::new();
-    K.get_or_init(|| std::array::from_fn(|i| std::env::var(format!("K{i}")).ok().map(|v| v.parse().unwrap())))[index]
-        .unwrap_or(default)
-}
 
 /// What [`Simd`] offers, on any machine.
 pub const DESCRIPTOR: ProviderDescriptor = ProviderDescriptor::new("simd", 50, tiers::TARGETS, &KERNELS)
@@ -113,6 +111,12 @@ impl Provider for Simd {
         let Some(routines) = tiers::ROUTINES[tier].filter(|routines| (routines.available)()) else {
             return Err(unavailable(format!("this CPU or this build has no {} tier", target.name())));
         };
-        Ok(Arc::new(kernel::SimdKernel::new(routines, key.precision())))
+        static CHECKED: [OnceLock<bool>; tiers::TARGETS.len()] = [const { OnceLock::new() }; _];
+        let kernel = |precision| SimdKernel::new(routines, precision);
+        let check = || known_answer::passes(&kernel(Precision::Int8), &kernel(Precision::Exact));
+        if !target.has_run() && !CHECKED[tier].get_or_init(check) {
+            return Err(unavailable(format!("the {} tier failed its known-answer check on this CPU", target.name())));
+        }
+        Ok(Arc::new(kernel(key.precision())))
     }
 }

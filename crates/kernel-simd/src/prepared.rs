@@ -1,5 +1,7 @@
 //! The storage of prepared weights.
 
+use std::ops::DerefMut;
+
 use kernel_api::{Error, Prepared, TensorView, WeightsRef};
 
 /// Matrices that are stored a panel at a time, for one vector width.
@@ -49,19 +51,27 @@ impl Panels {
     }
 }
 
-/// Bytes that start on a cache line.
+/// Zeroed bytes that start on a cache line.
 struct Storage {
-    buffer: Vec<u8>,
+    buffer: Box<dyn DerefMut<Target = [u8]> + Send + Sync>,
     start: usize,
 }
 
 impl Storage {
     fn new(bytes: usize) -> Result<Self, Error> {
+        // Huge pages spare a stream of weights a page walk every 4 KB.
+        #[cfg(target_os = "linux")]
+        if bytes >= 2 << 20 {
+            let map = memmap2::MmapMut::map_anon(bytes).map_err(|_| Error::OutOfMemory { bytes })?;
+            // This is only advice, which a kernel without huge pages refuses.
+            let _ = map.advise(memmap2::Advice::HugePage);
+            return Ok(Self { buffer: Box::new(map), start: 0 });
+        }
         let mut buffer = Vec::<u8>::new();
         let padded = bytes.saturating_add(64);
         buffer.try_reserve_exact(padded).map_err(|_| Error::OutOfMemory { bytes })?;
         buffer.resize(padded, 0);
-        Ok(Self { start: buffer.as_ptr().addr().wrapping_neg() % 64, buffer })
+        Ok(Self { start: buffer.as_ptr().addr().wrapping_neg() % 64, buffer: Box::new(buffer) })
     }
 
     fn bytes(&self) -> &[u8] {

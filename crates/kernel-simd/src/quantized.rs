@@ -1,17 +1,27 @@
 //! Reading a quantised matrix a panel and a chunk at a time, whether it is in file order or prepared.
 
+use std::ops::Range;
+
 use kernel_api::{Error, Prepared, TensorView, Tile};
 
 use crate::CHUNK;
-use crate::interleave::Rows;
+use crate::int8::panel;
+use crate::isa::prefetch;
 use crate::prepared::Panels;
 use crate::routines::Quantized;
+use crate::rows::Rows;
 
 /// The largest chunk of one row is Q8_0's.
 const MAX_CHUNK_BYTES: usize = 8 * 34;
 
-/// How far ahead prepared weights are prefetched: enough to cover the latency of memory.
-const DISTANCE: usize = 4096;
+/// Chunks between a prefetch and its use.
+const DISTANCE: usize = 2;
+
+/// One panel's weights.
+pub(crate) enum Panel<'a> {
+    Prepared(&'a [u8]),
+    Stored(Rows<'a>),
+}
 
 pub(crate) struct Matrix<'a> {
     routines: &'static Quantized,
@@ -24,9 +34,9 @@ pub(crate) struct Matrix<'a> {
 }
 
 impl<'a> Matrix<'a> {
-    /// The scratch that [`chunk`](Self::chunk) needs.
-    pub(crate) fn staging_bytes(lanes: usize) -> usize {
-        2 * lanes * MAX_CHUNK_BYTES
+    /// The scratch that [`decode`](Self::decode) needs: the decoded panel, then a chunk that is being interleaved.
+    pub(crate) fn scratch_bytes(lanes: usize) -> usize {
+        panel::bytes(lanes) + 2 * lanes * MAX_CHUNK_BYTES
     }
 
     /// The weights of a tile whose call has been accepted.
@@ -50,28 +60,59 @@ impl<'a> Matrix<'a> {
         Self { routines, bytes, stride, n, row_bytes: size(k), chunk_bytes: size(CHUNK) }
     }
 
-    /// One interleaved chunk of the panel that starts at row `first`, and where to prefetch as many bytes.
+    /// The panel that starts at row `first`.
     #[inline]
-    pub(crate) fn chunk<'s>(&self, first: usize, chunk: usize, staging: &'s mut [u8]) -> (&'s [u8], *const u8)
-    where
-        'a: 's,
-    {
-        let (rows, at) = (2 * self.routines.lanes, chunk * self.chunk_bytes);
+    pub(crate) fn panel(&self, first: usize) -> Panel<'a> {
+        let len = self.row_bytes;
+        match self.stride {
+            None => Panel::Prepared(&self.bytes[first * len..][..2 * self.routines.lanes * len]),
+            Some(stride) => {
+                Panel::Stored(Rows { bytes: &self.bytes[first * stride..], stride, count: self.n - first, len })
+            }
+        }
+    }
+
+    /// Decodes one chunk of a panel to the start of `scratch`. A later chunk is prefetched in parts, between the
+    /// stages, since a core stalls on too many at once.
+    #[inline]
+    pub(crate) fn decode(&self, first: usize, chunk: usize, scratch: &mut [u8]) {
+        let (lanes, at) = (self.routines.lanes, chunk * self.chunk_bytes);
         let len = self.chunk_bytes.min(self.row_bytes - at);
-        let Some(stride) = self.stride else {
-            let bytes = &self.bytes[first * self.row_bytes + rows * at..][..rows * len];
-            return (bytes, bytes.as_ptr().wrapping_add(crate::knob(0, DISTANCE)));
-        };
-        let (bytes, staging) = (&self.bytes[first * stride..], &mut staging[..rows * len]);
-        (self.routines.interleave)(Rows { bytes: &bytes[at..], stride, count: self.n - first, len }, staging);
-        // The next panel is swept from its start, since memory serves one stream better than a stream for each row.
-        (staging, bytes.as_ptr().wrapping_add(rows.wrapping_mul(stride.wrapping_add(at))))
+        let (decoded, staging) = scratch.split_at_mut(panel::bytes(lanes));
+        match self.panel(first) {
+            Panel::Prepared(bytes) => {
+                let bytes = &bytes[2 * lanes * at..][..2 * lanes * len];
+                let ahead = bytes.as_ptr().wrapping_add(DISTANCE * 2 * lanes * self.chunk_bytes);
+                prefetch(ahead, lanes * len);
+                (self.routines.decode)(bytes, decoded);
+                prefetch(ahead.wrapping_add(lanes * len), lanes * len);
+            }
+            Panel::Stored(rows) => {
+                // Past its end, a row's prefetches go on in the same row of the next panel.
+                let (next, chunks) = (chunk + DISTANCE, self.row_bytes.div_ceil(self.chunk_bytes));
+                let (panels, next) = if next < chunks { (0, next) } else { (next / chunks, next % chunks) };
+                let prefetch_rows = |range: Range<usize>| {
+                    for row in range {
+                        let start =
+                            rows.stride.wrapping_mul(2 * lanes * panels + row).wrapping_add(next * self.chunk_bytes);
+                        prefetch(rows.bytes.as_ptr().wrapping_add(start), self.chunk_bytes);
+                    }
+                };
+                let staging = &mut staging[..2 * lanes * len];
+                prefetch_rows(0..lanes / 2);
+                (self.routines.interleave)(Rows { bytes: &rows.bytes[at..], len, ..rows }, staging);
+                prefetch_rows(lanes / 2..lanes);
+                (self.routines.decode)(staging, decoded);
+                prefetch_rows(lanes..2 * lanes);
+            }
+        }
     }
 }
 
 pub(crate) fn prepare(routines: &'static Quantized, weights: &TensorView<'_>) -> Result<Option<Prepared>, Error> {
     Panels::build(weights, routines.lanes, 2 * routines.lanes, |matrix, first, out| {
-        let (stride, Matrix { bytes, n, row_bytes, .. }) = (matrix.strides()[0], Matrix::stored(routines, matrix));
-        (routines.interleave)(Rows { bytes: &bytes[first * stride..], stride, count: n - first, len: row_bytes }, out);
+        if let Panel::Stored(rows) = Matrix::stored(routines, matrix).panel(first) {
+            (routines.interleave)(rows, out);
+        }
     })
 }

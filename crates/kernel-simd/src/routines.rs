@@ -9,9 +9,10 @@ use crate::dense::tile::{Activations, Ahead};
 use crate::dense::{self, direct, pack};
 use crate::int8::activations::{self, Layout, Source};
 use crate::int8::shape::Method;
-use crate::int8::{self, panel};
-use crate::interleave::{Rows, interleave};
+use crate::int8::{self, fused, panel};
+use crate::interleave::interleave;
 use crate::lanes::{Lanes, Tier};
+use crate::rows::Rows;
 use crate::sums::Sums;
 
 /// Lists the quantised formats' decoders, each under its file's name.
@@ -42,17 +43,15 @@ decoders! {
 
 pub(crate) const DENSE_FORMATS: [Format; 3] = [Format::F32, Format::F16, Format::BF16];
 
-type Fused = fn(&[u8], &[u8], &[u32], &mut [u8], *const u8);
-
 pub(crate) struct Quantized {
     pub(crate) format: Format,
     pub(crate) lanes: usize,
     pub(crate) layout: Layout,
     pub(crate) interleave: fn(Rows<'_>, &mut [u8]),
-    pub(crate) scales: fn(&[u8], &mut [u8]),
-    pub(crate) codes: fn(&[u8], &mut [u8], *const u8),
+    pub(crate) decode: fn(&[u8], &mut [u8]),
     pub(crate) tiles: fn(&[u8], usize, &[u32], Sums<'_>),
-    pub(crate) fused: Fused,
+    pub(crate) fused_prepared: fn(&[u8], fused::Row<'_>, &mut [u8], Sums<'_>),
+    pub(crate) fused_stored: fn(Rows<'_>, fused::Row<'_>, &mut [u8], Sums<'_>),
 }
 
 impl Quantized {
@@ -63,10 +62,10 @@ impl Quantized {
             lanes: T::Lanes::LANES,
             layout: Layout { method, zero: if method.flip { 128 } else { F::ZERO } },
             interleave: interleave::<T::Lanes, F>,
-            scales: panel::decode_scales::<T, F>,
-            codes: panel::decode_codes::<T, F>,
+            decode: panel::decode::<T, F>,
             tiles: int8::tile::tiles::<T, F::Shape>,
-            fused: int8::tile::fused::<T, F>,
+            fused_prepared: fused::prepared::<T, F>,
+            fused_stored: fused::stored::<T, F>,
         }
     }
 }

@@ -5,58 +5,66 @@ use std::ops::Range;
 use bytemuck::Pod;
 use kernel_api::Tile;
 
-use crate::lanes::{read, write};
+use crate::lanes::{MAX_LANES, read, write};
+
+/// The most columns in a block. It is a whole number of panels on every tier.
+pub(crate) const BLOCK_COLUMNS: usize = 256;
+
+/// One more cache line keeps rows out of each other's cache sets.
+pub(crate) const ROW_BYTES: usize = BLOCK_COLUMNS * size_of::<f32>() + 64;
+
+/// The widest strip that a kernel writes at once.
+const STRIP_BYTES: usize = 4 * MAX_LANES * size_of::<f32>();
 
 /// Some rows of sums, from one column on.
 pub(crate) struct Sums<'a> {
-    bytes: &'a mut [u8],
-    stride: usize,
-    rows: usize,
+    rows: &'a mut [[u8; ROW_BYTES]],
+    start: usize,
 }
 
 impl Sums<'_> {
     #[inline(always)]
     pub(crate) fn rows(&self) -> usize {
-        self.rows
+        self.rows.len()
     }
 
     /// The same rows, from `column` on.
+    #[inline(always)]
     pub(crate) fn from(&mut self, column: usize) -> Sums<'_> {
-        Sums { bytes: &mut self.bytes[column * size_of::<f32>()..], ..*self }
+        Sums { rows: self.rows, start: self.start + column * size_of::<f32>() }
     }
 
-    pub(crate) fn first_row(&mut self) -> &mut [u8] {
-        self.bytes
+    /// The sums from row `first` on, as vectors. Rows lie [`ROW_BYTES`] apart.
+    #[inline(always)]
+    pub(crate) fn vectors<V: Pod>(&mut self, first: usize) -> &mut [V] {
+        bytemuck::cast_slice_mut(&mut self.rows[first..].as_flattened_mut()[self.start..])
     }
 
     #[inline(always)]
-    pub(crate) fn load<R: Pod, const M: usize>(&self, first: usize) -> [R; M] {
-        let mut rows = [R::zeroed(); M];
-        for (index, row) in rows.iter_mut().enumerate() {
-            *row = read(&self.bytes[(first + index) * self.stride..]);
+    pub(crate) fn load<V: Pod, const M: usize, const N: usize>(&self, first: usize) -> [[V; N]; M] {
+        let (rows, mut tile) = (&self.rows[first..first + M], [[V::zeroed(); N]; M]);
+        for row in 0..M {
+            for vector in 0..N {
+                tile[row][vector] = read(&rows[row][self.start..][..N * size_of::<V>()][vector * size_of::<V>()..]);
+            }
         }
-        rows
+        tile
     }
 
     #[inline(always)]
-    pub(crate) fn store<R: Pod, const M: usize>(&mut self, first: usize, rows: [R; M]) {
-        for (index, &row) in rows.iter().enumerate() {
-            write(&mut self.bytes[(first + index) * self.stride..], row);
+    pub(crate) fn store<V: Pod, const M: usize, const N: usize>(&mut self, first: usize, tile: [[V; N]; M]) {
+        let rows = &mut self.rows[first..first + M];
+        for row in 0..M {
+            for vector in 0..N {
+                write(&mut rows[row][self.start..][..N * size_of::<V>()][vector * size_of::<V>()..], tile[row][vector]);
+            }
         }
     }
-}
-
-/// Covers a whole number of panels on every tier.
-pub(crate) const COLUMN_UNIT: usize = 64;
-
-/// One more cache line keeps rows out of each other's cache sets.
-fn stride(columns: usize) -> usize {
-    columns.next_multiple_of(COLUMN_UNIT) * size_of::<f32>() + 64
 }
 
 /// The scratch that [`for_each_block`] needs.
-pub(crate) fn scratch_bytes(rows: usize, columns: usize) -> usize {
-    rows * stride(columns)
+pub(crate) fn scratch_bytes(rows: usize) -> usize {
+    rows * ROW_BYTES
 }
 
 /// Gives `work` each block of up to `width` of a tile's columns, with sums at +0, and then stores them.
@@ -67,13 +75,14 @@ pub(crate) fn for_each_block<'a, 'v>(
     mut work: impl FnMut(&Tile<'a, 'v>, Range<usize>, Sums<'_>),
 ) {
     let (rows, columns) = (tile.rows(), tile.columns());
+    let sums = &mut scratch.as_chunks_mut::<ROW_BYTES>().0[..rows.len()];
     for first in columns.clone().step_by(width) {
         let len = width.min(columns.end - first);
-        let bytes = &mut scratch[..scratch_bytes(rows.len(), len)];
-        bytes.fill(0);
-        work(tile, first..first + len, Sums { bytes, stride: stride(len), rows: rows.len() });
-        for (row, sums) in rows.clone().zip(bytes.chunks_exact(stride(len))) {
-            tile.store(row, first, &bytemuck::cast_slice(sums)[..len]);
+        let bytes = len * size_of::<f32>();
+        sums.iter_mut().for_each(|row| row[..bytes.next_multiple_of(STRIP_BYTES)].fill(0));
+        work(tile, first..first + len, Sums { rows: sums, start: 0 });
+        for (row, sums) in rows.clone().zip(&*sums) {
+            tile.store(row, first, bytemuck::cast_slice(&sums[..bytes]));
         }
     }
 }

@@ -1,11 +1,11 @@
 //! What the IQ1, IQ2 and IQ3 formats share: code books of level numbers, and signs.
 
 use super::bits::{LOW_NIBBLES, translate, with_flags};
-use crate::lanes::Lanes;
+use crate::lanes::{Book, Lanes};
 
 /// Spreads a code book for gathering. Value `j` of an entry, of `width` bits, goes to byte `j % 4`: to its low
 /// nibble for the first four values, and its high nibble for the next four.
-pub(super) const fn spread<const N: usize>(book: &[u16; N], width: usize, values: usize) -> [u32; N] {
+pub(super) const fn spread<const N: usize>(book: &[u16; N], width: usize, values: usize) -> Book<N> {
     let mut entries = [0; N];
     let mut index = 0;
     while index < N * values {
@@ -14,7 +14,7 @@ pub(super) const fn spread<const N: usize>(book: &[u16; N], width: usize, values
             ((book[entry] as u32 >> (width * value)) & ((1 << width) - 1)) << (value % 4 * 8 + value / 4 * 4);
         index += 1;
     }
-    entries
+    Book::new(entries)
 }
 
 /// The code for each level number, and 8 places later for its negative.
@@ -28,21 +28,23 @@ pub(super) const fn signed_levels(levels: &[u8], zero: u8) -> [u8; 16] {
     codes
 }
 
-/// The level numbers of four entries of eight values.
+/// The codes of four entries of eight level numbers, with their 32 sign bits.
 #[inline(always)]
-pub(super) fn eights<L: Lanes, const N: usize>(l: L, book: &[u32; N], indices: [L::V; 4]) -> [L::V; 8] {
+pub(super) fn signed_eights<L: Lanes>(l: L, codes: &[u8; 16], entries: [L::V; 4], signs: L::V) -> [L::V; 8] {
     let mut levels = [l.zero(); 8];
     for index in 0..4 {
-        let entry = l.gather(book, indices[index]);
+        // Each half takes the four signs of its two bytes, and one multiplication moves them to their nibbles' tops.
+        let split = l.mask(l.pick_bytes(signs, [index as u8; 4]), 0x00cc_0033);
+        let entry = l.or(entries[index], l.mask(l.mul16(split, l.splat(0x0102_0408)), 0x8888_8888));
         (levels[2 * index], levels[2 * index + 1]) = (l.mask(entry, LOW_NIBBLES), l.field(entry, 4, LOW_NIBBLES));
     }
-    levels
+    translate(l, codes, levels)
 }
 
-/// Turns 32 level numbers and their 32 sign bits into codes.
+/// The codes of eight entries of four level numbers, with their 32 sign bits.
 #[inline(always)]
-pub(super) fn with_signs<L: Lanes>(l: L, codes: &[u8; 16], levels: [L::V; 8], signs: L::V) -> [L::V; 8] {
-    translate(l, codes, with_flags(l, levels, signs, 8))
+pub(super) fn signed_fours<L: Lanes>(l: L, codes: &[u8; 16], entries: [L::V; 8], signs: L::V) -> [L::V; 8] {
+    translate(l, codes, with_flags(l, entries, signs, 8))
 }
 
 /// Completes bytes that hold seven sign bits: the eighth makes the number of negatives even.

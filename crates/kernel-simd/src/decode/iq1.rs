@@ -8,21 +8,23 @@ use super::codebook::spread;
 use super::iq2::eighth_of_plane;
 use super::{Block, Decoder, Plane, Scales};
 use crate::int8::shape;
-use crate::lanes::Lanes;
+use crate::lanes::{Book, Lanes};
 
 /// A code is 8 times its level number, plus 2 if the shift is upwards.
 const ZERO: u8 = 9;
-static BOOK: [u32; 2048] = spread(&IQ1_GRID, 2, 8);
+static BOOK: Book<2048> = spread(&IQ1_GRID, 2, 8);
 
 /// Both formats give each 32 values a word of low index bytes and a u16. In that u16 the entries' three high index
 /// bits lie `pitch` apart, and `down` names each entry's bit for a shift downwards.
 #[inline(always)]
 fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize, pitch: usize, down: [usize; 4]) -> [L::V; 8] {
     let high = l.shr(block.word(8 + run / 2), run % 2 * 16);
-    let (low, up) = (bytes(l, block.word(run)), l.xor(high, l.splat(u32::MAX)));
+    let (mut indices, up) = (bytes(l, block.word(run)), l.xor(high, l.splat(u32::MAX)));
+    for (place, index) in indices.iter_mut().enumerate() {
+        *index = l.or(*index, l.field(l.shl(high, 8), pitch * place, 0x700));
+    }
     let mut codes = [l.zero(); 8];
-    for place in 0..4 {
-        let entry = l.gather(&BOOK, l.or(low[place], l.field(l.shl(high, 8), pitch * place, 0x700)));
+    for (place, &entry) in l.gather(&BOOK, indices).iter().enumerate() {
         let shift = l.mask(l.sar(l.shl(up, 31 - down[place]), 31), 0x0202_0202);
         codes[2 * place] = l.or(l.mask(l.shl(entry, 3), 0x1818_1818), shift);
         codes[2 * place + 1] = l.or(l.field(entry, 1, 0x1818_1818), shift);

@@ -4,20 +4,20 @@ use kernel_api::Format;
 use kernel_formats::tables::{IQ2_LEVELS, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID};
 
 use super::bits::{bytes, odd_scale};
-use super::codebook::{eights, packed_signs, signed_levels, spread, with_parity, with_signs};
+use super::codebook::{packed_signs, signed_eights, signed_levels, spread, with_parity};
 use super::{Block, Decoder, Plane, Scales};
 use crate::int8::shape;
-use crate::lanes::Lanes;
+use crate::lanes::{Book, Lanes};
 
 const ZERO: u8 = 64;
 const CODES: [u8; 16] = signed_levels(&IQ2_LEVELS, ZERO);
-static XXS_BOOK: [u32; 256] = spread(&IQ2_XXS_GRID, 2, 8);
-static XS_BOOK: [u32; 512] = spread(&IQ2_XS_GRID, 2, 8);
-static S_BOOK: [u32; 1024] = spread(&IQ2_S_GRID, 2, 8);
+static XXS_BOOK: Book<256> = spread(&IQ2_XXS_GRID, 2, 8);
+static XS_BOOK: Book<512> = spread(&IQ2_XS_GRID, 2, 8);
+static S_BOOK: Book<1024> = spread(&IQ2_S_GRID, 2, 8);
 
 #[inline(always)]
 pub(super) fn eighth_of_plane<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
-    Scales::new(l, l.mul(block.plane_f16(), l.splat_f32(0.125)))
+    Scales::new(l, l.mul(block.plane(), l.splat_f32(0.125)))
 }
 
 /// Sixteen scales, as the nibbles of two words.
@@ -40,8 +40,8 @@ impl Decoder for Iq2Xxs {
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
-        let levels = eights(l, &XXS_BOOK, bytes(l, block.word(2 * run)));
-        with_signs(l, &CODES, levels, packed_signs(l, block.word(2 * run + 1)))
+        let levels = l.gather(&XXS_BOOK, bytes(l, block.word(2 * run)));
+        signed_eights(l, &CODES, levels, packed_signs(l, block.word(2 * run + 1)))
     }
 
     #[inline(always)]
@@ -66,9 +66,9 @@ impl Decoder for Iq2Xs {
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
         let (first, second) = (block.word(2 * run), block.word(2 * run + 1));
-        let levels = eights(l, &XS_BOOK, [first, l.shr(first, 16), second, l.shr(second, 16)]);
+        let levels = l.gather(&XS_BOOK, [first, l.shr(first, 16), second, l.shr(second, 16)]);
         let sevens = l.or(l.field(first, 9, 0x007f_007f), l.field(second, 1, 0x7f00_7f00));
-        with_signs(l, &CODES, levels, with_parity(l, l.pick_bytes(sevens, [0, 2, 1, 3])))
+        signed_eights(l, &CODES, levels, with_parity(l, l.pick_bytes(sevens, [0, 2, 1, 3])))
     }
 
     #[inline(always)]
@@ -92,7 +92,7 @@ impl Decoder for Iq2S {
         for (place, index) in indices.iter_mut().enumerate() {
             *index = l.or(*index, l.mask(l.shl(high, 8 - 2 * place), 0x300));
         }
-        with_signs(l, &CODES, eights(l, &S_BOOK, indices), block.word(8 + run))
+        signed_eights(l, &CODES, l.gather(&S_BOOK, indices), block.word(8 + run))
     }
 
     #[inline(always)]

@@ -24,6 +24,7 @@ pub(crate) struct Q4K;
 
 impl Decoder for Q4K {
     const FORMAT: Format = Format::Q4_K;
+    const PERIOD: usize = 2;
     const PLANE: Plane = Plane::None;
     type Shape = shape::LargeOffset<32, 15>;
 
@@ -42,6 +43,7 @@ pub(crate) struct Q5K;
 
 impl Decoder for Q5K {
     const FORMAT: Format = Format::Q5_K;
+    const PERIOD: usize = 8;
     const PLANE: Plane = Plane::None;
     type Shape = shape::LargeOffset<32, 31>;
 
@@ -60,6 +62,7 @@ pub(crate) struct Q6K;
 
 impl Decoder for Q6K {
     const FORMAT: Format = Format::Q6_K;
+    const PERIOD: usize = 4;
     const PLANE: Plane = Plane::Back(2);
     const ZERO: u8 = 32;
     type Shape = shape::LargeCentred<16, 32>;
@@ -73,7 +76,7 @@ impl Decoder for Q6K {
 
     #[inline(always)]
     fn scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
-        let mut scales = Scales::new(l, block.plane_f16());
+        let mut scales = Scales::new(l, block.plane());
         for index in 0..4 {
             scales.groups[4 * index..][..4].copy_from_slice(&signed_bytes(l, block.word(48 + index)));
         }

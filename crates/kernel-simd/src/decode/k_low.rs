@@ -17,6 +17,7 @@ pub(crate) struct Q2K;
 
 impl Decoder for Q2K {
     const FORMAT: Format = Format::Q2_K;
+    const PERIOD: usize = 4;
     const PLANE: Plane = Plane::None;
     type Shape = shape::LargeOffset<16, 3>;
 
@@ -41,6 +42,7 @@ pub(crate) struct Q3K;
 
 impl Decoder for Q3K {
     const FORMAT: Format = Format::Q3_K;
+    const PERIOD: usize = 8;
     const PLANE: Plane = Plane::Back(2);
     const ZERO: u8 = 4;
     type Shape = shape::LargeCentred<16, 32>;
@@ -52,7 +54,7 @@ impl Decoder for Q3K {
 
     #[inline(always)]
     fn scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
-        let mut scales = Scales::new(l, block.plane_f16());
+        let mut scales = Scales::new(l, block.plane());
         for index in 0..4 {
             let low = l.field(block.word(24 + index % 2), index / 2 * 4, LOW_NIBBLES);
             let high = l.shl(l.field(block.word(26), 2 * index, 0x0303_0303), 4);

@@ -17,7 +17,9 @@ pub(crate) mod ternary;
 use kernel_api::Format;
 
 use crate::int8::shape::Shaped;
+use crate::interleave::transpose_block;
 use crate::lanes::Lanes;
+use crate::rows::Half;
 
 /// The scale at one end of a block that is not whole words. Interleaved weights keep it apart from the words.
 #[derive(Clone, Copy)]
@@ -51,13 +53,16 @@ pub(crate) trait Decoder: 'static {
     /// Runs of 32 values in a block.
     const RUNS: usize = Self::FORMAT.block_len() / 32;
 
+    /// Runs after which the shifts in [`codes`](Self::codes) repeat. Loops are unrolled this far, to make them constants.
+    const PERIOD: usize = 1;
+
     /// The codes of values `32 · run` onwards, four to a lane in each vector.
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8];
 
     /// Unless overridden, the plane is the only scale, and is an f16.
     #[inline(always)]
     fn scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
-        Scales::new(l, block.plane_f16())
+        Scales::new(l, block.plane())
     }
 }
 
@@ -85,24 +90,48 @@ impl<V: Copy> Scales<V> {
     }
 }
 
+/// The most words in a block, which Q6_K has.
+pub(crate) const MAX_WORDS: usize = 52;
+
 /// One block of `LANES` rows.
 #[derive(Clone, Copy)]
-pub(crate) struct Block<'a, L> {
+pub(crate) struct Block<'a, L: Lanes> {
     l: L,
     words: &'a [u8],
-    plane: &'a [u8],
+    plane: L::V,
 }
 
 impl<'a, L: Lanes> Block<'a, L> {
     /// One half of an interleaved block: see [`crate::interleave`].
     #[inline(always)]
-    pub(crate) fn new<D: Decoder>(l: L, interleaved: &'a [u8], half: usize) -> Self {
-        let (words, plane) = (D::WORDS * 4 * L::LANES, D::PLANE.bytes() * L::LANES);
-        Self {
-            l,
-            words: &interleaved[half * words..][..words],
-            plane: &interleaved[2 * words + half * plane..][..plane],
+    pub(crate) fn interleaved<F: Decoder>(l: L, bytes: &'a [u8], half: usize) -> Self {
+        let (words, len) = (F::WORDS * 4 * L::LANES, F::PLANE.bytes() * L::LANES);
+        let (source, mut plane) = (&bytes[2 * words + half * len..][..len], l.zero());
+        if F::PLANE.bytes() == 2 {
+            plane = l.load_f16(source);
+        } else {
+            let lanes = bytemuck::cast_slice_mut::<L::V, u32>(std::slice::from_mut(&mut plane));
+            lanes.iter_mut().zip(source).for_each(|(lane, &byte)| *lane = byte.into());
         }
+        Self { l, words: &bytes[half * words..][..words], plane }
+    }
+
+    /// One block of each row in file order. A small block never leaves the registers.
+    #[inline(always)]
+    pub(crate) fn stored<F: Decoder>(l: L, rows: &Half<'_>, words: &'a mut [L::V; MAX_WORDS]) -> Self {
+        transpose_block::<L, F>(
+            l,
+            rows,
+            #[inline(always)]
+            |index, word| words[index] = word,
+        );
+        let plane = match F::PLANE {
+            Plane::None => l.zero(),
+            Plane::Front(1) => l.mask(rows.four_words(l, 0)[0], 0xff),
+            Plane::Front(_) => l.f16_pair(rows.four_words(l, 0)[0])[0],
+            Plane::Back(_) => l.f16_pair(rows.four_words(l, F::BLOCK_BYTES - 16)[3])[1],
+        };
+        Self { l, words: bytemuck::cast_slice(&words[..F::WORDS]), plane }
     }
 
     #[inline(always)]
@@ -110,18 +139,9 @@ impl<'a, L: Lanes> Block<'a, L> {
         self.l.load(&self.words[index * size_of::<L::V>()..])
     }
 
+    /// A plane of two bytes as f32, or a plane of one as an integer.
     #[inline(always)]
-    pub(crate) fn plane_f16(self) -> L::V {
-        self.l.load_f16(self.plane)
-    }
-
-    #[inline(always)]
-    pub(crate) fn plane_u8(self) -> L::V {
-        let mut lanes = self.l.zero();
-        let words = bytemuck::cast_slice_mut::<L::V, u32>(std::slice::from_mut(&mut lanes));
-        for (word, &byte) in words.iter_mut().zip(self.plane) {
-            *word = byte.into();
-        }
-        lanes
+    pub(crate) fn plane(self) -> L::V {
+        self.plane
     }
 }

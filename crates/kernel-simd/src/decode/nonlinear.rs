@@ -74,7 +74,7 @@ impl Decoder for Mxfp4 {
     /// `2^(e − 128)`, as a product of two normal numbers, since the least two are denormal.
     #[inline(always)]
     fn scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
-        let exponent = l.add32(block.plane_u8(), l.splat(126));
+        let exponent = l.add32(block.plane(), l.splat(126));
         let (down, up) = (l.shr(exponent, 1), l.shr(l.add32(exponent, l.splat(1)), 1));
         Scales::new(l, l.mul(l.shl(down, 23), l.shl(up, 23)))
     }

@@ -11,6 +11,7 @@ pub(crate) struct Tq2;
 
 impl Decoder for Tq2 {
     const FORMAT: Format = Format::TQ2_0;
+    const PERIOD: usize = 4;
     const PLANE: Plane = Plane::Back(2);
     const ZERO: u8 = 1;
     type Shape = shape::LargeCentred<32, 16>;

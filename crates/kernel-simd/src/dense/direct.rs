@@ -1,13 +1,17 @@
 //! A few rows of activations by weights that are read in place, since packing would cost more than the product.
 
-use super::element::{Columns, Element, along_rows, one_step};
+use super::element::{Columns, Element, one_step};
 use super::tile::{Activations, add_last_step, add_step};
-use crate::interleave::Rows;
-use crate::lanes::{Lanes, prefetch_bytes};
+use crate::isa::prefetch;
+use crate::lanes::Lanes;
+use crate::rows::Rows;
 use crate::sums::Sums;
 
 /// The most rows of activations that are multiplied at once.
 pub(crate) const ROWS: usize = 3;
+
+/// Bytes of each row between a prefetch and its use.
+const DISTANCE: usize = 512;
 
 /// Multiplies whole rows of one panel, transposing them in registers.
 pub(crate) fn rows<L: Lanes, E: Element>(rows: Rows<'_>, x: Activations<'_>, mut sums: Sums<'_>) {
@@ -24,46 +28,49 @@ pub(crate) fn rows<L: Lanes, E: Element>(rows: Rows<'_>, x: Activations<'_>, mut
 
 #[inline(always)]
 fn rows_tile<L: Lanes, E: Element, const M: usize>(l: L, rows: Rows<'_>, x: Activations<'_>, sums: &mut Sums<'_>) {
-    let (k, fours) = (rows.len / E::BYTES, 4 / E::BYTES);
+    let k = rows.len / E::BYTES;
     let (x, halves) = (x.take::<M>(0, k), [rows.half::<L>(0), rows.half::<L>(1)]);
-    let mut tiles = [[[l.zero()]; M]; 2];
-    let distance = crate::knob(3, 512).min(rows.len);
-    // A half takes a whole cache line of each row in its turn: rows a power of two apart share a cache set, and the
-    // lines of both halves would not fit it.
+    let (mut tile, mut words) = ([[l.zero(); 2]; M], [[l.zero(); 2]; 16]);
+    let distance = DISTANCE.min(rows.len);
     for line in 0..rows.len / 64 {
         // Past its end, a row's prefetches go on in the same row of the next panel.
         let mut ahead = 64 * line + distance;
         if ahead >= rows.len {
             ahead = (ahead - rows.len).wrapping_add(rows.stride.wrapping_mul(2 * L::LANES));
         }
-        for half in 0..2 {
-            let mut tile = tiles[half];
-            let mut sources = halves[half];
-            for row in &mut sources[..L::LANES] {
-                l.prefetch(row.as_ptr().wrapping_add(ahead));
-                *row = &row[64 * line..][..64];
+        // A half gives up a whole cache line of each row at once: rows a power of two apart share a cache set, and
+        // the lines of both halves would not fit it.
+        for (half, rows) in halves.iter().enumerate() {
+            for lane in 0..L::LANES {
+                prefetch(rows.row(lane).as_ptr().wrapping_add(ahead), 64);
             }
+            let rows = rows.part(64 * line, 64);
             for part in 0..4 {
-                let steps = along_rows::<L, E>(l, &sources, 16 * part);
-                for step in 0..4 * fours {
-                    add_step(
-                        l,
-                        &mut tile,
-                        [steps[step / 4][step % 4]],
-                        &x,
-                        ((4 * line + part) * fours + step / 4, step % 4),
-                    );
+                for (index, &word) in rows.four_words(l, 16 * part).iter().enumerate() {
+                    words[4 * part + index][half] = word;
                 }
             }
-            tiles[half] = tile;
+        }
+        let x = Activations { rows: &x, start: 64 * line / E::BYTES }.take::<M>(0, 64 / E::BYTES);
+        for (four, words) in words.chunks_exact(E::BYTES).enumerate() {
+            for (index, &[first, second]) in words.iter().enumerate() {
+                let (first, second) = (E::unpack(l, first), E::unpack(l, second));
+                for value in 0..4 / E::BYTES {
+                    add_step(l, &mut tile, [first[value], second[value]], &x, (four, index * 4 / E::BYTES + value));
+                }
+            }
         }
     }
-    for (half, (tile, sources)) in tiles.iter_mut().zip(&halves).enumerate() {
-        for step in rows.len / 64 * 64 / E::BYTES..k {
-            add_last_step(l, tile, [one_step::<L, E>(l, sources, step)], &x, step);
-        }
-        sums.from(half * L::LANES).store(0, *tile);
+    for step in rows.len / 64 * 64 / E::BYTES..k {
+        add_last_step(
+            l,
+            &mut tile,
+            [one_step::<L, E>(l, &halves[0], step), one_step::<L, E>(l, &halves[1], step)],
+            &x,
+            step,
+        );
     }
+    sums.store(0, tile);
 }
 
 /// Resumes the sums of two panels over `steps` steps of `k`, prefetching `ahead` bytes on.
@@ -78,12 +85,17 @@ pub(crate) fn columns<L: Lanes, E: Element>(
     l.enter(
         #[inline(always)]
         move || {
-            let mut row = 0;
-            while row < sums.rows() {
-                row += match sums.rows() - row {
-                    1 => columns_tile::<L, E, 1>(l, columns, (steps, ahead), x, &mut sums, row),
-                    2 | 4 => columns_tile::<L, E, 2>(l, columns, (steps, ahead), x, &mut sums, row),
-                    _ => columns_tile::<L, E, ROWS>(l, columns, (steps, ahead), x, &mut sums, row),
+            // Values that must be converted need registers of their own, which leaves room for two rows only.
+            let most = if E::BYTES == 4 { ROWS } else { 2 };
+            let (mut row, passes) = (0, sums.rows().div_ceil(most));
+            for pass in 0..passes {
+                // Each pass prefetches its share of the steps, so that memory works during all of them.
+                let start = columns.bytes.as_ptr().wrapping_add(ahead).wrapping_add(pass * columns.stride);
+                let ahead = (start, passes);
+                row += match (sums.rows() - row).div_ceil(passes - pass).min(most) {
+                    1 => columns_tile::<L, E, 1>(l, columns, steps, ahead, x, &mut sums, row),
+                    2 => columns_tile::<L, E, 2>(l, columns, steps, ahead, x, &mut sums, row),
+                    _ => columns_tile::<L, E, ROWS>(l, columns, steps, ahead, x, &mut sums, row),
                 };
             }
         },
@@ -94,17 +106,26 @@ pub(crate) fn columns<L: Lanes, E: Element>(
 fn columns_tile<L: Lanes, E: Element, const M: usize>(
     l: L,
     columns: Columns<'_>,
-    (steps, ahead): (usize, usize),
+    steps: usize,
+    (ahead, period): (*const u8, usize),
     x: Activations<'_>,
     sums: &mut Sums<'_>,
     first: usize,
 ) -> usize {
-    let (x, mut tile) = (x.take::<M>(first, steps), sums.load::<[L::V; 4], M>(first));
-    for step in 0..steps {
-        let next = columns.bytes.as_ptr().wrapping_add(step * columns.stride).wrapping_add(ahead);
-        prefetch_bytes(l, next, 4 * L::LANES * E::BYTES);
-        add_last_step(l, &mut tile, columns.step::<L, E, 4>(l, step), &x, step);
-    }
+    let (x, mut tile) = (x.take::<M>(first, steps), sums.load::<L::V, M, 4>(first));
+    let mut due = 0;
+    columns.for_each::<L, E, 4>(
+        l,
+        steps,
+        #[inline(always)]
+        |step, w| {
+            if step == due {
+                prefetch(ahead.wrapping_add(step * columns.stride), 4 * L::LANES * E::BYTES);
+                due += period;
+            }
+            add_last_step(l, &mut tile, w, &x, step);
+        },
+    );
     sums.store(first, tile);
     M
 }

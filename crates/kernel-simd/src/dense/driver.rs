@@ -7,8 +7,10 @@ use kernel_api::{Error, Executor, Products, Scope, Tile, Tiling};
 use super::direct;
 use super::matrix::{Matrix, Order};
 use super::tile::{Activations, Ahead};
-use crate::int8::panel;
+
+use crate::isa::prefetch;
 use crate::routines::{Dense, Quantized, Routines};
+use crate::sums::BLOCK_COLUMNS;
 use crate::{CHUNK, cache, quantized, sums};
 
 /// Multiply-adds in some 10 µs.
@@ -17,11 +19,12 @@ const GRAIN: usize = 1 << 19;
 /// Up to this many rows, their activations stay in cache as they are, and each panel is read from end to end.
 const FEW_ROWS: usize = 24;
 
-/// Columns that share one copy of a chunk of activations.
-const BLOCK_COLUMNS: usize = 256;
+/// Up to this many rows, transposed and prepared weights are read in place, in several passes. Each pass converts
+/// 16-bit weights again, so they get half as many.
+const IN_PLACE_ROWS: usize = 16;
 
-/// Columns of transposed weights that are read side by side: a page of each step.
-const DIRECT_COLUMNS: usize = 1024;
+/// Bytes between a prefetch of prepared weights and its use.
+const DISTANCE: usize = 8192;
 
 /// Steps of transposed weights that are in flight at once.
 const DIRECT_STEPS: usize = 32;
@@ -35,14 +38,13 @@ pub(crate) fn run(
     scope: &mut Scope,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
-    let block_rows = cache::dense_rows((COPY_STRIDE + crate::knob(4, BLOCK_COLUMNS)) * size_of::<f32>());
+    let block_rows = cache::dense_rows((COPY_STRIDE + BLOCK_COLUMNS) * size_of::<f32>());
     let rows = block_rows.min(products.longest_run());
     let sizes = [
         CHUNK * 2 * routines.lanes * size_of::<f32>(),
-        panel::bytes(routines.lanes) + quantized::Matrix::staging_bytes(routines.lanes),
-        if rows > FEW_ROWS { rows * COPY_STRIDE * size_of::<f32>() } else { 0 },
-        sums::scratch_bytes(rows, crate::knob(4, BLOCK_COLUMNS))
-            .max(sums::scratch_bytes(rows.min(2 * direct::ROWS), DIRECT_COLUMNS)),
+        quantized::Matrix::scratch_bytes(routines.lanes),
+        rows * COPY_STRIDE * size_of::<f32>(),
+        sums::scratch_bytes(rows),
     ];
     let tiling = Tiling::new(routines.dense_rows, 4 * routines.lanes).with_max(block_rows, usize::MAX);
     products.for_each_tile(
@@ -59,20 +61,18 @@ pub(crate) fn run(
                 ),
                 Some(dense) => {
                     let matrix = Matrix::of(dense, tile);
-                    if rows
-                        <= if matches!(matrix.order, Order::Rows(_)) {
-                            crate::knob(5, direct::ROWS)
-                        } else {
-                            crate::knob(6, 2 * direct::ROWS)
-                        }
-                    {
+                    let most = match matrix.order {
+                        Order::Rows(_) => direct::ROWS,
+                        _ => IN_PLACE_ROWS * dense.element_bytes / size_of::<f32>(),
+                    };
+                    if rows <= most {
                         return multiply_in_place(dense, &matrix, tile, sums);
                     }
                     Source::Dense(matrix)
                 }
             };
             let mut packer = Packer { routines, source, packed, decoded };
-            if rows <= FEW_ROWS {
+            if rows <= FEW_ROWS && !matches!(&packer.source, Source::Dense(Matrix { order: Order::Columns(_), .. })) {
                 multiply_few(&mut packer, tile, sums)
             } else {
                 multiply_many(&mut packer, tile, copies, sums)
@@ -110,11 +110,8 @@ impl Packer<'_> {
                 matrix.ahead(next.0, next.1)
             }
             Source::Quantized(format, matrix) => {
-                let (decoded, staging) = self.decoded.split_at_mut(panel::bytes(format.lanes));
-                let (bytes, ahead) = matrix.chunk(first, steps.start / CHUNK, staging);
-                (format.scales)(bytes, decoded);
-                (format.codes)(bytes, decoded, ahead);
-                (self.routines.expand)(decoded, format.layout, packed);
+                matrix.decode(first, steps.start / CHUNK, self.decoded);
+                (self.routines.expand)(self.decoded, format.layout, packed);
                 Ahead::NONE
             }
         };
@@ -134,13 +131,13 @@ fn activations<'a, const N: usize>(tile: &Tile<'a, '_>) -> [&'a [f32]; N] {
 }
 
 fn multiply_in_place(dense: &Dense, matrix: &Matrix<'_>, tile: &mut Tile<'_, '_>, scratch: &mut [u8]) {
-    let rows = &activations::<{ 2 * direct::ROWS }>(tile);
+    let rows = &activations::<IN_PLACE_ROWS>(tile);
     let k = rows[0].len();
-    sums::for_each_block(tile, DIRECT_COLUMNS, scratch, |_, columns, mut sums| {
+    sums::for_each_block(tile, BLOCK_COLUMNS, scratch, |_, columns, mut sums| {
         let (len, ahead) = match matrix.order {
             Order::Columns(stride) => (DIRECT_STEPS, stride.wrapping_mul(DIRECT_STEPS)),
-            Order::Prepared if sums.rows() > direct::ROWS => (DIRECT_STEPS, crate::knob(0, 4096)),
-            _ => (usize::MAX, crate::knob(0, 4096)),
+            Order::Prepared if sums.rows() > direct::ROWS => (2 * DIRECT_STEPS, DISTANCE),
+            _ => (usize::MAX, DISTANCE),
         };
         let strips = columns.clone().step_by(4 * dense.lanes);
         let mut strip = |first: usize, steps: Range<usize>| {
@@ -184,10 +181,13 @@ fn multiply_few(packer: &mut Packer<'_>, tile: &mut Tile<'_, '_>, scratch: &mut 
 fn multiply_many(packer: &mut Packer<'_>, tile: &mut Tile<'_, '_>, copies: &mut [u8], scratch: &mut [u8]) {
     let (k, panel) = (tile.activations(tile.rows().start).len(), 2 * packer.routines.lanes);
     let copies = bytemuck::cast_slice_mut::<u8, [f32; COPY_STRIDE]>(copies);
-    sums::for_each_block(tile, crate::knob(4, BLOCK_COLUMNS), scratch, |tile, columns, mut sums| {
+    sums::for_each_block(tile, BLOCK_COLUMNS, scratch, |tile, columns, mut sums| {
         for steps in chunks(k, CHUNK) {
             let mut rows = [&[][..]; cache::MAX_ROWS];
             for ((out, copy), row) in rows.iter_mut().zip(copies.iter_mut()).zip(tile.rows()) {
+                if row + 3 < tile.rows().end {
+                    prefetch(tile.activations(row + 3)[steps.start..].as_ptr().cast(), steps.len() * size_of::<f32>());
+                }
                 copy[..steps.len()].copy_from_slice(&tile.activations(row)[steps.clone()]);
                 *out = copy;
             }

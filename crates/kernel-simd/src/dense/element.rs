@@ -1,7 +1,7 @@
 //! The dense formats, and the two ways to read their weights as f32 vectors with one row in each lane.
 
-use crate::interleave::four_words;
 use crate::lanes::{Lanes, MAX_LANES};
+use crate::rows::Half;
 
 pub(crate) trait Element: 'static {
     const BYTES: usize;
@@ -61,8 +61,8 @@ impl Element for Bf16 {
 
 /// Transposes 16 bytes of each row, from byte `at` on: eight steps of `k`, or four for F32.
 #[inline(always)]
-pub(crate) fn along_rows<L: Lanes, E: Element>(l: L, rows: &[&[u8]; MAX_LANES], at: usize) -> [[L::V; 4]; 2] {
-    let words = four_words(l, rows, at);
+pub(crate) fn along_rows<L: Lanes, E: Element>(l: L, rows: &Half<'_>, at: usize) -> [[L::V; 4]; 2] {
+    let words = rows.four_words(l, at);
     if E::BYTES == 4 {
         return [words; 2];
     }
@@ -73,10 +73,10 @@ pub(crate) fn along_rows<L: Lanes, E: Element>(l: L, rows: &[&[u8]; MAX_LANES], 
 
 /// One step of `k`, a value at a time, for the end of a row.
 #[inline(always)]
-pub(crate) fn one_step<L: Lanes, E: Element>(l: L, rows: &[&[u8]; MAX_LANES], step: usize) -> L::V {
+pub(crate) fn one_step<L: Lanes, E: Element>(l: L, rows: &Half<'_>, step: usize) -> L::V {
     let mut values = [0; 4 * MAX_LANES];
     for lane in 0..L::LANES {
-        values[lane * E::BYTES..][..E::BYTES].copy_from_slice(&rows[lane][step * E::BYTES..][..E::BYTES]);
+        values[lane * E::BYTES..][..E::BYTES].copy_from_slice(&rows.row(lane)[step * E::BYTES..][..E::BYTES]);
     }
     E::load(l, &values)
 }
@@ -91,29 +91,36 @@ pub(crate) struct Columns<'a> {
 }
 
 impl Columns<'_> {
-    /// `N` vectors of one step. Lanes past the last row hold other weights or zeros, and their sums are dropped.
+    /// Hands `visit` the first `N` vectors of each step. Lanes past the last row hold other weights or zeros, and
+    /// their sums are dropped.
     #[inline(always)]
-    pub(crate) fn step<L: Lanes, E: Element, const N: usize>(&self, l: L, step: usize) -> [L::V; N] {
-        let (rest, vector) = (&self.bytes[step * self.stride..], L::LANES * E::BYTES);
-        let padding;
-        let bytes = match rest.get(..N * vector) {
-            Some(bytes) => bytes,
-            None => {
-                padding = padded(rest);
-                &padding[..N * vector]
+    pub(crate) fn for_each<L: Lanes, E: Element, const N: usize>(
+        self,
+        l: L,
+        steps: usize,
+        mut visit: impl FnMut(usize, [L::V; N]),
+    ) {
+        let (len, mut step) = (N * L::LANES * E::BYTES, 0);
+        while step < steps {
+            // Near the end of the matrix, a step is read from a padded copy. That stays outside the inner loop.
+            let (padding, rest) = (&mut [0; 16 * MAX_LANES], &self.bytes[step * self.stride..]);
+            let mut rest = if rest.len() < len { pad(rest, &mut padding[..len]) } else { rest };
+            while step < steps && rest.len() >= len {
+                let mut vectors = [l.zero(); N];
+                for (index, out) in vectors.iter_mut().enumerate() {
+                    *out = E::load(l, &rest[index * L::LANES * E::BYTES..len]);
+                }
+                visit(step, vectors);
+                step += 1;
+                let Some(next) = rest.get(self.stride..) else { break };
+                rest = next;
             }
-        };
-        let mut vectors = [l.zero(); N];
-        for (index, out) in vectors.iter_mut().enumerate() {
-            *out = E::load(l, &bytes[index * vector..]);
         }
-        vectors
     }
 }
 
 #[cold]
-fn padded(rest: &[u8]) -> [u8; 16 * MAX_LANES] {
-    let mut padded = [0; 16 * MAX_LANES];
-    padded[..rest.len()].copy_from_slice(rest);
-    padded
+fn pad<'a>(rest: &[u8], padding: &'a mut [u8]) -> &'a [u8] {
+    padding[..rest.len()].copy_from_slice(rest);
+    padding
 }

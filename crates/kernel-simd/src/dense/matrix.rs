@@ -6,9 +6,9 @@ use kernel_api::{Error, Layout, Prepared, TensorView, Tile};
 
 use super::element::Columns;
 use super::tile::Ahead;
-use crate::interleave::Rows;
 use crate::prepared::Panels;
 use crate::routines::Dense;
+use crate::rows::Rows;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Order {

@@ -4,8 +4,8 @@
 use super::element::{Columns, Element, along_rows, one_step};
 use crate::int8::activations::Layout;
 use crate::int8::panel;
-use crate::interleave::Rows;
 use crate::lanes::Lanes;
+use crate::rows::Rows;
 
 pub(crate) fn rows<L: Lanes, E: Element>(rows: Rows<'_>, out: &mut [u8]) {
     let l = L::detected();
@@ -34,9 +34,13 @@ pub(crate) fn columns<L: Lanes, E: Element>(columns: Columns<'_>, out: &mut [u8]
     l.enter(
         #[inline(always)]
         move || {
-            for (step, out) in bytemuck::cast_slice_mut::<u8, [L::V; 2]>(out).iter_mut().enumerate() {
-                *out = columns.step::<L, E, 2>(l, step);
-            }
+            let out = bytemuck::cast_slice_mut::<u8, [L::V; 2]>(out);
+            columns.for_each::<L, E, 2>(
+                l,
+                out.len(),
+                #[inline(always)]
+                |step, vectors| out[step] = vectors,
+            );
         },
     );
 }

@@ -1,5 +1,6 @@
 //! The register tile: `M` rows of activations by one packed panel.
 
+use crate::isa::prefetch;
 use crate::lanes::Lanes;
 use crate::sums::Sums;
 
@@ -44,12 +45,12 @@ struct Prefetcher {
 
 impl Prefetcher {
     #[inline(always)]
-    fn advance<L: Lanes>(&mut self, l: L) {
+    fn advance(&mut self) {
         if self.left.runs == 0 {
             return;
         }
         for _ in 0..self.pace {
-            l.prefetch(self.left.start.wrapping_add(64 * self.line));
+            prefetch(self.left.start.wrapping_add(64 * self.line), 64);
             self.line += 1;
             if self.line == self.left.lines {
                 self.left.start = self.left.start.wrapping_add(self.left.stride);
@@ -87,8 +88,8 @@ pub(crate) fn add_last_step<L: Lanes, const M: usize, const N: usize>(
     x: &[&[f32]; M],
     step: usize,
 ) {
-    for row in 0..M {
-        for vector in 0..N {
+    for vector in 0..N {
+        for row in 0..M {
             sums[row][vector] = l.mul_add(sums[row][vector], w[vector], &[x[row][step]; 4], 0);
         }
     }
@@ -133,11 +134,11 @@ fn tile<L: Lanes, const M: usize>(
     first: usize,
     prefetcher: &mut Prefetcher,
 ) -> usize {
-    let (x, mut tile) = (x.take::<M>(first, panel.len()), sums.load::<[L::V; 2], M>(first));
+    let (x, mut tile) = (x.take::<M>(first, panel.len()), sums.load::<L::V, M, 2>(first));
     let fours = panel.as_chunks::<4>().0;
     for (four, steps) in fours.iter().enumerate() {
         if four % (STRETCH / 4) == 0 {
-            prefetcher.advance(l);
+            prefetcher.advance();
         }
         for (index, &w) in steps.iter().enumerate() {
             add_step(l, &mut tile, w, &x, (four, index));

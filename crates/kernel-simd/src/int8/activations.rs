@@ -1,6 +1,6 @@
 //! Rounding activations into *records*: one for each row and chunk, holding all that a tile reads.
 //!
-//! The loops here are plain Rust that the compiler vectorises once they are inlined under a tier's features.
+//! The sums are plain loops, which the compiler vectorises once they are inlined under a tier's features.
 
 use super::shape::Method;
 use crate::CHUNK;
@@ -48,8 +48,8 @@ pub(crate) fn fill<L: Lanes>(source: Source<'_>, layout: Layout, record: &mut [u
             let (head, _) = record.split_first_chunk_mut::<SUMS>().expect("a record starts with values and scales");
             match source {
                 Source::Record(other) => head.copy_from_slice(&other[..SUMS]),
-                Source::Values(values) if layout.method.large => round::<CHUNK>(values, head),
-                Source::Values(values) => round::<32>(values, head),
+                Source::Values(values) if layout.method.large => round::<L, CHUNK>(l, values, head),
+                Source::Values(values) => round::<L, 32>(l, values, head),
             }
             let words = *head.first_chunk().expect("the values come first");
             if layout.method.split { split(l, &words, record) } else { summarise(&words, layout, record) }
@@ -58,7 +58,7 @@ pub(crate) fn fill<L: Lanes>(source: Source<'_>, layout: Layout, record: &mut [u
 }
 
 #[inline(always)]
-fn round<const SPAN: usize>(values: &[f32], head: &mut [u32; SUMS]) {
+fn round<L: Lanes, const SPAN: usize>(l: L, values: &[f32], head: &mut [u32; SUMS]) {
     /// Adding this leaves a small number's nearest integer, ties to even, in the low bits.
     const SHIFTER: f32 = 12_582_912.0;
     /// 2⁻¹¹⁹: below it, `127 / max` could overflow.
@@ -66,26 +66,35 @@ fn round<const SPAN: usize>(values: &[f32], head: &mut [u32; SUMS]) {
     const INFINITE: u32 = 0xff << 23;
 
     let (codes, scales) = head.split_at_mut(SCALES);
-    let spans = values.as_chunks::<SPAN>().0;
     let mut maxima = [0u32; 8];
-    for (max, span) in maxima.iter_mut().zip(spans) {
-        for value in span {
-            *max = (*max).max(value.to_bits() & !(1 << 31));
+    for (max, span) in maxima.iter_mut().zip(values.as_chunks::<SPAN>().0) {
+        let mut lanes = l.zero();
+        for vector in span.chunks_exact(L::LANES) {
+            lanes = l.max32(lanes, l.mask(l.load(bytemuck::cast_slice(vector)), !(1 << 31)));
+        }
+        // Pinned, or the compiler vectorises across spans instead, with a load for each value.
+        for &lane in bytemuck::cast_slice::<L::V, u32>(&[l.pin(lanes)]) {
+            *max = lane.max(*max);
         }
     }
     let (mut factors, mut keep) = ([0f32; 8], [0u32; 8]);
     for index in 0..CHUNK / SPAN {
         let (bits, max) = (maxima[index], f32::from_bits(maxima[index]));
-        keep[index] = if (LEAST..INFINITE).contains(&bits) { 0xff } else { 0 };
-        let otherwise = if bits < LEAST { 0.0 } else { f32::NAN };
-        scales[index] = if keep[index] != 0 { max / 127.0 } else { otherwise }.to_bits();
+        keep[index] = if bits.wrapping_sub(LEAST) < INFINITE - LEAST { 0xff } else { 0 };
+        let (scale, otherwise) = (max / 127.0, if bits < LEAST { 0.0 } else { f32::NAN });
+        scales[index] = if keep[index] != 0 { scale } else { otherwise }.to_bits();
         factors[index] = 127.0 / max;
     }
-    let codes = bytemuck::cast_slice_mut::<u32, u8>(codes).as_chunks_mut::<SPAN>().0;
-    for (index, (codes, span)) in codes.iter_mut().zip(spans).enumerate() {
-        for (code, value) in codes.iter_mut().zip(span) {
-            *code = ((value * factors[index] + SHIFTER).to_bits() & keep[index]) as u8;
+    for (four, codes) in codes.chunks_exact_mut(L::LANES).enumerate() {
+        let mut rounded = [l.zero(); 4];
+        for (index, rounded) in rounded.iter_mut().enumerate() {
+            let at = (4 * four + index) * L::LANES;
+            if let Some(vector) = values.get(at..at + L::LANES) {
+                let scaled = l.mul(l.load(bytemuck::cast_slice(vector)), l.splat_f32(factors[at / SPAN]));
+                *rounded = l.mask(l.add(scaled, l.splat_f32(SHIFTER)), keep[at / SPAN]);
+            }
         }
+        put(codes, l.narrow(rounded));
     }
 }
 

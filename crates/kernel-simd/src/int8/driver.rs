@@ -3,8 +3,9 @@
 use kernel_api::{Call, Error, Executor, Products, Scope, Serial, Tile, Tiling, for_each_chunk};
 
 use super::activations::{Layout, Source, record_words};
-use super::panel;
-use crate::quantized::Matrix;
+use super::fused;
+use crate::isa::prefetch;
+use crate::quantized::{Matrix, Panel};
 use crate::routines::Routines;
 use crate::{CHUNK, cache, sums};
 
@@ -59,9 +60,7 @@ pub(crate) fn run(
 
         let block_rows = cache::int8_rows(chunks * record_words(layouts[0].expect("one projection").method) * 4);
         let most_rows = block_rows.min(products.longest_run());
-        let scratch = panel::bytes(routines.lanes)
-            + Matrix::staging_bytes(routines.lanes)
-            + sums::scratch_bytes(most_rows, BLOCK_COLUMNS);
+        let scratch = Matrix::scratch_bytes(routines.lanes) + sums::scratch_bytes(most_rows);
         let tiling = Tiling::new(routines.int8_rows, 2 * routines.lanes).with_max(block_rows, usize::MAX);
         products.for_each_tile(tiling.with_grain(GRAIN).with_scratch(scratch), scope, executor, |tile, scratch| {
             let layout = routines.quantized(tile.weights().format()).layout;
@@ -88,6 +87,12 @@ fn round(
             let source = match same_span {
                 Some(other) => Source::Record(other.from(first + index)),
                 None => {
+                    if row + 2 < rows {
+                        prefetch(
+                            products.activations(row + 2)[chunk * CHUNK..].as_ptr().cast(),
+                            CHUNK * size_of::<f32>(),
+                        );
+                    }
                     let values = &products.activations(row)[chunk * CHUNK..];
                     Source::Values(&values[..CHUNK.min(values.len())])
                 }
@@ -101,21 +106,29 @@ fn round(
 fn multiply(routines: &'static Routines, tile: &mut Tile<'_, '_>, records: &Records<'_>, scratch: &mut [u8]) {
     let (format, first_row) = (routines.quantized(tile.weights().format()), tile.rows().start);
     let (matrix, k) = (Matrix::of(format, tile), tile.activations(first_row).len());
-    let (panel, scratch) = scratch.split_at_mut(panel::bytes(routines.lanes));
-    let (staging, scratch) = scratch.split_at_mut(Matrix::staging_bytes(routines.lanes));
+    let (decoded, scratch) = scratch.split_at_mut(Matrix::scratch_bytes(routines.lanes));
     sums::for_each_block(tile, BLOCK_COLUMNS, scratch, |_, columns, mut sums| {
-        for first in columns.clone().step_by(2 * routines.lanes) {
-            for chunk in 0..k.div_ceil(CHUNK) {
-                let (bytes, ahead) = matrix.chunk(first, chunk, staging);
-                let (records, mut sums) =
-                    (records.from(chunk * records.rows + first_row), sums.from(first - columns.start));
-                (format.scales)(bytes, panel);
-                if sums.rows() == 1 {
-                    (format.fused)(bytes, panel, records, sums.first_row(), ahead);
-                } else {
-                    (format.codes)(bytes, panel, ahead);
-                    (format.tiles)(panel, (k - chunk * CHUNK) / 32, records, sums);
+        for first in columns.clone().step_by(2 * routines.lanes).filter(|_| k > 0) {
+            let mut sums = sums.from(first - columns.start);
+            if sums.rows() == 1 {
+                let row = fused::Row {
+                    words: records.from(first_row),
+                    stride: records.rows * record_words(format.layout.method),
+                };
+                match matrix.panel(first) {
+                    Panel::Prepared(bytes) => (format.fused_prepared)(bytes, row, decoded, sums),
+                    Panel::Stored(rows) => (format.fused_stored)(rows, row, decoded, sums),
                 }
+                continue;
+            }
+            for chunk in 0..k.div_ceil(CHUNK) {
+                matrix.decode(first, chunk, decoded);
+                (format.tiles)(
+                    decoded,
+                    (k - chunk * CHUNK) / 32,
+                    records.from(chunk * records.rows + first_row),
+                    sums.from(0),
+                );
             }
         }
     });

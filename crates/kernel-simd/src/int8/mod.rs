@@ -2,6 +2,7 @@
 
 pub(crate) mod activations;
 pub(crate) mod driver;
+pub(crate) mod fused;
 pub(crate) mod panel;
 pub(crate) mod shape;
 pub(crate) mod tile;

@@ -1,8 +1,8 @@
 //! The decoded form of one chunk of one panel, which stays in L1 while the tiles run.
 
-use super::shape::Method;
+use super::shape::{Method, Shaped};
 use crate::decode::{Block, Decoder};
-use crate::lanes::{Lanes, Tier, Vector, prefetch_bytes};
+use crate::lanes::{Lanes, Tier, Vector, unroll};
 
 /// Each entry is a pair of vectors: one for each half of the panel's rows.
 pub(crate) type Panel<V> = [[V; 2]; LEN];
@@ -29,7 +29,7 @@ pub(crate) fn panel<V: bytemuck::Pod>(bytes: &[u8]) -> &Panel<V> {
 }
 
 #[inline(always)]
-fn panel_mut<V: bytemuck::Pod>(bytes: &mut [u8]) -> &mut Panel<V> {
+pub(crate) fn panel_mut<V: bytemuck::Pod>(bytes: &mut [u8]) -> &mut Panel<V> {
     bytemuck::from_bytes_mut(&mut bytes[..size_of::<Panel<V>>()])
 }
 
@@ -41,9 +41,8 @@ pub(crate) fn blocks<L: Lanes, F: Decoder>(chunk: &[u8]) -> impl Iterator<Item =
 
 /// One run's codes as the tier takes them, unless they are to be split.
 #[inline(always)]
-pub(crate) fn run_codes<T: Tier, F: Decoder>(t: T, block: &[u8], half: usize, run: usize) -> [Vector<T>; 8] {
-    let l = t.lanes();
-    let mut codes = F::codes(l, Block::new::<F>(l, block, half), run);
+pub(crate) fn run_codes<T: Tier, F: Decoder>(l: T::Lanes, block: Block<'_, T::Lanes>, run: usize) -> [Vector<T>; 8] {
+    let mut codes = F::codes(l, block, run);
     if const { Method::of::<T, F::Shape>().flip } {
         for code in &mut codes {
             *code = l.xor(*code, l.splat(0x8080_8080));
@@ -52,75 +51,83 @@ pub(crate) fn run_codes<T: Tier, F: Decoder>(t: T, block: &[u8], half: usize, ru
     codes
 }
 
-/// Prefetches as many bytes as one run of one half takes up, and moves on.
-#[inline(always)]
-pub(crate) fn prefetch_run<L: Lanes, F: Decoder>(l: L, ahead: &mut *const u8) {
-    let len = (L::LANES * F::BLOCK_BYTES).div_ceil(F::RUNS);
-    prefetch_bytes(l, *ahead, len);
-    *ahead = ahead.wrapping_add(len);
-}
-
-pub(crate) fn decode_scales<T: Tier, F: Decoder>(chunk: &[u8], out: &mut [u8]) {
-    let t = T::detected();
-    t.enter(
-        #[inline(always)]
-        move || {
-            let (l, method, out) = (t.lanes(), const { Method::of::<T, F::Shape>() }, panel_mut::<Vector<T>>(out));
-            let groups = F::RUNS * 8 / method.group;
-            for (index, block) in blocks::<T::Lanes, F>(chunk) {
-                for half in 0..2 {
-                    let scales = F::scales(l, Block::new::<F>(l, block, half));
-                    if method.minimums {
-                        out[DMIN + index][half] = scales.dmin;
-                    }
-                    if !method.large {
-                        for group in 0..groups {
-                            out[D + index * groups + group][half] = scales.d[group];
-                        }
-                        continue;
-                    }
-                    out[D][half] = scales.d[0];
-                    for group in 0..groups {
-                        out[SCALES + group][half] =
-                            if method.split { scales.groups[group] } else { t.scale(scales.groups[group]) };
-                    }
-                    for pair in 0..if method.minimums { groups / 2 } else { 0 } {
-                        out[MINIMUMS + pair][half] =
-                            l.or(scales.minimums[2 * pair], l.shl(scales.minimums[2 * pair + 1], 16));
-                    }
-                }
-            }
-        },
-    );
-}
-
-pub(crate) fn decode_codes<T: Tier, F: Decoder>(chunk: &[u8], out: &mut [u8], mut ahead: *const u8) {
+/// Decodes one interleaved chunk.
+pub(crate) fn decode<T: Tier, F: Decoder>(chunk: &[u8], out: &mut [u8]) {
     let t = T::detected();
     t.enter(
         #[inline(always)]
         move || {
             let (l, out) = (t.lanes(), panel_mut::<Vector<T>>(out));
             for half in 0..2 {
-                for (index, block) in blocks::<T::Lanes, F>(chunk) {
-                    for within in 0..F::RUNS {
-                        prefetch_run::<_, F>(l, &mut ahead);
-                        let (run, codes) = (index * F::RUNS + within, run_codes::<T, F>(t, block, half, within));
-                        if const { Method::of::<T, F::Shape>().split } {
-                            let mut cross = l.zero();
-                            for step in 0..8 {
-                                let [even, odd] = l.split_bytes(codes[step]);
-                                (out[16 * run + 2 * step][half], out[16 * run + 2 * step + 1][half]) = (even, odd);
-                                cross = l.add32(cross, l.dot16(even, odd));
-                            }
-                            out[CROSS + run][half] = l.add32(l.xor(cross, l.splat(u32::MAX)), l.splat(1));
-                        } else {
-                            for step in 0..8 {
-                                out[8 * run + step][half] = codes[step];
-                            }
-                        }
+                for (index, bytes) in blocks::<T::Lanes, F>(chunk) {
+                    let block = Block::interleaved::<F>(l, bytes, half);
+                    store_scales::<T, F>(t, out, index, half, block);
+                    for period in 0..F::RUNS / F::PERIOD {
+                        unroll!(offset < F::PERIOD, {
+                            let run = period * F::PERIOD + offset;
+                            store_run::<T, F::Shape>(
+                                l,
+                                out,
+                                index * F::RUNS + run,
+                                half,
+                                run_codes::<T, F>(l, block, run),
+                            );
+                        });
                     }
                 }
             }
         },
     );
+}
+
+/// Decodes the scales of a chunk's `index`-th block.
+#[inline(always)]
+pub(crate) fn store_scales<T: Tier, F: Decoder>(
+    t: T,
+    out: &mut Panel<Vector<T>>,
+    index: usize,
+    half: usize,
+    block: Block<'_, T::Lanes>,
+) {
+    let (l, method) = (t.lanes(), const { Method::of::<T, F::Shape>() });
+    let (scales, groups) = (F::scales(l, block), F::RUNS * 8 / method.group);
+    if method.minimums {
+        out[DMIN + index][half] = scales.dmin;
+    }
+    if !method.large {
+        for group in 0..groups {
+            out[D + index * groups + group][half] = scales.d[group];
+        }
+        return;
+    }
+    out[D][half] = scales.d[0];
+    for group in 0..groups {
+        out[SCALES + group][half] = if method.split { scales.groups[group] } else { t.scale(scales.groups[group]) };
+    }
+    for pair in 0..if method.minimums { groups / 2 } else { 0 } {
+        out[MINIMUMS + pair][half] = l.or(scales.minimums[2 * pair], l.shl(scales.minimums[2 * pair + 1], 16));
+    }
+}
+
+#[inline(always)]
+fn store_run<T: Tier, S: Shaped>(
+    l: T::Lanes,
+    out: &mut Panel<Vector<T>>,
+    run: usize,
+    half: usize,
+    codes: [Vector<T>; 8],
+) {
+    if const { !Method::of::<T, S>().split } {
+        for step in 0..8 {
+            out[8 * run + step][half] = codes[step];
+        }
+        return;
+    }
+    let mut cross = l.zero();
+    for step in 0..8 {
+        let [even, odd] = l.split_bytes(codes[step]);
+        (out[16 * run + 2 * step][half], out[16 * run + 2 * step + 1][half]) = (even, odd);
+        cross = l.add32(cross, l.dot16(even, odd));
+    }
+    out[CROSS + run][half] = l.add32(l.xor(cross, l.splat(u32::MAX)), l.splat(1));
 }

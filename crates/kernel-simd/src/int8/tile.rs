@@ -3,11 +3,12 @@
 use std::marker::PhantomData;
 
 use super::activations::{self as record, record_words};
-use super::panel::{self, Panel, blocks, prefetch_run, run_codes};
+use super::panel::{self, Panel};
 use super::shape::{Method, Shaped};
-use crate::decode::Decoder;
-use crate::lanes::{Lanes, Tier, Vector};
-use crate::sums::Sums;
+
+use crate::isa::prefetch;
+use crate::lanes::{Lanes, Tier, Vector, unroll};
+use crate::sums::{ROW_BYTES, Sums};
 
 /// Multiplies a decoded panel by one record for each row of `sums`.
 pub(crate) fn tiles<T: Tier, S: Shaped>(panel: &[u8], runs: usize, records: &[u32], mut sums: Sums<'_>) {
@@ -38,88 +39,50 @@ fn tiles_of<T: Tier, S: Shaped, const M: usize>(
 ) -> usize {
     let method = const { Method::of::<T, S>() };
     while row + M <= sums.rows() {
-        let mut tile = Tile::<T, S, M, 2>::new(t, panel, 0, &records[row * record_words(method)..]);
-        if !method.large {
-            tile.floats = sums.load(row);
-        }
+        let records = &records[row * record_words(method)..];
+        let mut tile = Tile::<T, S, M, 2>::new(t, panel, records, sums.vectors(row));
         for run in 0..if method.large { 8 } else { runs.min(8) } {
-            if method.split {
-                tile.add_winograd_run(run);
+            if const { Method::of::<T, S>().split } {
+                // The next tile's wide records come from L2 at best, in runs too short for the hardware to prefetch.
+                let eighth = M * record_words(method) / 2;
+                prefetch(records.as_ptr().cast::<u8>().wrapping_add((8 + run) * eighth), eighth);
+                tile.add_winograd_run(run % 8);
             } else {
-                tile.add_run(run, panel[8 * run..].first_chunk().expect("a panel has eight runs"));
+                tile.add_run(run % 8, &panel.as_chunks().0[run % 8]);
             }
         }
-        if method.large {
-            tile.floats = sums.load(row);
-            tile.finish_span();
-        }
-        sums.store(row, tile.floats);
+        tile.finish();
         row += M;
     }
     row
 }
 
-/// Multiplies one record by a chunk's codes as they are decoded. The panel holds the chunk's scales.
-pub(crate) fn fused<T: Tier, F: Decoder>(
-    chunk: &[u8],
-    panel: &[u8],
-    record: &[u32],
-    sums: &mut [u8],
-    mut ahead: *const u8,
-) {
-    let t = T::detected();
-    t.enter(
-        #[inline(always)]
-        move || {
-            let method = const { Method::of::<T, F::Shape>() };
-            let sums: &mut [Vector<T>; 2] = bytemuck::from_bytes_mut(&mut sums[..2 * size_of::<Vector<T>>()]);
-            for (half, sum) in sums.iter_mut().enumerate() {
-                let mut tile = Tile::<T, F::Shape, 1, 1>::new(t, panel::panel(panel), half, record);
-                tile.floats = [[*sum]];
-                for (index, block) in blocks::<T::Lanes, F>(chunk) {
-                    for within in 0..F::RUNS {
-                        prefetch_run::<_, F>(t.lanes(), &mut ahead);
-                        let (run, codes) = (index * F::RUNS + within, run_codes::<T, F>(t, block, half, within));
-                        if method.split {
-                            tile.add_split_run(run, &codes);
-                        } else {
-                            tile.add_run(run, bytemuck::cast_ref(&codes));
-                        }
-                    }
-                }
-                if method.large {
-                    tile.finish_span();
-                }
-                *sum = tile.floats[0][0];
-            }
-        },
-    );
-}
-
-struct Tile<'a, T: Tier, S, const M: usize, const H: usize> {
+pub(super) struct Tile<'a, T: Tier, S, const M: usize, const H: usize> {
     t: T,
     panel: &'a Panel<Vector<T>>,
-    first_half: usize,
+
     records: &'a [u32],
     /// A large span's integer sums.
     integers: [[Vector<T>; H]; M],
-    floats: [[Vector<T>; H]; M],
+    sums: &'a mut [Vector<T>],
     shape: PhantomData<S>,
 }
 
 impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H> {
     const METHOD: Method = Method::of::<T, S>();
+    const SUMS_STRIDE: usize = ROW_BYTES / size_of::<Vector<T>>();
     const RECORD: usize = record_words(Self::METHOD);
 
     #[inline(always)]
-    fn new(t: T, panel: &'a Panel<Vector<T>>, first_half: usize, records: &'a [u32]) -> Self {
+    pub(super) fn new(t: T, panel: &'a Panel<Vector<T>>, records: &'a [u32], sums: &'a mut [Vector<T>]) -> Self {
         let (records, zeros) = (&records[..M * Self::RECORD], [[t.lanes().zero(); H]; M]);
-        Self { t, panel, first_half, records, integers: zeros, floats: zeros, shape: PhantomData }
+        let sums = &mut sums[..(M - 1) * Self::SUMS_STRIDE + H];
+        Self { t, panel, records, integers: zeros, sums, shape: PhantomData }
     }
 
     #[inline(always)]
     fn weights(&self, entry: usize, half: usize) -> Vector<T> {
-        self.panel[entry][self.first_half + half]
+        self.panel[entry][half]
     }
 
     #[inline(always)]
@@ -135,49 +98,59 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
     /// Adds 32 values of each row.
     #[inline(always)]
     fn add_run(&mut self, run: usize, codes: &[[Vector<T>; H]; 8]) {
-        let (t, l, method) = (self.t, self.t.lanes(), Self::METHOD);
-        for group in 0..8 / method.group {
-            let index = run * (8 / method.group) + group;
-            let mut totals = [[l.zero(); H]; M];
-            for chain in 0..method.group / method.chain {
-                let sums = self.chain(run, group * method.group + chain * method.chain, codes);
-                for row in 0..M {
-                    for half in 0..H {
-                        if method.large {
-                            let scaled = t.scaled_total(sums[row][half], self.weights(panel::SCALES + index, half));
-                            self.integers[row][half] = l.add32(self.integers[row][half], scaled);
-                        } else {
-                            totals[row][half] = l.add32(totals[row][half], t.total(sums[row][half]));
-                        }
-                    }
-                }
+        let (mut chains, mut totals) = ([[self.t.start(0); H]; M], [[self.t.lanes().zero(); H]; M]);
+        macro_rules! steps {
+            ($($step:literal)*) => { $(self.add_step::<$step>(run, codes[$step], &mut chains, &mut totals);)* };
+        }
+        steps!(0 1 2 3 4 5 6 7);
+    }
+
+    /// Adds four values of each row to the chains. A finished chain is widened, and a finished group is scaled.
+    #[inline(always)]
+    fn add_step<const STEP: usize>(
+        &mut self,
+        run: usize,
+        codes: [Vector<T>; H],
+        chains: &mut [[T::Sum; H]; M],
+        totals: &mut [[Vector<T>; H]; M],
+    ) {
+        let (t, method) = (self.t, Self::METHOD);
+        for (row, chains) in chains.iter_mut().enumerate() {
+            if const { STEP.is_multiple_of(Self::METHOD.chain) } {
+                let chain = run * (8 / method.chain) + STEP / method.chain;
+                *chains = [t.start(if method.starts { self.word(row, record::STARTS + chain) } else { 0 }); H];
             }
-            if !method.large {
-                self.finish_small(run, index, totals);
+            let words = &self.records[row * Self::RECORD..].as_chunks::<4>().0[2 * run + STEP / 4];
+            for half in 0..H {
+                chains[half] = t.step(chains[half], codes[half], words, STEP % 4);
             }
+            for half in 0..if M > 1 { H } else { 0 } {
+                chains[half] = t.pin_sum(chains[half]);
+            }
+        }
+        let group = run * (8 / method.group) + STEP / method.group;
+        if const { (STEP + 1).is_multiple_of(Self::METHOD.chain) } {
+            self.widen(group, chains, totals);
+        }
+        if const { (STEP + 1).is_multiple_of(Self::METHOD.group) && !Self::METHOD.large } {
+            self.finish_small(run, group, std::mem::replace(totals, [[t.lanes().zero(); H]; M]));
         }
     }
 
-    /// The narrow sums of one chain, which begins at step `first` of a run.
     #[inline(always)]
-    fn chain(&self, run: usize, first: usize, codes: &[[Vector<T>; H]; 8]) -> [[T::Sum; H]; M] {
-        let (t, method) = (self.t, Self::METHOD);
-        let mut sums = [[t.start(0); H]; M];
-        if method.starts {
-            for (row, sums) in sums.iter_mut().enumerate() {
-                *sums = [t.start(self.word(row, record::STARTS + run * (8 / method.chain) + first / method.chain)); H];
-            }
-        }
-        for offset in 0..method.chain {
-            let step = first + offset;
-            for (row, sums) in sums.iter_mut().enumerate() {
-                let words = &self.records[row * Self::RECORD..].as_chunks::<4>().0[2 * run + step / 4];
-                for half in 0..H {
-                    sums[half] = t.step(sums[half], codes[step][half], words, step % 4);
+    fn widen(&mut self, group: usize, chains: &[[T::Sum; H]; M], totals: &mut [[Vector<T>; H]; M]) {
+        let (t, l) = (self.t, self.t.lanes());
+        for half in 0..H {
+            let scale = self.weights(panel::SCALES + group, half);
+            for row in 0..M {
+                if const { Self::METHOD.large } {
+                    let sum = l.add32(self.integers[row][half], t.scaled_total(chains[row][half], scale));
+                    self.integers[row][half] = if const { M > 1 } { l.pin(sum) } else { sum };
+                } else {
+                    totals[row][half] = l.add32(totals[row][half], t.total(chains[row][half]));
                 }
             }
         }
-        sums
     }
 
     /// Adds 32 values in 16 bits. `(w₀ + a₁)(w₁ + a₀)` is the two products that are wanted, plus `w₀w₁` and `a₀a₁`,
@@ -191,18 +164,24 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
                 *total = l.add32(self.weights(panel::CROSS + run, half), self.broadcast(row, record::STARTS + run));
             }
         }
-        for offset in 0..8 {
-            let step = 8 * run + offset;
-            for (row, totals) in totals.iter_mut().enumerate() {
-                let (even, odd) =
-                    (self.broadcast(row, record::SPLIT + step), self.broadcast(row, record::SPLIT + 64 + step));
-                for (half, total) in totals.iter_mut().enumerate() {
-                    let (first, second) = (self.weights(2 * step, half), self.weights(2 * step + 1, half));
-                    *total = l.add32(*total, l.dot16(l.add16(first, odd), l.add16(second, even)));
-                }
+        unroll!(step < 8, self.add_winograd_step(8 * run + step, &mut totals));
+        self.add_totals(run, totals);
+    }
+
+    #[inline(always)]
+    fn add_winograd_step(&self, step: usize, totals: &mut [[Vector<T>; H]; M]) {
+        let (l, step) = (self.t.lanes(), step % 64);
+        let (mut evens, mut odds) = ([l.zero(); H], [l.zero(); H]);
+        for half in 0..H {
+            (evens[half], odds[half]) = (self.weights(2 * step, half), self.weights(2 * step + 1, half));
+        }
+        for (row, totals) in totals.iter_mut().enumerate() {
+            let (even, odd) =
+                (self.broadcast(row, record::SPLIT + step), self.broadcast(row, record::SPLIT + 64 + step));
+            for (half, total) in totals.iter_mut().enumerate() {
+                *total = l.pin(l.add32(*total, l.dot16(l.add16(evens[half], odd), l.add16(odds[half], even))));
             }
         }
-        self.add_totals(run, totals);
     }
 
     /// Takes the i32 sums of a run that is one group.
@@ -222,51 +201,75 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
 
     #[inline(always)]
     fn finish_small(&mut self, run: usize, group: usize, totals: [[Vector<T>; H]; M]) {
-        for (row, totals) in totals.iter().enumerate() {
-            let sum = self.broadcast(row, record::SUMS + run);
-            for (half, &total) in totals.iter().enumerate() {
-                self.float_step((row, half), (run, group), total, sum);
-            }
+        let scales = self.float_scales(run, group);
+        unroll!(row < M, self.float_step(row, run, scales, totals[row], [self.broadcast(row, record::SUMS + run); H]));
+    }
+
+    /// Ends a chunk, which for large spans is one span.
+    #[inline(always)]
+    pub(super) fn finish(mut self) {
+        if const { Self::METHOD.large } {
+            let scales = self.float_scales(0, 0);
+            unroll!(row < M, self.float_step(row, 0, scales, self.integers[row], self.minimums(row)));
         }
     }
 
+    /// A large span's `M`, as f32.
     #[inline(always)]
-    fn finish_span(&mut self) {
+    fn minimums(&self, row: usize) -> [Vector<T>; H] {
         let l = self.t.lanes();
-        for row in 0..M {
+        let mut minimums = [l.zero(); H];
+        for pair in 0..if Self::METHOD.minimums { 32 / Self::METHOD.group } else { 0 } {
+            let sums = self.broadcast(row, record::SUMS + pair);
             for half in 0..H {
-                let mut minimums = l.zero();
-                for pair in 0..if Self::METHOD.minimums { 32 / Self::METHOD.group } else { 0 } {
-                    let sums = self.broadcast(row, record::SUMS + pair);
-                    minimums = l.add32(minimums, l.dot16(self.weights(panel::MINIMUMS + pair, half), sums));
-                }
-                self.float_step((row, half), (0, 0), self.integers[row][half], l.to_f32(minimums));
+                minimums[half] = l.add32(minimums[half], l.dot16(self.weights(panel::MINIMUMS + pair, half), sums));
             }
         }
+        for minimum in &mut minimums {
+            *minimum = l.to_f32(*minimum);
+        }
+        minimums
+    }
+
+    /// `d` and `dmin` of each half.
+    #[inline(always)]
+    fn float_scales(&self, span: usize, group: usize) -> [[Vector<T>; 2]; H] {
+        let mut scales = [[self.t.lanes().zero(); 2]; H];
+        for (half, scales) in scales.iter_mut().enumerate() {
+            *scales = [self.weights(panel::D + group, half), self.weights(panel::DMIN + span, half)];
+        }
+        scales
     }
 
     /// `acc + da · (d·I − dmin·M)`, never fused.
     #[inline(always)]
     fn float_step(
         &mut self,
-        (row, half): (usize, usize),
-        (span, d): (usize, usize),
-        total: Vector<T>,
-        minimums: Vector<T>,
+        row: usize,
+        span: usize,
+        scales: [[Vector<T>; 2]; H],
+        totals: [Vector<T>; H],
+        minimums: [Vector<T>; H],
     ) {
-        let l = self.t.lanes();
-        let mut term = l.mul(self.weights(panel::D + d, half), l.to_f32(total));
-        if Self::METHOD.minimums {
-            term = l.sub(term, l.mul(self.weights(panel::DMIN + span, half), minimums));
+        let (l, da) = (self.t.lanes(), self.broadcast(row, record::SCALES + span));
+        for (half, sum) in self.sums[row * Self::SUMS_STRIDE..][..H].iter_mut().enumerate() {
+            let [d, dmin] = scales[half];
+            let mut term = l.mul(d, l.to_f32(totals[half]));
+            if Self::METHOD.minimums {
+                term = l.sub(term, l.mul(dmin, minimums[half]));
+            }
+            *sum = l.add(*sum, l.mul(da, term));
         }
-        self.floats[row][half] = l.add(self.floats[row][half], l.mul(self.broadcast(row, record::SCALES + span), term));
     }
 }
 
 impl<T: Tier, S: Shaped> Tile<'_, T, S, 1, 1> {
-    /// Adds 32 values in 16 bits, plainly: with one row, Winograd's extra term would cost more than it saves.
+    /// Split codes are multiplied plainly: with one row, Winograd's extra term would cost more than it saves.
     #[inline(always)]
-    fn add_split_run(&mut self, run: usize, codes: &[Vector<T>; 8]) {
+    pub(super) fn add_decoded_run(&mut self, run: usize, codes: &[Vector<T>; 8]) {
+        if const { !Self::METHOD.split } {
+            return self.add_run(run, bytemuck::cast_ref(codes));
+        }
         let l = self.t.lanes();
         let mut total = l.zero();
         for (offset, &codes) in codes.iter().enumerate() {

@@ -1,10 +1,12 @@
 //! AVX2 with F16C and FMA: 8 lanes. AVX-VNNI adds a wider dot product to them.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::must_cast as cast;
 
-use crate::lanes::{BytePairs, Lanes, Tier, Token, read};
+use crate::lanes::{Book, BytePairs, Lanes, Tier, Token, read, unroll};
+use crate::rows::Half;
 
 type V = __m256i;
 
@@ -32,6 +34,11 @@ impl Lanes for Avx2 {
         fn add8(self, a: V, b: V) -> V { _mm256_add_epi8(a, b) }
         fn add16(self, a: V, b: V) -> V { _mm256_add_epi16(a, b) }
         fn add32(self, a: V, b: V) -> V { _mm256_add_epi32(a, b) }
+        fn max32(self, a: V, b: V) -> V { _mm256_max_epi32(a, b) }
+        fn narrow(self, v: [V; 4]) -> V {
+            let bytes = _mm256_packus_epi16(_mm256_packs_epi32(v[0], v[1]), _mm256_packs_epi32(v[2], v[3]));
+            _mm256_permutevar8x32_epi32(bytes, cast([0u32, 4, 1, 5, 2, 6, 3, 7]))
+        }
         fn greater8(self, a: V, b: V) -> V { _mm256_cmpgt_epi8(a, b) }
         fn mul16(self, a: V, b: V) -> V { _mm256_mullo_epi16(a, b) }
         fn mul32(self, a: V, b: V) -> V { _mm256_mullo_epi32(a, b) }
@@ -41,10 +48,10 @@ impl Lanes for Avx2 {
         }
         fn table(self, bytes: &[u8; 16]) -> V { _mm256_broadcastsi128_si256(cast(*bytes)) }
         fn shuffle(self, table: V, indices: V) -> V { _mm256_shuffle_epi8(table, indices) }
-        fn transpose(self, row: impl Fn(usize) -> [u8; 16]) -> [V; 4] {
+        fn transpose(self, half: &Half<'_>) -> [V; 4] {
             let mut rows = [self.zero(); 4];
             for (index, both) in rows.iter_mut().enumerate() {
-                *both = _mm256_set_m128i(cast(row(index + 4)), cast(row(index)));
+                *both = _mm256_set_m128i(read(half.row(index + 4)), read(half.row(index)));
             }
             let [a, b, c, d] = rows;
             let (e, f) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
@@ -63,6 +70,7 @@ impl Lanes for Avx2 {
             let [low, high]: [__m128i; 2] = cast(_mm256_permute4x64_epi64::<0b11_01_10_00>(sorted));
             [cast(_mm256_cvtph_ps(low)), cast(_mm256_cvtph_ps(high))]
         }
+        fn pin(self, a: V) -> V { pin(a) }
         fn to_f32(self, a: V) -> V { cast(_mm256_cvtepi32_ps(a)) }
         fn add(self, a: V, b: V) -> V { cast(_mm256_add_ps(cast(a), cast(b))) }
         fn sub(self, a: V, b: V) -> V { cast(_mm256_sub_ps(cast(a), cast(b))) }
@@ -73,16 +81,43 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        super::sse::prefetch(address);
+    fn gather<const N: usize, const K: usize>(self, book: &Book<N>, mut indices: [V; K]) -> [V; K] {
+        for index in &mut indices {
+            *index = self.mask(*index, N as u32 - 1);
+        }
+        let mut entries = [self.zero(); K];
+        // SAFETY: `self` proves AVX2, the pointer comes back unchanged, and a masked index and the padding keep
+        // every load in the book.
+        unsafe {
+            // Hidden, because the compiler would take the lanes out of the registers, at twice the cost of a load.
+            let mut stored = indices.as_ptr().cast::<u32>();
+            asm!("/* {} */", inout(reg) stored, options(pure, readonly, nostack, preserves_flags));
+            unroll!(vector < K, {
+                let mut words = [_mm_setzero_si128(); 8];
+                for lane in 0..8 {
+                    let word = 3 + *stored.add(8 * vector + lane) as usize - lane % 4;
+                    words[lane] = _mm_loadu_si128(std::ptr::from_ref(book).cast::<u32>().add(word).cast());
+                }
+                entries[vector] = pin(_mm256_set_m128i(diagonal(&words[4..]), diagonal(&words[..4])));
+            });
+        }
+        entries
     }
+}
 
-    #[inline(always)]
-    fn gather<const N: usize>(self, table: &[u32; N], indices: V) -> V {
-        const { assert!(N.is_power_of_two() && N <= 1 << 16) };
-        // SAFETY: `self` proves AVX2, and the mask keeps every index in the table.
-        unsafe { _mm256_i32gather_epi32::<4>(table.as_ptr().cast(), self.mask(indices, N as u32 - 1)) }
-    }
+/// Lane `i` of each of four vectors `i`. Each blend can take its vector straight from memory.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn diagonal(words: &[__m128i]) -> __m128i {
+    _mm_blend_epi32::<8>(_mm_blend_epi32::<4>(_mm_blend_epi32::<2>(words[0], words[1]), words[2]), words[3])
+}
+
+#[inline]
+#[target_feature(enable = "avx")]
+fn pin(mut a: V) -> V {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(ymm_reg) a, options(nomem, nostack, preserves_flags)) };
+    a
 }
 
 impl BytePairs for Avx2 {

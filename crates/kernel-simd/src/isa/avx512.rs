@@ -1,10 +1,12 @@
 //! AVX-512 F and BW: 16 lanes. VNNI adds a wider dot product to them.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::must_cast as cast;
 
-use crate::lanes::{BytePairs, Lanes, Tier, read};
+use crate::lanes::{Book, BytePairs, Lanes, Tier, read};
+use crate::rows::Half;
 
 type V = __m512i;
 
@@ -43,6 +45,11 @@ impl Lanes for Avx512 {
         fn add8(self, a: V, b: V) -> V { _mm512_add_epi8(a, b) }
         fn add16(self, a: V, b: V) -> V { _mm512_add_epi16(a, b) }
         fn add32(self, a: V, b: V) -> V { _mm512_add_epi32(a, b) }
+        fn max32(self, a: V, b: V) -> V { _mm512_max_epi32(a, b) }
+        fn narrow(self, v: [V; 4]) -> V {
+            let bytes = _mm512_packus_epi16(_mm512_packs_epi32(v[0], v[1]), _mm512_packs_epi32(v[2], v[3]));
+            _mm512_permutexvar_epi32(cast([0u32, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]), bytes)
+        }
         fn greater8(self, a: V, b: V) -> V { _mm512_movm_epi8(_mm512_cmpgt_epi8_mask(a, b)) }
         fn mul16(self, a: V, b: V) -> V { _mm512_mullo_epi16(a, b) }
         fn mul32(self, a: V, b: V) -> V { _mm512_mullo_epi32(a, b) }
@@ -52,12 +59,12 @@ impl Lanes for Avx512 {
         }
         fn table(self, bytes: &[u8; 16]) -> V { _mm512_broadcast_i32x4(cast(*bytes)) }
         fn shuffle(self, table: V, indices: V) -> V { _mm512_shuffle_epi8(table, indices) }
-        fn transpose(self, row: impl Fn(usize) -> [u8; 16]) -> [V; 4] {
+        fn transpose(self, half: &Half<'_>) -> [V; 4] {
             let mut rows = [self.zero(); 4];
             for (index, four) in rows.iter_mut().enumerate() {
-                *four = _mm512_inserti32x4::<1>(_mm512_castsi128_si512(cast(row(index))), cast(row(index + 4)));
-                *four = _mm512_inserti32x4::<2>(*four, cast(row(index + 8)));
-                *four = _mm512_inserti32x4::<3>(*four, cast(row(index + 12)));
+                *four = _mm512_inserti32x4::<1>(_mm512_castsi128_si512(read(half.row(index))), read(half.row(index + 4)));
+                *four = _mm512_inserti32x4::<2>(*four, read(half.row(index + 8)));
+                *four = _mm512_inserti32x4::<3>(*four, read(half.row(index + 12)));
             }
             let [a, b, c, d] = rows;
             let (e, f) = (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
@@ -75,6 +82,7 @@ impl Lanes for Avx512 {
             let (low, high) = (_mm512_cvtepi32_epi16(a), _mm512_cvtepi32_epi16(self.shr(a, 16)));
             [cast(_mm512_cvtph_ps(low)), cast(_mm512_cvtph_ps(high))]
         }
+        fn pin(self, a: V) -> V { pin(a) }
         fn to_f32(self, a: V) -> V { cast(_mm512_cvtepi32_ps(a)) }
         fn add(self, a: V, b: V) -> V { cast(_mm512_add_ps(cast(a), cast(b))) }
         fn sub(self, a: V, b: V) -> V { cast(_mm512_sub_ps(cast(a), cast(b))) }
@@ -85,16 +93,22 @@ impl Lanes for Avx512 {
     }
 
     #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        super::sse::prefetch(address);
+    fn gather<const N: usize, const K: usize>(self, book: &Book<N>, mut indices: [V; K]) -> [V; K] {
+        for index in &mut indices {
+            // SAFETY: `self` proves AVX-512F, and the mask keeps every index in the table.
+            *index =
+                unsafe { _mm512_i32gather_epi32::<4>(self.mask(*index, N as u32 - 1), book.entries.as_ptr().cast()) };
+        }
+        indices
     }
+}
 
-    #[inline(always)]
-    fn gather<const N: usize>(self, table: &[u32; N], indices: V) -> V {
-        const { assert!(N.is_power_of_two() && N <= 1 << 16) };
-        // SAFETY: `self` proves AVX-512F, and the mask keeps every index in the table.
-        unsafe { _mm512_i32gather_epi32::<4>(self.mask(indices, N as u32 - 1), table.as_ptr().cast()) }
-    }
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn pin(mut a: V) -> V {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(zmm_reg) a, options(nomem, nostack, preserves_flags)) };
+    a
 }
 
 impl BytePairs for Avx512 {

@@ -46,3 +46,21 @@ pub(crate) mod neon;
 pub(crate) mod sse;
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 pub(crate) mod wasm;
+
+/// Asks for the cache lines that `len` bytes would start in, a line apart. Any address is allowed.
+#[inline(always)]
+pub(crate) fn prefetch(start: *const u8, len: usize) {
+    for line in 0..len.div_ceil(64) {
+        let _address = start.wrapping_add(64 * line);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 has SSE, and a prefetch never faults.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _address.addr(), options(nomem, nostack, preserves_flags));
+        }
+    }
+}

@@ -1,1 +1,234 @@
+//! Lanes in plain Rust, so that any machine can test the generic kernels at the widths and with the dot products of
+//! tiers that it lacks.
 
+use std::array::from_fn;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use crate::lanes::{BytePairs, Lanes, Tier, Token, read};
+use crate::rows::Half;
+
+/// Like AVX2 or AVX-512, with `N` lanes.
+#[derive(Clone, Copy)]
+pub(crate) struct Model<const N: usize>;
+
+/// The same lanes with VNNI's dot product.
+#[derive(Clone, Copy)]
+pub(crate) struct Wide<const N: usize>;
+
+impl<const N: usize> Token for Model<N> {
+    fn detect() -> Option<Self> {
+        Some(Self)
+    }
+}
+
+impl<const N: usize> Token for Wide<N> {
+    fn detect() -> Option<Self> {
+        Some(Self)
+    }
+}
+
+/// Applies `operation` to two vectors, read as elements of type `T`.
+#[inline(never)]
+fn each<T: Pod, const N: usize>(mut a: [u32; N], b: [u32; N], operation: fn(T, T) -> T) -> [u32; N] {
+    for (a, &b) in cast_slice_mut::<u32, T>(&mut a).iter_mut().zip(cast_slice(&b)) {
+        *a = operation(*a, b);
+    }
+    a
+}
+
+/// Defines operations that work element by element.
+macro_rules! elementwise {
+    ($($name:ident: $type:ty = $operation:expr;)*) => {$(
+        #[inline(never)]
+        fn $name(self, a: [u32; N], b: [u32; N]) -> [u32; N] {
+            each::<$type, N>(a, b, $operation)
+        }
+    )*};
+}
+
+impl<const N: usize> Lanes for Model<N> {
+    type V = [u32; N];
+    const DENSE_ROWS: usize = if N == 16 { 12 } else { 6 };
+
+    elementwise! {
+        and: u32 = |a, b| a & b;
+        or: u32 = |a, b| a | b;
+        xor: u32 = |a, b| a ^ b;
+        add8: u8 = u8::wrapping_add;
+        add16: u16 = u16::wrapping_add;
+        add32: u32 = u32::wrapping_add;
+        max32: i32 = i32::max;
+        greater8: i8 = |a, b| -i8::from(a > b);
+        mul16: u16 = u16::wrapping_mul;
+        mul32: u32 = u32::wrapping_mul;
+        dot16: i32 = |a, b| (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16));
+        add: f32 = |a, b| a + b;
+        sub: f32 = |a, b| a - b;
+        mul: f32 = |a, b| a * b;
+    }
+
+    fn splat(self, word: u32) -> [u32; N] {
+        [word; N]
+    }
+
+    fn shl(self, a: [u32; N], bits: usize) -> [u32; N] {
+        each::<u32, N>(a, [bits as u32; N], |a, bits| a << bits)
+    }
+
+    fn shr(self, a: [u32; N], bits: usize) -> [u32; N] {
+        each::<u32, N>(a, [bits as u32; N], |a, bits| a >> bits)
+    }
+
+    fn sar(self, a: [u32; N], bits: usize) -> [u32; N] {
+        each::<i32, N>(a, [bits as u32; N], |a, bits| a >> bits)
+    }
+
+    fn narrow(self, vectors: [[u32; N]; 4]) -> [u32; N] {
+        let lanes = vectors.as_flattened();
+        from_fn(|word| u32::from_le_bytes(from_fn(|byte| u8::try_from(lanes[4 * word + byte]).unwrap())))
+    }
+
+    fn split_bytes(self, a: [u32; N]) -> [[u32; N]; 2] {
+        [each::<i16, N>(a, a, |a, _| (a as i8).into()), each::<i16, N>(a, a, |a, _| a >> 8)]
+    }
+
+    #[inline(never)]
+    fn table(self, bytes: &[u8; 16]) -> [u32; N] {
+        from_fn(|lane| read(&bytes[lane % 4 * 4..]))
+    }
+
+    fn shuffle(self, table: [u32; N], indices: [u32; N]) -> [u32; N] {
+        each::<[u8; 16], N>(table, indices, |table, indices| indices.map(|index| table[usize::from(index)]))
+    }
+
+    #[inline(never)]
+    fn transpose(self, half: &Half<'_>) -> [[u32; N]; 4] {
+        from_fn(|word| from_fn(|lane| read(&half.row(lane)[4 * word..])))
+    }
+
+    fn load_u16(self, bytes: &[u8]) -> [u32; N] {
+        from_fn(|lane| read::<u16>(&bytes[2 * lane..]).into())
+    }
+
+    fn to_f32(self, a: [u32; N]) -> [u32; N] {
+        each::<i32, N>(a, a, |a, _| (a as f32).to_bits() as i32)
+    }
+
+    #[inline(never)]
+    fn mul_add(self, sum: [u32; N], w: [u32; N], x: &[f32; 4], index: usize) -> [u32; N] {
+        from_fn(|lane| f32::from_bits(w[lane]).mul_add(x[index], f32::from_bits(sum[lane])).to_bits())
+    }
+}
+
+impl<const N: usize> BytePairs for Model<N> {
+    const ROWS: usize = 6;
+
+    /// Saturates, as `pmaddubsw` does.
+    fn dot8(self, codes: [u32; N], activations: [u32; N]) -> [u32; N] {
+        each::<[u8; 2], N>(codes, activations, |u, a| {
+            let product = |index: usize| i16::from(u[index]) * i16::from(a[index] as i8);
+            product(0).saturating_add(product(1)).to_le_bytes()
+        })
+    }
+}
+
+impl<const N: usize> Tier for Wide<N> {
+    type Lanes = Model<N>;
+    type Sum = [u32; N];
+    const WIDE_SUMS: bool = true;
+    const SIGNED_CODES: bool = false;
+    const ROWS: usize = 6;
+
+    fn lanes(self) -> Model<N> {
+        Model
+    }
+
+    fn start(self, word: u32) -> [u32; N] {
+        [word; N]
+    }
+
+    #[inline(never)]
+    fn step(self, sum: [u32; N], codes: [u32; N], words: &[u32; 4], index: usize) -> [u32; N] {
+        let dots = each::<[u8; 4], N>(codes, [words[index]; N], |u, a| {
+            (0..4).map(|index| i32::from(u[index]) * i32::from(a[index] as i8)).sum::<i32>().to_le_bytes()
+        });
+        Model.add32(sum, dots)
+    }
+
+    fn total(self, sum: [u32; N]) -> [u32; N] {
+        sum
+    }
+}
+
+mod tests {
+    use std::sync::Arc;
+
+    use kernel_api::{Capabilities, Error, Kernel, KernelKey, Provider, ProviderDescriptor, Target};
+    use kernel_testkit::{Conformance, CountingAllocator};
+
+    use super::{Model, Wide};
+    use crate::kernel::SimdKernel;
+    use crate::lanes::{Lanes, Token};
+    use crate::routines::Routines;
+
+    #[global_allocator]
+    static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+    struct Modelled(&'static Routines);
+
+    impl Provider for Modelled {
+        fn descriptor(&self) -> &'static ProviderDescriptor {
+            const TARGETS: &[Target] = &[Target::new("model", "any", Capabilities::new(&["fma"]))];
+            &const { ProviderDescriptor::new("model", 0, TARGETS, &crate::KERNELS) }
+        }
+
+        fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
+            Ok(Arc::new(SimdKernel::new(self.0, key.precision())))
+        }
+    }
+
+    static AVX512: Routines = Routines::of::<Model<16>, Model<16>>();
+    static AVX512_VNNI: Routines = Routines::of::<Wide<16>, Model<16>>();
+    static AVX_VNNI: Routines = Routines::of::<Wide<8>, Model<8>>();
+
+    fn assert_ran(suite: Conformance<'_>) {
+        let report = suite.run();
+        report.assert_passed();
+        assert_eq!(report.targets_run(), ["model"]);
+    }
+
+    #[test]
+    fn the_avx512_model_gives_the_digests() {
+        assert_ran(Conformance::new(&Modelled(&AVX512)).digests());
+    }
+
+    #[test]
+    fn the_avx512_vnni_model_gives_the_digests() {
+        assert_ran(Conformance::new(&Modelled(&AVX512_VNNI)).digests());
+    }
+
+    #[test]
+    fn the_avx_vnni_model_gives_the_digests() {
+        assert_ran(Conformance::new(&Modelled(&AVX_VNNI)).digests());
+    }
+
+    #[test]
+    #[ignore = "slow: run `cargo xtask checks slow`"]
+    fn slow_every_model_conforms() {
+        for routines in [&AVX512, &AVX512_VNNI, &AVX_VNNI] {
+            assert_ran(Conformance::new(&Modelled(routines)));
+        }
+    }
+
+    #[test]
+    fn every_f16_widens_without_an_instruction_for_it() {
+        let l = Model::<8>::detected();
+        for bits in 0..=u16::MAX {
+            let expected = half::f16::from_bits(bits).to_f32();
+            for widened in l.f16_pair(l.splat(u32::from(bits) * 0x0001_0001)) {
+                assert!(widened[0] == expected.to_bits() || (expected.is_nan() && f32::from_bits(widened[0]).is_nan()));
+            }
+        }
+    }
+}

@@ -6,6 +6,7 @@ use std::arch::asm;
 use bytemuck::must_cast as cast;
 
 use crate::lanes::{Lanes, Tier, read};
+use crate::rows::Half;
 
 type V = uint32x4_t;
 
@@ -36,6 +37,10 @@ impl Lanes for Neon {
         fn add8(self, a: V, b: V) -> V { cast(vaddq_u8(cast(a), cast(b))) }
         fn add16(self, a: V, b: V) -> V { cast(vaddq_u16(cast(a), cast(b))) }
         fn add32(self, a: V, b: V) -> V { vaddq_u32(a, b) }
+        fn max32(self, a: V, b: V) -> V { cast(vmaxq_s32(cast(a), cast(b))) }
+        fn narrow(self, v: [V; 4]) -> V {
+            cast(vuzp1q_u8(cast(vuzp1q_u16(cast(v[0]), cast(v[1]))), cast(vuzp1q_u16(cast(v[2]), cast(v[3])))))
+        }
         fn greater8(self, a: V, b: V) -> V { cast(vcgtq_s8(cast(a), cast(b))) }
         fn mul16(self, a: V, b: V) -> V { cast(vmulq_u16(cast(a), cast(b))) }
         fn mul32(self, a: V, b: V) -> V { vmulq_u32(a, b) }
@@ -48,8 +53,8 @@ impl Lanes for Neon {
         }
         fn table(self, bytes: &[u8; 16]) -> V { cast(*bytes) }
         fn shuffle(self, table: V, indices: V) -> V { cast(vqtbl1q_u8(cast(table), cast(indices))) }
-        fn transpose(self, row: impl Fn(usize) -> [u8; 16]) -> [V; 4] {
-            let [a, b, c, d] = [cast(row(0)), cast(row(1)), cast(row(2)), cast(row(3))];
+        fn transpose(self, half: &Half<'_>) -> [V; 4] {
+            let [a, b, c, d] = [read(half.row(0)), read(half.row(1)), read(half.row(2)), read(half.row(3))];
             let (e, f, g, h) = (vzip1q_u32(a, c), vzip2q_u32(a, c), vzip1q_u32(b, d), vzip2q_u32(b, d));
             [vzip1q_u32(e, g), vzip2q_u32(e, g), vzip1q_u32(f, h), vzip2q_u32(f, h)]
         }
@@ -63,12 +68,6 @@ impl Lanes for Neon {
         fn mul_add(self, sum: V, w: V, x: &[f32; 4], index: usize) -> V {
             cast(vfmaq_f32(cast(sum), cast(w), vdupq_n_f32(x[index])))
         }
-    }
-
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        // SAFETY: a prefetch never faults, and changes nothing that a program can see.
-        unsafe { asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags)) }
     }
 }
 

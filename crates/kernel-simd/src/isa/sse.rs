@@ -1,10 +1,12 @@
 //! SSSE3 and SSE4.1: 4 lanes. A CPU that has FMA but not all of the AVX2 tier fuses `exact`, as every other does.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::must_cast as cast;
 
 use crate::lanes::{BytePairs, Lanes, Token, read};
+use crate::rows::Half;
 
 type V = __m128i;
 
@@ -39,12 +41,6 @@ impl Sse for Sse41Fma {
     }
 }
 
-#[inline(always)]
-pub(super) fn prefetch(address: *const u8) {
-    // SAFETY: every x86-64 has SSE, and a prefetch never faults.
-    unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
-}
-
 /// Gives the SSE lanes to one of the two tokens.
 #[derive(Clone, Copy)]
 pub(crate) struct Xmm<T>(T);
@@ -76,6 +72,10 @@ impl<T: Sse> Lanes for Xmm<T> {
         fn add8(self, a: V, b: V) -> V { _mm_add_epi8(a, b) }
         fn add16(self, a: V, b: V) -> V { _mm_add_epi16(a, b) }
         fn add32(self, a: V, b: V) -> V { _mm_add_epi32(a, b) }
+        fn max32(self, a: V, b: V) -> V { _mm_max_epi32(a, b) }
+        fn narrow(self, v: [V; 4]) -> V {
+            _mm_packus_epi16(_mm_packs_epi32(v[0], v[1]), _mm_packs_epi32(v[2], v[3]))
+        }
         fn greater8(self, a: V, b: V) -> V { _mm_cmpgt_epi8(a, b) }
         fn mul16(self, a: V, b: V) -> V { _mm_mullo_epi16(a, b) }
         fn mul32(self, a: V, b: V) -> V { _mm_mullo_epi32(a, b) }
@@ -83,13 +83,14 @@ impl<T: Sse> Lanes for Xmm<T> {
         fn split_bytes(self, a: V) -> [V; 2] { [_mm_srai_epi16::<8>(_mm_slli_epi16::<8>(a)), _mm_srai_epi16::<8>(a)] }
         fn table(self, bytes: &[u8; 16]) -> V { cast(*bytes) }
         fn shuffle(self, table: V, indices: V) -> V { _mm_shuffle_epi8(table, indices) }
-        fn transpose(self, row: impl Fn(usize) -> [u8; 16]) -> [V; 4] {
-            let [a, b, c, d] = [cast(row(0)), cast(row(1)), cast(row(2)), cast(row(3))];
+        fn transpose(self, half: &Half<'_>) -> [V; 4] {
+            let [a, b, c, d] = [read(half.row(0)), read(half.row(1)), read(half.row(2)), read(half.row(3))];
             let (e, f) = (_mm_unpacklo_epi32(a, b), _mm_unpackhi_epi32(a, b));
             let (g, h) = (_mm_unpacklo_epi32(c, d), _mm_unpackhi_epi32(c, d));
             [_mm_unpacklo_epi64(e, g), _mm_unpackhi_epi64(e, g), _mm_unpacklo_epi64(f, h), _mm_unpackhi_epi64(f, h)]
         }
         fn load_u16(self, bytes: &[u8]) -> V { _mm_cvtepu16_epi32(_mm_cvtsi64_si128(read(bytes))) }
+        fn pin(self, a: V) -> V { pin(a) }
         fn to_f32(self, a: V) -> V { cast(_mm_cvtepi32_ps(a)) }
         fn add(self, a: V, b: V) -> V { cast(_mm_add_ps(cast(a), cast(b))) }
         fn sub(self, a: V, b: V) -> V { cast(_mm_sub_ps(cast(a), cast(b))) }
@@ -98,11 +99,14 @@ impl<T: Sse> Lanes for Xmm<T> {
             cast(self.0.multiply_add(cast(sum), cast(w), _mm_set1_ps(x[index])))
         }
     }
+}
 
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        prefetch(address);
-    }
+#[inline]
+#[target_feature(enable = "sse2")]
+fn pin(mut a: V) -> V {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(xmm_reg) a, options(nomem, nostack, preserves_flags)) };
+    a
 }
 
 impl BytePairs for Xmm<Sse41> {

@@ -5,6 +5,7 @@ use std::arch::wasm32::*;
 use bytemuck::must_cast as cast;
 
 use crate::lanes::{BytePairs, Lanes, Token, read};
+use crate::rows::Half;
 
 type V = v128;
 
@@ -15,11 +16,6 @@ impl Token for Simd128 {
     #[inline(always)]
     fn detect() -> Option<Self> {
         Some(Self)
-    }
-
-    #[inline(always)]
-    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-        work()
     }
 }
 
@@ -38,6 +34,10 @@ impl Lanes for Simd128 {
         fn add8(self, a: V, b: V) -> V { u8x16_add(a, b) }
         fn add16(self, a: V, b: V) -> V { u16x8_add(a, b) }
         fn add32(self, a: V, b: V) -> V { u32x4_add(a, b) }
+        fn max32(self, a: V, b: V) -> V { i32x4_max(a, b) }
+        fn narrow(self, v: [V; 4]) -> V {
+            u8x16_narrow_i16x8(i16x8_narrow_i32x4(v[0], v[1]), i16x8_narrow_i32x4(v[2], v[3]))
+        }
         fn greater8(self, a: V, b: V) -> V { i8x16_gt(a, b) }
         fn mul16(self, a: V, b: V) -> V { u16x8_mul(a, b) }
         fn mul32(self, a: V, b: V) -> V { u32x4_mul(a, b) }
@@ -45,9 +45,9 @@ impl Lanes for Simd128 {
         fn split_bytes(self, a: V) -> [V; 2] { [i16x8_shr(i16x8_shl(a, 8), 8), i16x8_shr(a, 8)] }
         fn table(self, bytes: &[u8; 16]) -> V { cast(*bytes) }
         fn shuffle(self, table: V, indices: V) -> V { u8x16_swizzle(table, indices) }
-        fn transpose(self, row: impl Fn(usize) -> [u8; 16]) -> [V; 4] {
+        fn transpose(self, half: &Half<'_>) -> [V; 4] {
             let (low, high) = (u32x4_shuffle::<0, 4, 1, 5>, u32x4_shuffle::<2, 6, 3, 7>);
-            let [a, b, c, d] = [cast(row(0)), cast(row(1)), cast(row(2)), cast(row(3))];
+            let [a, b, c, d] = [read(half.row(0)), read(half.row(1)), read(half.row(2)), read(half.row(3))];
             let (e, f, g, h) = (low(a, c), high(a, c), low(b, d), high(b, d));
             [low(e, g), high(e, g), low(f, h), high(f, h)]
         }

@@ -1,0 +1,140 @@
+//! One row of activations by a whole panel, with codes multiplied as they are decoded.
+//!
+//! Memory sets the pace here, and a core has few misses in flight. So prefetches are spread evenly through the work,
+//! and land in L1: a line that had to be fetched again from L2 would take up one of those few twice.
+
+use super::activations::record_words;
+use super::panel::{Panel, blocks, panel_mut, run_codes, store_scales};
+use super::shape::Method;
+use super::tile::Tile;
+use crate::decode::{Block, Decoder, MAX_WORDS};
+use crate::isa::prefetch;
+use crate::lanes::{Lanes, Tier, Vector, unroll};
+use crate::rows::Rows;
+use crate::sums::Sums;
+
+/// Bytes between a prefetch and its use, over all the rows in flight: enough to cover the latency of memory.
+const DISTANCE: usize = 8192;
+
+/// If half a panel in file order has at most this many bytes, L1 holds two, and the next is prefetched from end to
+/// end. Otherwise each row is prefetched a little ahead of itself.
+const SWEEP: usize = DISTANCE * 3 / 2;
+
+/// What to prefetch during one chunk of half a panel: a chunk's bytes for each lane, `stride` apart.
+#[derive(Clone, Copy)]
+struct Ahead {
+    start: *const u8,
+    stride: usize,
+}
+
+/// The records of one row of activations.
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a> {
+    pub(crate) words: &'a [u32],
+    /// From one chunk's record to the next.
+    pub(crate) stride: usize,
+}
+
+impl<'a> Row<'a> {
+    #[inline(always)]
+    fn record<T: Tier, F: Decoder>(&self, chunk: usize) -> &'a [u32] {
+        &self.words[chunk * self.stride..][..const { record_words(Method::of::<T, F::Shape>()) }]
+    }
+}
+
+const fn chunk_bytes<F: Decoder>() -> usize {
+    8 / F::RUNS * F::BLOCK_BYTES
+}
+
+/// Multiplies a prepared panel.
+pub(crate) fn prepared<T: Tier, F: Decoder>(weights: &[u8], row: Row<'_>, scales: &mut [u8], mut sums: Sums<'_>) {
+    let t = T::detected();
+    t.enter(
+        #[inline(always)]
+        move || {
+            let (l, scales) = (t.lanes(), panel_mut(scales));
+            let mut halves = sums.load::<Vector<T>, 1, 2>(0);
+            for (chunk, bytes) in weights.chunks(2 * T::Lanes::LANES * chunk_bytes::<F>()).enumerate() {
+                for half in 0..2 {
+                    // Opaque, or the compiler broadcasts every activation once for both halves, onto the stack.
+                    let (record, mut sum) = (row.record::<T, F>(std::hint::black_box(chunk)), halves[0][half]);
+                    let ahead = Ahead {
+                        start: bytes.as_ptr().wrapping_add(DISTANCE + half * bytes.len() / 2),
+                        stride: chunk_bytes::<F>(),
+                    };
+                    for (index, bytes) in blocks::<T::Lanes, F>(bytes) {
+                        let block = Block::interleaved::<F>(l, bytes, half);
+                        add_block::<T, F>(t, block, index, record, scales, &mut sum, ahead);
+                    }
+                    halves[0][half] = sum;
+                }
+            }
+            sums.store(0, halves);
+        },
+    );
+}
+
+/// Multiplies a panel in file order.
+pub(crate) fn stored<T: Tier, F: Decoder>(weights: Rows<'_>, row: Row<'_>, scales: &mut [u8], mut sums: Sums<'_>) {
+    let t = T::detected();
+    t.enter(
+        #[inline(always)]
+        move || {
+            let (l, lanes, scales) = (t.lanes(), T::Lanes::LANES, panel_mut(scales));
+            let mut words = [l.zero(); MAX_WORDS];
+            let count = weights.len / F::BLOCK_BYTES;
+            let chunks = count.div_ceil(8 / F::RUNS);
+            let (distance, short) = (DISTANCE.div_ceil(lanes * chunk_bytes::<F>()), lanes * weights.len <= SWEEP);
+            for half in 0..weights.count.div_ceil(lanes).min(2) {
+                let (rows, mut sums) = (weights.half::<T::Lanes>(half), sums.from(half * lanes));
+                let [[mut sum]] = sums.load(0);
+                let (start, next_half) = (rows.row(0).as_ptr(), weights.stride.wrapping_mul(lanes));
+                for chunk in 0..chunks {
+                    let record = row.record::<T, F>(chunk);
+                    let (offset, stride) = match chunk + distance {
+                        _ if short => (next_half.wrapping_add(chunk * lanes * chunk_bytes::<F>()), chunk_bytes::<F>()),
+                        next if next < chunks => (next * chunk_bytes::<F>(), weights.stride),
+                        next => (next_half.wrapping_add((next - chunks) * chunk_bytes::<F>()), weights.stride),
+                    };
+                    let ahead = Ahead { start: start.wrapping_add(offset), stride };
+                    for index in 0..(count - chunk * (8 / F::RUNS)).min(8 / F::RUNS) {
+                        let rows = rows.part(chunk * chunk_bytes::<F>() + index * F::BLOCK_BYTES, F::BLOCK_BYTES);
+                        let block = Block::stored::<F>(l, &rows, &mut words);
+                        add_block::<T, F>(t, block, index, record, scales, &mut sum, ahead);
+                    }
+                }
+                sums.store(0, [[sum]]);
+            }
+        },
+    );
+}
+
+/// Adds a chunk's `index`-th block to `sum`.
+#[inline(always)]
+fn add_block<T: Tier, F: Decoder>(
+    t: T,
+    block: Block<'_, T::Lanes>,
+    index: usize,
+    record: &[u32],
+    scales: &mut Panel<Vector<T>>,
+    sum: &mut Vector<T>,
+    ahead: Ahead,
+) {
+    let index = index % (8 / F::RUNS);
+    store_scales::<T, F>(t, scales, index, 0, block);
+    let mut tile = Tile::<T, F::Shape, 1, 1>::new(t, scales, record, std::slice::from_mut(sum));
+    for period in 0..F::RUNS / F::PERIOD {
+        unroll!(offset < F::PERIOD, {
+            let run = period * F::PERIOD + offset;
+            let (nth, lanes) = (index * F::RUNS + run, T::Lanes::LANES);
+            for lane in 0..lanes.div_ceil(8) {
+                prefetch(
+                    ahead.start.wrapping_add(ahead.stride.wrapping_mul(nth * lanes / 8 + lane)),
+                    chunk_bytes::<F>(),
+                );
+            }
+            tile.add_decoded_run(index * F::RUNS + run, &run_codes::<T, F>(t.lanes(), block, run));
+        });
+    }
+    tile.finish();
+}
