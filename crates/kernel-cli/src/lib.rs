@@ -15,3 +15,8 @@
 #![forbid(unsafe_code)]
 
 pub mod npy;
+
+/// Compiles the example in the repository's README.
+#[cfg(all(doctest, feature = "command"))]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
