@@ -22,7 +22,7 @@ pub(crate) fn for_each_row(
 ) {
     let rows = GRAIN.div_ceil(len);
     for_each_chunk(executor, values, rows * len, |chunk, values| {
-        pulp::Arch::new().dispatch(
+        vectorize(
             #[inline(always)]
             || {
                 for (index, row) in values.chunks_exact_mut(len).enumerate() {
@@ -31,6 +31,12 @@ pub(crate) fn for_each_row(
             },
         );
     });
+}
+
+/// The `FnOnce` bound matters: a closure of another kind is called through a shim, which is not inlined and so is
+/// compiled for the baseline.
+fn vectorize(work: impl FnOnce()) {
+    pulp::Arch::new().dispatch(work);
 }
 // end::rows[]
 
