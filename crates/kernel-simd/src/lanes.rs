@@ -5,6 +5,7 @@
 
 use bytemuck::Pod;
 
+use crate::book::{self, Book, Indices};
 use crate::rows::Half;
 
 /// The most lanes that any instruction set has.
@@ -27,22 +28,6 @@ macro_rules! unroll {
     )*}};
 }
 pub(crate) use unroll;
-
-/// A table for [`Lanes::gather`]. The padding lets a 16-byte load put any entry in any of its lanes.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(crate) struct Book<const N: usize> {
-    before: [u32; 3],
-    pub(crate) entries: [u32; N],
-    after: [u32; 3],
-}
-
-impl<const N: usize> Book<N> {
-    pub(crate) const fn new(entries: [u32; N]) -> Self {
-        assert!(N.is_power_of_two() && N <= 1 << 16);
-        Self { before: [0; 3], entries, after: [0; 3] }
-    }
-}
 
 /// Proof that this CPU has some instructions.
 pub(crate) trait Token: Copy + 'static {
@@ -128,13 +113,14 @@ pub(crate) trait Lanes: Token {
         self.f16_pair(self.load_u16(bytes))[0]
     }
 
-    /// Entry `index % N` in each lane.
+    /// In each lane, the entry that the `nth` of `indices` names.
     #[inline(always)]
-    fn gather<const N: usize, const K: usize>(self, book: &Book<N>, mut indices: [Self::V; K]) -> [Self::V; K] {
-        for lane in bytemuck::cast_slice_mut::<Self::V, u32>(&mut indices) {
-            *lane = book.entries[*lane as usize % N];
+    fn gather(self, book: &Book, indices: &Indices<Self>, nth: usize) -> Self::V {
+        let mut entries = *indices.get(nth);
+        for lane in bytemuck::cast_slice_mut::<Self::V, u32>(std::slice::from_mut(&mut entries)) {
+            *lane = book.words()[book::MARGIN + *lane as usize % book::LEN];
         }
-        indices
+        entries
     }
 
     #[inline(always)]
@@ -230,10 +216,18 @@ pub(crate) trait Tier: Token {
         self.lanes().mul32(self.total(sum), scale)
     }
 
-    /// [`Lanes::pin`], for tiers whose steps end in a plain addition.
+    /// One step for each half of a panel, in a tile that has no register to spare.
     #[inline(always)]
-    fn pin_sum(self, sum: Self::Sum) -> Self::Sum {
-        sum
+    fn tile_step<const H: usize>(
+        self,
+        sums: &mut [Self::Sum; H],
+        codes: [Vector<Self>; H],
+        words: &[u32; 4],
+        index: usize,
+    ) {
+        for half in 0..H {
+            sums[half] = self.step(sums[half], codes[half], words, index);
+        }
     }
 
     /// Turns small i32 into the form that `scaled_total` takes. The low 16 bits must stay as they are.
@@ -272,9 +266,16 @@ impl<L: BytePairs> Tier for L {
         self.add16(sum, self.dot8(codes, self.splat(words[index])))
     }
 
+    /// Both products come before both additions, which a core then spreads better over its pipes.
     #[inline(always)]
-    fn pin_sum(self, sum: L::V) -> L::V {
-        self.pin(sum)
+    fn tile_step<const H: usize>(self, sums: &mut [L::V; H], mut codes: [L::V; H], words: &[u32; 4], index: usize) {
+        let activations = self.splat(words[index]);
+        for half in 0..H {
+            codes[half] = self.pin(self.dot8(codes[half], activations));
+        }
+        for half in 0..H {
+            sums[half] = self.pin(self.add16(sums[half], codes[half]));
+        }
     }
 
     #[inline(always)]

@@ -1,21 +1,7 @@
 //! What the IQ1, IQ2 and IQ3 formats share: code books of level numbers, and signs.
 
 use super::bits::{LOW_NIBBLES, translate, with_flags};
-use crate::lanes::{Book, Lanes};
-
-/// Spreads a code book for gathering. Value `j` of an entry, of `width` bits, goes to byte `j % 4`: to its low
-/// nibble for the first four values, and its high nibble for the next four.
-pub(super) const fn spread<const N: usize>(book: &[u16; N], width: usize, values: usize) -> Book<N> {
-    let mut entries = [0; N];
-    let mut index = 0;
-    while index < N * values {
-        let (entry, value) = (index / values, index % values);
-        entries[entry] |=
-            ((book[entry] as u32 >> (width * value)) & ((1 << width) - 1)) << (value % 4 * 8 + value / 4 * 4);
-        index += 1;
-    }
-    Book::new(entries)
-}
+use crate::lanes::Lanes;
 
 /// The code for each level number, and 8 places later for its negative.
 pub(super) const fn signed_levels(levels: &[u8], zero: u8) -> [u8; 16] {

@@ -3,28 +3,34 @@
 use kernel_api::Format;
 use kernel_formats::tables::IQ1_GRID;
 
-use super::bits::{bytes, odd_scale};
-use super::codebook::spread;
+use super::bits::odd_scale;
 use super::iq2::eighth_of_plane;
 use super::{Block, Decoder, Plane, Scales};
+use crate::book::Book;
 use crate::int8::shape;
-use crate::lanes::{Book, Lanes};
+use crate::lanes::Lanes;
 
 /// A code is 8 times its level number, plus 2 if the shift is upwards.
 const ZERO: u8 = 9;
-static BOOK: Book<2048> = spread(&IQ1_GRID, 2, 8);
+static BOOK: Book = Book::spread(&IQ1_GRID, 2, 8);
 
-/// Both formats give each 32 values a word of low index bytes and a u16. In that u16 the entries' three high index
-/// bits lie `pitch` apart, and `down` names each entry's bit for a shift downwards.
+/// Both formats give each run a word of low index bytes, and this u16.
 #[inline(always)]
-fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize, pitch: usize, down: [usize; 4]) -> [L::V; 8] {
-    let high = l.shr(block.word(8 + run / 2), run % 2 * 16);
-    let (mut indices, up) = (bytes(l, block.word(run)), l.xor(high, l.splat(u32::MAX)));
-    for (place, index) in indices.iter_mut().enumerate() {
-        *index = l.or(*index, l.field(l.shl(high, 8), pitch * place, 0x700));
-    }
-    let mut codes = [l.zero(); 8];
-    for (place, &entry) in l.gather(&BOOK, indices).iter().enumerate() {
+fn high_bits<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> L::V {
+    l.shr(block.word(8 + run / 2), run % 2 * 16)
+}
+
+/// The entries' three high index bits lie `pitch` apart.
+#[inline(always)]
+fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize, pitch: usize) -> L::V {
+    l.or(l.field(block.word(run), 8 * entry, 0xff), l.field(l.shl(high_bits(l, block, run), 8), pitch * entry, 0x700))
+}
+
+/// `down` names each entry's bit for a shift downwards.
+#[inline(always)]
+fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize, down: [usize; 4]) -> [L::V; 8] {
+    let (mut codes, up) = ([l.zero(); 8], l.xor(high_bits(l, block, run), l.splat(u32::MAX)));
+    for (place, &entry) in block.gather::<4>(&BOOK, run).iter().enumerate() {
         let shift = l.mask(l.sar(l.shl(up, 31 - down[place]), 31), 0x0202_0202);
         codes[2 * place] = l.or(l.mask(l.shl(entry, 3), 0x1818_1818), shift);
         codes[2 * place + 1] = l.or(l.field(entry, 1, 0x1818_1818), shift);
@@ -39,10 +45,16 @@ impl Decoder for Iq1S {
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = ZERO;
     type Shape = shape::LargeCentred<32, 16>;
+    const ENTRIES: usize = 4;
+
+    #[inline(always)]
+    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
+        index(l, block, run, entry, 3)
+    }
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
-        codes(l, block, run, 3, [15; 4])
+        codes(l, block, run, [15; 4])
     }
 
     #[inline(always)]
@@ -62,10 +74,16 @@ impl Decoder for Iq1M {
     const PLANE: Plane = Plane::None;
     const ZERO: u8 = ZERO;
     type Shape = shape::LargeCentred<16, 32>;
+    const ENTRIES: usize = 4;
+
+    #[inline(always)]
+    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
+        index(l, block, run, entry, 4)
+    }
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
-        codes(l, block, run, 4, [3, 7, 11, 15])
+        codes(l, block, run, [3, 7, 11, 15])
     }
 
     /// Four u16, each with four scales of three bits under one nibble of `d`.

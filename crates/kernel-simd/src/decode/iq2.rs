@@ -3,17 +3,18 @@
 use kernel_api::Format;
 use kernel_formats::tables::{IQ2_LEVELS, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID};
 
-use super::bits::{bytes, odd_scale};
-use super::codebook::{packed_signs, signed_eights, signed_levels, spread, with_parity};
+use super::bits::odd_scale;
+use super::codebook::{packed_signs, signed_eights, signed_levels, with_parity};
 use super::{Block, Decoder, Plane, Scales};
+use crate::book::Book;
 use crate::int8::shape;
-use crate::lanes::{Book, Lanes};
+use crate::lanes::Lanes;
 
 const ZERO: u8 = 64;
 const CODES: [u8; 16] = signed_levels(&IQ2_LEVELS, ZERO);
-static XXS_BOOK: Book<256> = spread(&IQ2_XXS_GRID, 2, 8);
-static XS_BOOK: Book<512> = spread(&IQ2_XS_GRID, 2, 8);
-static S_BOOK: Book<1024> = spread(&IQ2_S_GRID, 2, 8);
+static XXS_BOOK: Book = Book::spread(&IQ2_XXS_GRID, 2, 8);
+static XS_BOOK: Book = Book::spread(&IQ2_XS_GRID, 2, 8);
+static S_BOOK: Book = Book::spread(&IQ2_S_GRID, 2, 8);
 
 #[inline(always)]
 pub(super) fn eighth_of_plane<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
@@ -37,11 +38,16 @@ impl Decoder for Iq2Xxs {
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = ZERO;
     type Shape = shape::LargeCentred<32, 64>;
+    const ENTRIES: usize = 4;
+
+    #[inline(always)]
+    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
+        l.field(block.word(2 * run), 8 * entry, 0xff)
+    }
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
-        let levels = l.gather(&XXS_BOOK, bytes(l, block.word(2 * run)));
-        signed_eights(l, &CODES, levels, packed_signs(l, block.word(2 * run + 1)))
+        signed_eights(l, &CODES, block.gather(&XXS_BOOK, run), packed_signs(l, block.word(2 * run + 1)))
     }
 
     #[inline(always)]
@@ -61,14 +67,19 @@ impl Decoder for Iq2Xs {
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = ZERO;
     type Shape = shape::LargeCentred<16, 64>;
+    const ENTRIES: usize = 4;
 
     /// Each u16 is nine bits of index under seven of signs.
     #[inline(always)]
+    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
+        l.field(block.word(2 * run + entry / 2), entry % 2 * 16, 0x1ff)
+    }
+
+    #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
-        let (first, second) = (block.word(2 * run), block.word(2 * run + 1));
-        let levels = l.gather(&XS_BOOK, [first, l.shr(first, 16), second, l.shr(second, 16)]);
-        let sevens = l.or(l.field(first, 9, 0x007f_007f), l.field(second, 1, 0x7f00_7f00));
-        signed_eights(l, &CODES, levels, with_parity(l, l.pick_bytes(sevens, [0, 2, 1, 3])))
+        let sevens =
+            l.or(l.field(block.word(2 * run), 9, 0x007f_007f), l.field(block.word(2 * run + 1), 1, 0x7f00_7f00));
+        signed_eights(l, &CODES, block.gather(&XS_BOOK, run), with_parity(l, l.pick_bytes(sevens, [0, 2, 1, 3])))
     }
 
     #[inline(always)]
@@ -84,15 +95,17 @@ impl Decoder for Iq2S {
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = ZERO;
     type Shape = shape::LargeCentred<16, 64>;
+    const ENTRIES: usize = 4;
+
+    #[inline(always)]
+    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
+        let high = l.shr(block.word(16 + run / 4), run % 4 * 8);
+        l.or(l.field(block.word(run), 8 * entry, 0xff), l.mask(l.shl(high, 8 - 2 * entry), 0x300))
+    }
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
-        let high = l.shr(block.word(16 + run / 4), run % 4 * 8);
-        let mut indices = bytes(l, block.word(run));
-        for (place, index) in indices.iter_mut().enumerate() {
-            *index = l.or(*index, l.mask(l.shl(high, 8 - 2 * place), 0x300));
-        }
-        signed_eights(l, &CODES, l.gather(&S_BOOK, indices), block.word(8 + run))
+        signed_eights(l, &CODES, block.gather(&S_BOOK, run), block.word(8 + run))
     }
 
     #[inline(always)]

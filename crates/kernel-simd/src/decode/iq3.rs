@@ -4,13 +4,19 @@ use kernel_api::Format;
 use kernel_formats::tables::{IQ3_S_GRID, IQ3_S_LEVELS, IQ3_XXS_GRID, IQ3_XXS_LEVELS};
 
 use super::bits::odd_scale;
-use super::codebook::{packed_signs, signed_fours, signed_levels, spread};
+use super::codebook::{packed_signs, signed_fours, signed_levels};
 use super::{Block, Decoder, Plane, Scales};
+use crate::book::Book;
 use crate::int8::shape;
-use crate::lanes::{Book, Lanes};
+use crate::lanes::Lanes;
 
-static XXS_BOOK: Book<256> = spread(&IQ3_XXS_GRID, 3, 4);
-static S_BOOK: Book<512> = spread(&IQ3_S_GRID, 3, 4);
+static XXS_BOOK: Book = Book::spread(&IQ3_XXS_GRID, 3, 4);
+static S_BOOK: Book = Book::spread(&IQ3_S_GRID, 3, 4);
+
+#[inline(always)]
+fn low_index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
+    l.field(block.word(2 * run + entry / 4), entry % 4 * 8, 0xff)
+}
 
 pub(crate) struct Iq3Xxs;
 
@@ -19,16 +25,17 @@ impl Decoder for Iq3Xxs {
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 64;
     type Shape = shape::LargeCentred<32, 64>;
+    const ENTRIES: usize = 8;
+
+    #[inline(always)]
+    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
+        low_index(l, block, run, entry)
+    }
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
-        let mut indices = [l.zero(); 8];
-        for (place, index) in indices.iter_mut().enumerate() {
-            *index = l.shr(block.word(2 * run + place / 4), place % 4 * 8);
-        }
-        let levels = l.gather(&XXS_BOOK, indices);
         let signs = packed_signs(l, block.word(16 + run));
-        signed_fours(l, &const { signed_levels(&IQ3_XXS_LEVELS, Self::ZERO) }, levels, signs)
+        signed_fours(l, &const { signed_levels(&IQ3_XXS_LEVELS, Self::ZERO) }, block.gather(&XXS_BOOK, run), signs)
     }
 
     #[inline(always)]
@@ -48,17 +55,18 @@ impl Decoder for Iq3S {
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 16;
     type Shape = shape::LargeCentred<32, 16>;
+    const ENTRIES: usize = 8;
+
+    #[inline(always)]
+    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
+        let high = l.shr(block.word(16 + run / 4), run % 4 * 8);
+        l.or(low_index(l, block, run, entry), l.mask(l.shl(high, 8 - entry), 0x100))
+    }
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
-        let high = l.shr(block.word(16 + run / 4), run % 4 * 8);
-        let mut indices = [l.zero(); 8];
-        for (place, index) in indices.iter_mut().enumerate() {
-            let low = l.field(block.word(2 * run + place / 4), place % 4 * 8, 0xff);
-            *index = l.or(low, l.mask(l.shl(high, 8 - place), 0x100));
-        }
-        let levels = l.gather(&S_BOOK, indices);
-        signed_fours(l, &const { signed_levels(&IQ3_S_LEVELS, Self::ZERO) }, levels, block.word(18 + run))
+        let signs = block.word(18 + run);
+        signed_fours(l, &const { signed_levels(&IQ3_S_LEVELS, Self::ZERO) }, block.gather(&S_BOOK, run), signs)
     }
 
     #[inline(always)]

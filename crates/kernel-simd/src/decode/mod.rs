@@ -16,9 +16,10 @@ pub(crate) mod ternary;
 
 use kernel_api::Format;
 
+use crate::book::{Book, Indices};
 use crate::int8::shape::Shaped;
 use crate::interleave::transpose_block;
-use crate::lanes::Lanes;
+use crate::lanes::{Lanes, unroll};
 use crate::rows::Half;
 
 /// The scale at one end of a block that is not whole words. Interleaved weights keep it apart from the words.
@@ -55,6 +56,15 @@ pub(crate) trait Decoder: 'static {
 
     /// Runs after which the shifts in [`codes`](Self::codes) repeat. Loops are unrolled this far, to make them constants.
     const PERIOD: usize = 1;
+
+    /// Code book entries in a run.
+    const ENTRIES: usize = 0;
+
+    /// The code book index of one entry of a run, for [`Block::gather`].
+    #[inline(always)]
+    fn index<L: Lanes>(l: L, _block: Block<'_, L>, _run: usize, _entry: usize) -> L::V {
+        l.zero()
+    }
 
     /// The codes of values `32 · run` onwards, four to a lane in each vector.
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8];
@@ -99,6 +109,7 @@ pub(crate) struct Block<'a, L: Lanes> {
     l: L,
     words: &'a [u8],
     plane: L::V,
+    indices: Option<&'a Indices<L>>,
 }
 
 impl<'a, L: Lanes> Block<'a, L> {
@@ -113,7 +124,7 @@ impl<'a, L: Lanes> Block<'a, L> {
             let lanes = bytemuck::cast_slice_mut::<L::V, u32>(std::slice::from_mut(&mut plane));
             lanes.iter_mut().zip(source).for_each(|(lane, &byte)| *lane = byte.into());
         }
-        Self { l, words: &bytes[half * words..][..words], plane }
+        Self { l, words: &bytes[half * words..][..words], plane, indices: None }
     }
 
     /// One block of each row in file order. A small block never leaves the registers.
@@ -131,7 +142,27 @@ impl<'a, L: Lanes> Block<'a, L> {
             Plane::Front(_) => l.f16_pair(rows.four_words(l, 0)[0])[0],
             Plane::Back(_) => l.f16_pair(rows.four_words(l, F::BLOCK_BYTES - 16)[3])[1],
         };
-        Self { l, words: bytemuck::cast_slice(&words[..F::WORDS]), plane }
+        Self { l, words: bytemuck::cast_slice(&words[..F::WORDS]), plane, indices: None }
+    }
+
+    /// Works out the block's code book indices, if its format has any.
+    #[inline(always)]
+    pub(crate) fn indexed<F: Decoder>(self, indices: &'a mut Indices<L>) -> Self {
+        for run in 0..if F::ENTRIES > 0 { F::RUNS } else { 0 } {
+            for entry in 0..F::ENTRIES {
+                indices.set(self.l, run * F::ENTRIES + entry, F::index(self.l, self, run, entry));
+            }
+        }
+        Self { indices: Some(indices), ..self }
+    }
+
+    /// The `K` code book entries of one run.
+    #[inline(always)]
+    pub(crate) fn gather<const K: usize>(self, book: &Book, run: usize) -> [L::V; K] {
+        let (mut entries, indices) =
+            ([self.l.zero(); K], self.indices.expect("a block is indexed before it is decoded"));
+        unroll!(entry < K, entries[entry] = self.l.gather(book, indices, run * K + entry));
+        entries
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ use super::activations::record_words;
 use super::panel::{Panel, blocks, panel_mut, run_codes, store_scales};
 use super::shape::Method;
 use super::tile::Tile;
+use crate::book::Indices;
 use crate::decode::{Block, Decoder, MAX_WORDS};
 use crate::isa::prefetch;
 use crate::lanes::{Lanes, Tier, Vector, unroll};
@@ -53,7 +54,7 @@ pub(crate) fn prepared<T: Tier, F: Decoder>(weights: &[u8], row: Row<'_>, scales
         #[inline(always)]
         move || {
             let (l, scales) = (t.lanes(), panel_mut(scales));
-            let mut halves = sums.load::<Vector<T>, 1, 2>(0);
+            let (mut halves, mut indices) = (sums.load::<Vector<T>, 1, 2>(0), Indices::new(l));
             for (chunk, bytes) in weights.chunks(2 * T::Lanes::LANES * chunk_bytes::<F>()).enumerate() {
                 for half in 0..2 {
                     // Opaque, or the compiler broadcasts every activation once for both halves, onto the stack.
@@ -63,7 +64,7 @@ pub(crate) fn prepared<T: Tier, F: Decoder>(weights: &[u8], row: Row<'_>, scales
                         stride: chunk_bytes::<F>(),
                     };
                     for (index, bytes) in blocks::<T::Lanes, F>(bytes) {
-                        let block = Block::interleaved::<F>(l, bytes, half);
+                        let block = Block::interleaved::<F>(l, bytes, half).indexed::<F>(&mut indices);
                         add_block::<T, F>(t, block, index, record, scales, &mut sum, ahead);
                     }
                     halves[0][half] = sum;
@@ -81,7 +82,7 @@ pub(crate) fn stored<T: Tier, F: Decoder>(weights: Rows<'_>, row: Row<'_>, scale
         #[inline(always)]
         move || {
             let (l, lanes, scales) = (t.lanes(), T::Lanes::LANES, panel_mut(scales));
-            let mut words = [l.zero(); MAX_WORDS];
+            let (mut words, mut indices) = ([l.zero(); MAX_WORDS], Indices::new(l));
             let count = weights.len / F::BLOCK_BYTES;
             let chunks = count.div_ceil(8 / F::RUNS);
             let (distance, short) = (DISTANCE.div_ceil(lanes * chunk_bytes::<F>()), lanes * weights.len <= SWEEP);
@@ -99,7 +100,7 @@ pub(crate) fn stored<T: Tier, F: Decoder>(weights: Rows<'_>, row: Row<'_>, scale
                     let ahead = Ahead { start: start.wrapping_add(offset), stride };
                     for index in 0..(count - chunk * (8 / F::RUNS)).min(8 / F::RUNS) {
                         let rows = rows.part(chunk * chunk_bytes::<F>() + index * F::BLOCK_BYTES, F::BLOCK_BYTES);
-                        let block = Block::stored::<F>(l, &rows, &mut words);
+                        let block = Block::stored::<F>(l, &rows, &mut words).indexed::<F>(&mut indices);
                         add_block::<T, F>(t, block, index, record, scales, &mut sum, ahead);
                     }
                 }

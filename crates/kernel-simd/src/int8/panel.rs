@@ -1,6 +1,7 @@
 //! The decoded form of one chunk of one panel, which stays in L1 while the tiles run.
 
 use super::shape::{Method, Shaped};
+use crate::book::Indices;
 use crate::decode::{Block, Decoder};
 use crate::lanes::{Lanes, Tier, Vector, unroll};
 
@@ -58,9 +59,10 @@ pub(crate) fn decode<T: Tier, F: Decoder>(chunk: &[u8], out: &mut [u8]) {
         #[inline(always)]
         move || {
             let (l, out) = (t.lanes(), panel_mut::<Vector<T>>(out));
+            let mut indices = Indices::new(l);
             for half in 0..2 {
                 for (index, bytes) in blocks::<T::Lanes, F>(chunk) {
-                    let block = Block::interleaved::<F>(l, bytes, half);
+                    let block = Block::interleaved::<F>(l, bytes, half).indexed::<F>(&mut indices);
                     store_scales::<T, F>(t, out, index, half, block);
                     for period in 0..F::RUNS / F::PERIOD {
                         unroll!(offset < F::PERIOD, {

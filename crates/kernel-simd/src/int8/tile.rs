@@ -121,11 +121,12 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
                 *chains = [t.start(if method.starts { self.word(row, record::STARTS + chain) } else { 0 }); H];
             }
             let words = &self.records[row * Self::RECORD..].as_chunks::<4>().0[2 * run + STEP / 4];
-            for half in 0..H {
-                chains[half] = t.step(chains[half], codes[half], words, STEP % 4);
-            }
-            for half in 0..if M > 1 { H } else { 0 } {
-                chains[half] = t.pin_sum(chains[half]);
+            if const { M > 1 } {
+                t.tile_step(chains, codes, words, STEP % 4);
+            } else {
+                for half in 0..H {
+                    chains[half] = t.step(chains[half], codes[half], words, STEP % 4);
+                }
             }
         }
         let group = run * (8 / method.group) + STEP / method.group;

@@ -5,7 +5,8 @@ use std::arch::x86_64::*;
 
 use bytemuck::must_cast as cast;
 
-use crate::lanes::{Book, BytePairs, Lanes, Tier, Token, read, unroll};
+use crate::book::{Book, Indices, MARGIN};
+use crate::lanes::{BytePairs, Lanes, Tier, Token, read};
 use crate::rows::Half;
 
 type V = __m256i;
@@ -81,27 +82,18 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
-    fn gather<const N: usize, const K: usize>(self, book: &Book<N>, mut indices: [V; K]) -> [V; K] {
-        for index in &mut indices {
-            *index = self.mask(*index, N as u32 - 1);
-        }
-        let mut entries = [self.zero(); K];
-        // SAFETY: `self` proves AVX2, the pointer comes back unchanged, and a masked index and the padding keep
-        // every load in the book.
+    fn gather(self, book: &Book, indices: &Indices<Self>, nth: usize) -> V {
+        // Eight loads and their blends beat `vpgatherdd` on Zen 3, where it is microcoded.
+        let indices: &[u32; 8] = bytemuck::must_cast_ref(indices.get(nth));
+        // SAFETY: `self` proves AVX2. An index is below the book's length, so the margins keep each load inside it.
         unsafe {
-            // Hidden, because the compiler would take the lanes out of the registers, at twice the cost of a load.
-            let mut stored = indices.as_ptr().cast::<u32>();
-            asm!("/* {} */", inout(reg) stored, options(pure, readonly, nostack, preserves_flags));
-            unroll!(vector < K, {
-                let mut words = [_mm_setzero_si128(); 8];
-                for lane in 0..8 {
-                    let word = 3 + *stored.add(8 * vector + lane) as usize - lane % 4;
-                    words[lane] = _mm_loadu_si128(std::ptr::from_ref(book).cast::<u32>().add(word).cast());
-                }
-                entries[vector] = pin(_mm256_set_m128i(diagonal(&words[4..]), diagonal(&words[..4])));
-            });
+            let mut words = [_mm_setzero_si128(); 8];
+            for lane in 0..8 {
+                words[lane] =
+                    _mm_loadu_si128(book.words().as_ptr().add(MARGIN + indices[lane] as usize - lane % 4).cast());
+            }
+            pin(_mm256_set_m128i(diagonal(&words[4..]), diagonal(&words[..4])))
         }
-        entries
     }
 }
 

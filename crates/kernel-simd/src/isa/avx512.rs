@@ -5,7 +5,8 @@ use std::arch::x86_64::*;
 
 use bytemuck::must_cast as cast;
 
-use crate::lanes::{Book, BytePairs, Lanes, Tier, read};
+use crate::book::{Book, Indices, MARGIN};
+use crate::lanes::{BytePairs, Lanes, Tier, read};
 use crate::rows::Half;
 
 type V = __m512i;
@@ -93,13 +94,9 @@ impl Lanes for Avx512 {
     }
 
     #[inline(always)]
-    fn gather<const N: usize, const K: usize>(self, book: &Book<N>, mut indices: [V; K]) -> [V; K] {
-        for index in &mut indices {
-            // SAFETY: `self` proves AVX-512F, and the mask keeps every index in the table.
-            *index =
-                unsafe { _mm512_i32gather_epi32::<4>(self.mask(*index, N as u32 - 1), book.entries.as_ptr().cast()) };
-        }
-        indices
+    fn gather(self, book: &Book, indices: &Indices<Self>, nth: usize) -> V {
+        // SAFETY: `self` proves AVX-512F, and an index is below the book's length.
+        unsafe { _mm512_i32gather_epi32::<4>(*indices.get(nth), book.words()[MARGIN..].as_ptr().cast()) }
     }
 }
 

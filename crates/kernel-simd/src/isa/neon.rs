@@ -98,14 +98,15 @@ impl Tier for Neon {
     }
 }
 
-/// The intrinsic is not stable.
+/// The intrinsic is not stable. This is not marked pure, so that steps keep their order: the compiler would otherwise
+/// finish one row at a time, in one long chain, with every code held in a register.
 #[inline]
 #[target_feature(enable = "dotprod")]
 fn sdot<const LANE: usize>(mut sum: V, codes: V, words: V) -> V {
     // SAFETY: this function has the feature, and `sdot` touches only these registers.
     unsafe {
         asm!("sdot {:v}.4s, {:v}.16b, {:v}.4b[{}]", inout(vreg) sum, in(vreg) codes, in(vreg) words, const LANE,
-             options(pure, nomem, nostack, preserves_flags));
+             options(nomem, nostack, preserves_flags));
     }
     sum
 }
