@@ -16,7 +16,7 @@ pub fn dispatcher_of(provider: &str) -> Result<Builder> {
 }
 
 pub(crate) fn strict() -> Builder {
-    Dispatcher::builder().strict(Strictness::NoGather)
+    Dispatcher::builder().strictness(Strictness::NoGather)
 }
 
 /// A call through a full dispatcher to a kernel that does nothing, whose time is the cost of dispatch.

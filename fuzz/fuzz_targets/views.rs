@@ -102,7 +102,7 @@ fn apply<'a>(view: TensorView<'a>, step: &Step) -> Result<Option<TensorView<'a>>
         Step::Reshape(shape) => view.reshape(&sizes(shape))?,
         Step::Flatten => view.flatten_rows().unwrap_or(view),
         Step::Get(index) => return view.get(&sizes(index)).map(|_| None),
-        Step::Row(row) => return Ok(view.row_bytes(row.get()).and(None)),
+        Step::Row(row) => return Ok(view.row(row.get()).and(None)),
     };
     if !next.shape().contains(&0) {
         assert_eq!(next.get(&last_index(next)).unwrap().to_bits(), view.get(&place).unwrap().to_bits());

@@ -59,7 +59,7 @@ pub fn run(args: Args) -> Result<()> {
 /// Every provider that is linked into this program, as those of `kernel-dispatch` are. Native takes no part in discovery.
 fn providers() -> Vec<ProviderDescriptor> {
     let discovered = Registration::providers().into_iter().map(|provider| *provider.descriptor());
-    discovered.chain([*kernel_native::Native::DESCRIPTOR]).collect()
+    discovered.chain([kernel_native::DESCRIPTOR]).collect()
 }
 
 fn generate(root: &Path, catalogue: &Catalogue, speeds: &Speeds) -> Result<Generated> {

@@ -119,6 +119,11 @@ impl Variant {
         Self { activations, ..self }
     }
 
+    /// The format and the layout class of the activations.
+    pub const fn activations(&self) -> OperandKey {
+        self.activations
+    }
+
     /// The layout class of the weights.
     pub const fn layout(&self) -> Layout {
         self.layout

@@ -44,7 +44,7 @@ pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use inventory as __inventory;
 pub use kernel::{Kernel, Provider, Registration};
-pub use kernel_formats::{Format, FormatError, FormatSpec};
+pub use kernel_formats::{Format, FormatError, FormatSpec, MAX_BLOCK_LEN};
 pub use key::{KernelKey, Layout, OperandKey, Operation, Precision};
 pub use output::TensorViewMut;
 pub use products::{Products, Tile};

@@ -12,6 +12,21 @@ use crate::{Error, Format, Layout, OperandKey, bf16, f16};
 pub trait Element: bytemuck::Pod + sealed::Sealed {
     /// The format that stores values of this type.
     const FORMAT: Format;
+
+    /// Rounds `values` into `out`, which must be as long, as for a KV cache.
+    ///
+    /// ```
+    /// use kernel_api::{Element, f16};
+    ///
+    /// let mut cache = [f16::ZERO; 2];
+    /// f16::encode(&[0.5, 2049.0], &mut cache)?;
+    /// assert_eq!(cache.map(f16::to_f32), [0.5, 2048.0]);
+    /// assert!(f16::encode(&[0.5], &mut cache).is_err());
+    /// # Ok::<(), kernel_api::Error>(())
+    /// ```
+    fn encode(values: &[f32], out: &mut [Self]) -> Result<(), Error> {
+        Ok(Self::FORMAT.encode(values, bytemuck::cast_slice_mut(out))?)
+    }
 }
 
 mod sealed {
@@ -138,7 +153,7 @@ impl<'a> TensorView<'a> {
     /// The bytes of one row, counting rows through all leading dimensions. `None` if there is no such row, or if the
     /// layout is [`Layout::Strided`].
     #[inline]
-    pub fn row_bytes(&self, row: usize) -> Option<&'a [u8]> {
+    pub fn row(&self, row: usize) -> Option<&'a [u8]> {
         if row >= self.geometry.rows() || self.layout() == Layout::Strided {
             return None;
         }
@@ -186,7 +201,7 @@ impl<'a> TensorView<'a> {
         Geometry::packed(Format::F32, &[rows.len(), len])?.check_buffer(size_of_val(out), true)?;
         let mut block = [0.0; MAX_BLOCK_LEN];
         for (out, row) in out.chunks_exact_mut(len.max(1)).zip(rows) {
-            if let Some(bytes) = self.row_bytes(row) {
+            if let Some(bytes) = self.row(row) {
                 self.format().decode(bytes, out)?;
             } else if self.format().is_dense() {
                 self.decode_strided_row(row, out)?;

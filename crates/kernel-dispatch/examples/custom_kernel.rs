@@ -23,7 +23,7 @@ impl Kernel for PlainF16 {
         call.with_products(scope, |products, scope| {
             products.for_each_tile(Tiling::new(1, 16), scope, executor, |tile, _scratch| {
                 for column in tile.columns() {
-                    let (weights, _) = w.row_bytes(column).expect("the key asks for contiguous rows").as_chunks();
+                    let (weights, _) = w.row(column).expect("the key asks for contiguous rows").as_chunks();
                     for row in tile.rows() {
                         let terms = tile.activations(row).iter().zip(weights);
                         let sum = terms.fold(0.0, |sum, (x, &w)| sum + x * f16::from_le_bytes(w).to_f32());

@@ -28,7 +28,7 @@ fn main() -> Result<(), Error> {
     // end::plan[]
 
     // tag::strict[]
-    let strict = Dispatcher::builder().default_providers().strict(Strictness::NoGather).build()?;
+    let strict = Dispatcher::builder().default_providers().strictness(Strictness::NoGather).build()?;
     let error = strict.matmul(x, w, &mut y, &mut scope).unwrap_err();
     println!("{error}");
     // end::strict[]

@@ -113,7 +113,7 @@ impl Builder {
     }
 
     /// Turns slow paths into errors.
-    pub fn strict(self, strictness: Strictness) -> Self {
+    pub fn strictness(self, strictness: Strictness) -> Self {
         Self { strictness, ..self }
     }
 

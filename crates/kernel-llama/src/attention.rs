@@ -1,6 +1,6 @@
 //! Causal attention over an F16 cache of keys and values, which the kernels read in place.
 
-use kernel_dispatch::{Dispatcher, Scope, TensorView, TensorViewMut, f16};
+use kernel_dispatch::{Dispatcher, Element, Scope, TensorView, TensorViewMut, f16};
 
 use crate::config::Config;
 use crate::math::{LANES, for_each_row, masked_softmax};
@@ -42,11 +42,11 @@ impl Cache {
         let mut rounded = [f16::ZERO; LINE];
         for (index, (key, value)) in keys.chunks_exact(len).zip(values.chunks_exact(len)).enumerate() {
             let (position, head) = (start + index / self.kv_heads, index % self.kv_heads);
-            round(value, &mut self.values[(head * stride + position) * len..][..len])?;
+            f16::encode(value, &mut self.values[(head * stride + position) * len..][..len])?;
             let mut rows = self.keys[head * len * stride..].chunks_exact_mut(stride);
             for part in key.chunks(LINE) {
                 let rounded = &mut rounded[..part.len()];
-                round(part, rounded)?;
+                f16::encode(part, rounded)?;
                 rounded.iter().zip(&mut rows).for_each(|(value, row)| row[position] = *value);
             }
         }
@@ -67,10 +67,6 @@ impl Cache {
         Ok(TensorView::from_slice_strided(&self.values, &[self.kv_heads, self.head_len, positions], &strides)?)
     }
     // end::views[]
-}
-
-fn round(values: &[f32], out: &mut [f16]) -> Result<(), kernel_dispatch::Error> {
-    Ok(kernel_dispatch::Format::F16.encode(values, bytemuck::cast_slice_mut(out))?)
 }
 
 /// Attention for any layer, with room for one block's scores.

@@ -42,7 +42,7 @@ impl Model {
         let config = Config::read(file.metadata())?;
         // tag::dispatcher[]
         let dispatcher =
-            Dispatcher::builder().default_providers().threads(threads).strict(Strictness::NoGather).build()?;
+            Dispatcher::builder().default_providers().threads(threads).strictness(Strictness::NoGather).build()?;
         // end::dispatcher[]
 
         let mut loader = Loader { file, dispatcher: &dispatcher, used: HashSet::new() };

@@ -7,7 +7,8 @@ use crate::{NAME, Native};
 pub(crate) const TARGET: Target = Target::new("ggml", "any", Capabilities::NONE)
     .verified_by("On x86-64, against ggml 0.26 and the older ggml in conda-forge's llama.cpp.");
 
-pub(crate) const PROVIDER: ProviderDescriptor = ProviderDescriptor::new(NAME, 100, &[TARGET], &KERNELS)
+/// What [`Native`](crate::Native) offers, whether or not ggml is there.
+pub const DESCRIPTOR: ProviderDescriptor = ProviderDescriptor::new(NAME, 100, &[TARGET], &KERNELS)
     .with_availability(
         "Only when a program installs it, and ggml's shared libraries load: from a given folder, from KERNELS_GGML or \
          from the system's usual places. It serves the formats that the loaded version knows.",

@@ -32,6 +32,7 @@ use std::sync::Arc;
 
 use kernel_api::{Error, Format, Kernel, KernelKey, Precision, Provider, ProviderDescriptor};
 
+pub use crate::descriptor::DESCRIPTOR;
 use crate::ffi::Ggml;
 
 const NAME: &str = "native";
@@ -46,9 +47,6 @@ pub struct Native {
 }
 
 impl Native {
-    /// What the provider offers, whether or not ggml is there.
-    pub const DESCRIPTOR: &'static ProviderDescriptor = &descriptor::PROVIDER;
-
     /// ggml's arithmetic. It serves requests for the default precision, never those for `exact`.
     pub const PRECISION: Precision = Precision::Custom("ggml");
 
@@ -115,11 +113,11 @@ impl Native {
 
 impl Provider for Native {
     fn descriptor(&self) -> &'static ProviderDescriptor {
-        Self::DESCRIPTOR
+        &DESCRIPTOR
     }
 
     fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
-        let mut keys = Self::DESCRIPTOR.kernels().iter().flat_map(|kernel| kernel.keys(&descriptor::TARGET));
+        let mut keys = DESCRIPTOR.kernels().iter().flat_map(|kernel| kernel.keys(&descriptor::TARGET));
         if !keys.any(|listed| listed == *key) {
             return Err(unavailable(format!("it has no kernel for {key}")));
         }

@@ -68,7 +68,7 @@ fn multiply(tile: &mut Tile<'_, '_>, short: &Rounded<'_>, long: &Rounded<'_>) ->
         let width = COLUMNS.min(tile.columns().end - first);
         let mut sums = [[0.0; ROWS]; COLUMNS];
         for (column, sums) in sums[..width].iter_mut().enumerate() {
-            let bytes = weights.row_bytes(first + column).expect("the tile lies in the matrix");
+            let bytes = weights.row(first + column).expect("the tile lies in the matrix");
             for (index, bytes) in bytes.chunks_exact(format.block_bytes()).enumerate() {
                 form.unpack(bytes, &mut block)?;
                 let start = tile.rows().start * k + index * format.block_len();

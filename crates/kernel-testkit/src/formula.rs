@@ -97,7 +97,7 @@ impl WeightRow {
     pub(crate) fn new(row: &TensorView<'_>) -> Result<Self, Error> {
         let (format, mut values) = (row.format(), vec![0.0; row.shape()[1]]);
         row.decode(&mut values)?;
-        let Some((form, bytes)) = format.integer_form().zip(row.row_bytes(0)) else {
+        let Some((form, bytes)) = format.integer_form().zip(row.row(0)) else {
             return Ok(Self { format, values, integers: None });
         };
         let (mut block, mut stretches) = (IntegerBlock::default(), Vec::new());

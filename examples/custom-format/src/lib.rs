@@ -58,7 +58,7 @@ fn multiply(tile: &mut Tile<'_, '_>) {
     let mut values = [0.0; BLOCK_LEN];
     for column in tile.columns() {
         let mut sums = [0.0; ROWS];
-        let blocks = weights.row_bytes(column).expect("a tile lies in its matrix").chunks_exact(BLOCK_BYTES);
+        let blocks = weights.row(column).expect("a tile lies in its matrix").chunks_exact(BLOCK_BYTES);
         for (index, block) in blocks.enumerate() {
             decode(block, &mut values);
             for (row, sum) in tile.rows().zip(&mut sums) {

@@ -30,7 +30,7 @@ fn the_provider_takes_over_once_installed() -> Result<(), Error> {
     let w = TensorView::new(LOG4, &block, &[1, 32])?;
     // tag::install[]
     let builder = Dispatcher::builder().default_providers().install(Log4);
-    let dispatcher = builder.precision(Precision::Exact).strict(Strictness::NoFallback).build()?;
+    let dispatcher = builder.precision(Precision::Exact).strictness(Strictness::NoFallback).build()?;
     dispatcher.matmul(&x, w, &mut y, &mut Scope::new())?;
     // end::install[]
     assert_eq!(y, [16.0 * (2.0 - 0.5)]);

@@ -72,7 +72,7 @@ fn a_transposed_block_format_decodes_value_by_value() {
     let view = TensorView::new(Format::Q8_0, &blocks, &[2, 64]).unwrap().transpose(1, 0).unwrap();
     assert_eq!(view.get(&[37, 1]), Ok(101.0));
     assert_eq!(decoded(&view), (0..64).flat_map(|k| [k as f32, k as f32 + 64.0]).collect::<Vec<_>>());
-    assert_eq!(view.row_bytes(0), None);
+    assert_eq!(view.row(0), None);
     assert_eq!(decoded(&view.slice(0, 32..64).unwrap())[..2], [32.0, 96.0]);
 }
 
@@ -93,7 +93,7 @@ fn blocks_that_run_across_matrices_cannot_be_split_or_flattened() {
 fn a_slice_of_a_block_format_covers_whole_blocks() {
     let blocks = q8_ramp(4);
     let view = TensorView::new(Format::Q8_0, &blocks, &[2, 64]).unwrap();
-    assert_eq!(view.slice(1, 32..64).unwrap().row_bytes(1), Some(&blocks[102..]));
+    assert_eq!(view.slice(1, 32..64).unwrap().row(1), Some(&blocks[102..]));
     assert_eq!(view.slice(1, 16..64).unwrap_err(), Error::PartialBlock { format: Format::Q8_0, values: 16 });
     assert_eq!(view.slice(1, 0..33).unwrap_err(), Error::PartialBlock { format: Format::Q8_0, values: 33 });
 }
@@ -116,7 +116,7 @@ fn axes_ranges_and_indices_outside_a_view_are_errors() {
         assert_eq!(error.to_string(), message);
     }
     assert!(view.get(&[0]).is_err());
-    assert_eq!(view.row_bytes(2), None);
+    assert_eq!(view.row(2), None);
 }
 
 #[test]
@@ -232,6 +232,6 @@ fn random_slices_and_transposes_read_what_index_arithmetic_says() {
 #[test]
 fn empty_rows_have_no_bytes_whatever_their_stride() {
     let view = TensorView::strided(Format::Q8_0, &[], &[3, 0], &[usize::MAX, 34]).unwrap();
-    assert_eq!(view.row_bytes(2), Some(&[][..]));
+    assert_eq!(view.row(2), Some(&[][..]));
     assert_eq!(view.decode(&mut []), Ok(()));
 }

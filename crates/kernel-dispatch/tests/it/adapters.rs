@@ -81,7 +81,8 @@ fn a_repeated_axis_is_gathered_once() {
 
 #[test]
 fn rows_any_stride_apart_are_read_in_place() {
-    let (dispatcher, values) = (standard().strict(Strictness::NoGather).build().unwrap(), activations(2 * 3 * 96, 1));
+    let (dispatcher, values) =
+        (standard().strictness(Strictness::NoGather).build().unwrap(), activations(2 * 3 * 96, 1));
     let x = view(&values, &[2, 3, 96]).slice(2, 7..71).unwrap().transpose(0, 1).unwrap();
     for format in [Format::Q8_0, Format::F16] {
         let wide = seeded(format, &[5, 128], 2);
@@ -114,7 +115,7 @@ fn a_weight_with_unexpected_strides_gives_right_numbers_and_an_event() {
     assert_eq!((plan.kernel().unwrap().key(), &plan.rejected()[0].1), (&F32, &Rejection::Declined("gaps")));
     assert!(plan.to_string().contains("first: convert the weights from Float16/Dense(2B) strided into 160 bytes"));
 
-    let standard = standard().strict(Strictness::NoFallback).build().unwrap();
+    let standard = standard().strictness(Strictness::NoFallback).build().unwrap();
     assert_formula(&standard, x, w, &multiply(&standard, x, w).unwrap());
 }
 
@@ -147,7 +148,7 @@ fn a_transposed_blocked_weight_goes_to_the_reference_ungathered() {
 #[test]
 fn strict_mode_refuses_gathers_only_when_asked() {
     let (x, w) = (seeded(Format::F16, &[2, 32], 1), seeded(Format::Q8_0, &[5, 32], 2));
-    let run = |strictness| multiply(&standard().strict(strictness).build().unwrap(), x.view(), &w);
+    let run = |strictness| multiply(&standard().strictness(strictness).build().unwrap(), x.view(), &w);
     assert!(run(Strictness::NoFallback).is_ok());
     let refusal = Error::GatherRefused { operand: "activations", key: x.view().key(), bytes: 256 };
     assert_eq!(run(Strictness::NoGather), Err(refusal));

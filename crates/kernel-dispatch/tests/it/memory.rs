@@ -100,7 +100,7 @@ fn slow_a_tensor_of_over_two_billion_weights_needs_little_heap() {
         let mut expected = vec![0.0; 2 * n];
         for (index, sum) in formula(&dispatcher, &x, &rows.view()).into_iter().enumerate() {
             let (token, row) = (index / filled.len(), index % filled.len());
-            map[filled[row] * row_bytes..][..row_bytes].copy_from_slice(rows.view().row_bytes(row).unwrap());
+            map[filled[row] * row_bytes..][..row_bytes].copy_from_slice(rows.view().row(row).unwrap());
             expected[token * n + filled[row]] = sum;
         }
         let w = Weights::new(format, map, &[n, k]).unwrap();

@@ -172,8 +172,9 @@ fn a_decline_moves_on_but_a_failure_does_not() {
 
 #[test]
 fn strict_mode_refuses_the_reference_and_lists_what_is_registered() {
-    let error =
-        |builder: Builder| mark(&builder.strict(Strictness::NoFallback).build().unwrap(), Format::Q8_0).unwrap_err();
+    let error = |builder: Builder| {
+        mark(&builder.strictness(Strictness::NoFallback).build().unwrap(), Format::Q8_0).unwrap_err()
+    };
     assert_eq!(
         error(bare()).to_string(),
         format!("no kernel serves {Q8_0}; registered: nothing that this device can run")
@@ -239,7 +240,8 @@ fn a_plan_says_why_each_other_kernel_would_not_serve() {
 
 #[test]
 fn a_plan_holds_the_error_that_the_call_would_return() {
-    let (dispatcher, w) = (bare().strict(Strictness::NoFallback).build().unwrap(), seeded(Format::Q8_0, &[1, 32], 1));
+    let (dispatcher, w) =
+        (bare().strictness(Strictness::NoFallback).build().unwrap(), seeded(Format::Q8_0, &[1, 32], 1));
     for x in [&[0.0; 32][..], &[0.0; 64]] {
         let (plan, error) =
             (dispatcher.plan(Operation::Matmul, x, &w), multiply(&dispatcher, x.into(), &w).unwrap_err());

@@ -108,7 +108,7 @@ fn only_related_kernels_that_offer_it_get_a_group_and_may_decline_it() {
 
 #[test]
 fn a_late_bad_shape_or_missing_kernel_leaves_every_output_untouched() {
-    let dispatcher = bare().register(Q8_0, 0, Fill(7.0)).strict(Strictness::NoFallback).build().unwrap();
+    let dispatcher = bare().register(Q8_0, 0, Fill(7.0)).strictness(Strictness::NoFallback).build().unwrap();
     let error = |last| {
         let weights = [matrices(&[Format::Q8_0; 9]), vec![last]].concat();
         let (result, outputs, _) = share(&dispatcher, view(&[1.0; 512], &[2, 256]), &weights);
@@ -121,6 +121,7 @@ fn a_late_bad_shape_or_missing_kernel_leaves_every_output_untouched() {
 
 #[test]
 fn strict_mode_refuses_a_shared_gather() {
-    let (dispatcher, x) = (standard().strict(Strictness::NoGather).build().unwrap(), seeded(Format::F16, &[2, 256], 1));
+    let (dispatcher, x) =
+        (standard().strictness(Strictness::NoGather).build().unwrap(), seeded(Format::F16, &[2, 256], 1));
     assert!(matches!(share(&dispatcher, x.view(), &matrices(&[Format::Q8_0; 2])).0, Err(Error::GatherRefused { .. })));
 }

@@ -160,7 +160,7 @@ impl Repacked {
 fn without_gaps(weights: &TensorView<'_>, rows: usize, bytes: usize) -> Result<Vec<u8>, Error> {
     let mut copy = Vec::new();
     copy.try_reserve_exact(bytes).map_err(|_| Error::OutOfMemory { bytes })?;
-    (0..rows).filter_map(|row| weights.row_bytes(row)).for_each(|row| copy.extend_from_slice(row));
+    (0..rows).filter_map(|row| weights.row(row)).for_each(|row| copy.extend_from_slice(row));
     Ok(copy)
 }
 

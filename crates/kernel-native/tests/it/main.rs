@@ -17,5 +17,5 @@ fn known_formats() -> impl Iterator<Item = Format> {
 
 /// A dispatcher on which ggml serves a call, or nothing does.
 fn only_ggml(threads: usize) -> Dispatcher {
-    Dispatcher::builder().install(native()).threads(threads).strict(Strictness::NoGather).build().unwrap()
+    Dispatcher::builder().install(native()).threads(threads).strictness(Strictness::NoGather).build().unwrap()
 }

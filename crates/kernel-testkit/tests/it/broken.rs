@@ -57,7 +57,7 @@ fn altered(call: &mut Call<'_, '_>, alter: fn(&mut [f32], &mut [u8])) -> Result<
     let [.., n, k] = *w.shape() else { unreachable!("weights are matrices") };
     for row in 0..x.shape().iter().rev().skip(1).product() {
         let (matrix, mut values) = (w.matrix(call.matrix_of(row).unwrap())?, vec![0.0; k]);
-        let mut bytes: Vec<u8> = (0..n).flat_map(|column| matrix.row_bytes(column).unwrap()).copied().collect();
+        let mut bytes: Vec<u8> = (0..n).flat_map(|column| matrix.row(column).unwrap()).copied().collect();
         x.decode_rows(&[row as u32], &mut values)?;
         alter(&mut values, &mut bytes);
         let matrix = TensorView::new(w.format(), &bytes, &[n, k])?;

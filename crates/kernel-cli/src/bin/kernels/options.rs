@@ -64,7 +64,7 @@ impl Providers {
             (None, Some(_)) => return Ok(builder),
             (None, None) => return Ok(builder.default_providers()),
         };
-        Ok(builder.strict(Strictness::NoFallback))
+        Ok(builder.strictness(Strictness::NoFallback))
     }
 }
 
