@@ -8,7 +8,6 @@ use kernel_snapshot::{Case, Suite};
 pub(crate) struct Job {
     pub(crate) operation: Operation,
     pub(crate) format: Format,
-    pub(crate) precision: Precision,
     pub(crate) case: Case,
 }
 
@@ -30,7 +29,7 @@ impl Job {
             // A model's weights never stay in a cache from one token to the next.
             cold: m == 1 && operation != Operation::BatchedMatmul,
         };
-        Self { operation, format, precision, case }
+        Self { operation, format, case }
     }
 
     fn stacked(mut self, batch: usize, matrices: usize) -> Self {

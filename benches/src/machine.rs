@@ -1,6 +1,7 @@
 //! Which CPU this is, and what it can do at most.
 
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -56,14 +57,31 @@ pub(crate) fn limits(thread_counts: &[usize]) -> Vec<Limits> {
     thread_counts.iter().map(on).collect()
 }
 
+/// Raises each limit to what the machine does now, if that is more. A busy host can hide a core for seconds.
+pub(crate) fn raise(known: &mut [Limits]) {
+    let thread_counts: Vec<_> = known.iter().map(|limits| limits.threads).collect();
+    for (known, now) in known.iter_mut().zip(limits(&thread_counts)) {
+        known.read_gb_per_second = known.read_gb_per_second.max(now.read_gb_per_second);
+        known.f32_gops = known.f32_gops.max(now.f32_gops);
+        known.int8_gops = known.int8_gops.max(now.int8_gops);
+    }
+}
+
 /// The highest total of `work` on all threads at once, in 10⁹ a second.
 fn best_rate(threads: usize, tries: usize, work: impl Fn(usize) -> f64 + Sync) -> f64 {
-    let (work, barrier) = (&work, &std::sync::Barrier::new(threads));
+    // A thread that slept at a barrier could be woken on the core of another, so they spin.
+    let arrivals = AtomicUsize::new(0);
+    let meet = || {
+        let all = (arrivals.fetch_add(1, Ordering::Relaxed) / threads + 1) * threads;
+        while arrivals.load(Ordering::Relaxed) < all {
+            std::hint::spin_loop();
+        }
+    };
     let once = |thread| {
-        barrier.wait();
+        meet();
         let start = Instant::now();
         let amount = work(thread);
-        barrier.wait();
+        meet();
         (amount, start.elapsed().as_secs_f64())
     };
     let samples: Vec<Vec<_>> = std::thread::scope(|scope| {
@@ -81,7 +99,7 @@ fn best_rate(threads: usize, tries: usize, work: impl Fn(usize) -> f64 + Sync) -
 pub(crate) fn dispatch_nanoseconds() -> Result<f64> {
     const CALLS: u32 = 10_000;
     let mut idle = IdleCall::new()?;
-    Ok(rounded(turn(|| Ok((0..CALLS).try_for_each(|_| idle.run())?))? * 1e9 / f64::from(CALLS)))
+    Ok(rounded(turn(1, || Ok((0..CALLS).try_for_each(|_| idle.run())?))? * 1e9 / f64::from(CALLS)))
 }
 
 #[cfg(test)]

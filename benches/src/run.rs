@@ -2,11 +2,12 @@
 
 use std::io::{Write, stdout};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use kernel_dispatch::Precision;
-use kernel_snapshot::{Bound, Cpu, FOLDER, FORMAT_VERSION, Limit, Limits, Row, Snapshot};
+use kernel_snapshot::{Bound, Case, Cpu, FOLDER, FORMAT_VERSION, Limit, Limits, Row, Snapshot};
 
 use crate::cases::Job;
 use crate::operands::Pass;
@@ -14,6 +15,9 @@ use crate::peers::Peers;
 use crate::{Options, cases, contender, machine, report, timing};
 
 const COMPILER: &str = env!("COMPILER");
+
+/// How often the machine's limits are measured again.
+const LIMITS_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Measures the cases that the options select, then writes or compares the snapshot.
 pub fn run(options: &Options) -> Result<()> {
@@ -83,7 +87,12 @@ fn measure(options: &Options, cpu: Cpu, threads: &[usize], jobs: &[Job]) -> Resu
 
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?;
     let (progress, rounds) = (ProgressBar::new(jobs.len() as u64).with_style(style), options.rounds.get());
+    let mut limits_measured = Instant::now();
     for jobs in jobs.chunk_by(Job::shares_weights) {
+        if limits_measured.elapsed() > LIMITS_INTERVAL {
+            machine::raise(&mut snapshot.limits);
+            limits_measured = Instant::now();
+        }
         let (contenders, copies) = contender::gather(jobs, &peers).with_context(|| jobs[0].case.to_string())?;
         for job in jobs {
             progress.set_message(job.case.to_string());
@@ -91,7 +100,7 @@ fn measure(options: &Options, cpu: Cpu, threads: &[usize], jobs: &[Job]) -> Resu
             let row = Row {
                 case: job.case.clone(),
                 weight_bytes: pass.weight_bytes(),
-                limit: limit(&pass, snapshot.limits_on(job.case.threads).context("the limits were not measured")?),
+                limit: limit(&job.case, pass.weight_bytes(), &snapshot.limits)?,
                 rounds,
                 compiler: COMPILER.to_owned(),
                 timings: timing::alternate(&contenders, &pass, rounds).with_context(|| job.case.to_string())?,
@@ -102,18 +111,20 @@ fn measure(options: &Options, cpu: Cpu, threads: &[usize], jobs: &[Job]) -> Resu
         }
     }
     progress.finish_and_clear();
+    for row in &mut snapshot.rows {
+        row.limit = limit(&row.case, row.weight_bytes, &snapshot.limits)?;
+    }
     Ok(snapshot)
 }
 
-fn limit(pass: &Pass<'_>, limits: &Limits) -> Limit {
-    let (bound, gops) = match pass.job.precision {
-        Precision::Int8 => (Bound::Int8, limits.int8_gops),
-        _ => (Bound::F32, limits.f32_gops),
-    };
-    let multiplying = pass.job.case.operations() / gops / 1e9;
-    let reading = if pass.job.case.cold { pass.weight_bytes() as f64 / limits.read_gb_per_second / 1e9 } else { 0.0 };
+fn limit(case: &Case, weight_bytes: u64, limits: &[Limits]) -> Result<Limit> {
+    let limits = limits.iter().find(|limits| limits.threads == case.threads).context("the limits were not measured")?;
+    let int8 = case.precision == Precision::Int8.name();
+    let (bound, gops) = if int8 { (Bound::Int8, limits.int8_gops) } else { (Bound::F32, limits.f32_gops) };
+    let multiplying = case.operations() / gops / 1e9;
+    let reading = if case.cold { weight_bytes as f64 / limits.read_gb_per_second / 1e9 } else { 0.0 };
     let bound = if reading > multiplying { Bound::Memory } else { bound };
-    Limit { bound, seconds: timing::rounded(reading.max(multiplying)) }
+    Ok(Limit { bound, seconds: timing::rounded(reading.max(multiplying)) })
 }
 
 fn compare(stored: &Snapshot, run: &Snapshot) -> Result<()> {

@@ -11,28 +11,30 @@ use crate::operands::{Floats, Pass};
 
 pub(crate) const METHOD: &str = "Weights and activations are seeded and start on a cache line. Each contender, in each \
     layout of the weights, first makes a call whose result is checked against f64 arithmetic. They then take turns, \
-    for several rounds. A turn repeats the call for 25 ms or more, and the figure is the fastest call of any turn. The \
+    for several rounds. A turn repeats the call for 25 ms, or 70 ms on several threads, \
+    and the figure is the fastest call of any turn. The \
     spread is how much slower the median turn was. Cold cases time a pass through 400 MB of weights. Our providers are \
     called through the dispatcher, and rounding the activations counts. ggml computes a graph that was built ahead, as \
     a C program would. Ratios take each side's faster layout. The limits are plain reads of 400 MB, and multiply-adds \
-    that stay in registers.";
+    that stay in registers, at their best over the run.";
 
 const TURN: Duration = Duration::from_millis(25);
 
 /// A first call finds the caches full of a rival's weights, so a turn makes a second unless it is this long.
 const LONG_CALL: Duration = Duration::from_millis(60);
 
-/// Lets the last contender's threads stop spinning.
-const SETTLE: Duration = Duration::from_millis(10);
+/// On several threads, a rival's must stop spinning, and the system must spread ours over the cores.
+const THREADED_TURN: Duration = Duration::from_millis(70);
 
 /// The seconds of the fastest call in one turn.
-pub(crate) fn turn(mut call: impl FnMut() -> Result<()>) -> Result<f64> {
+pub(crate) fn turn(threads: usize, mut call: impl FnMut() -> Result<()>) -> Result<f64> {
+    let length = if threads > 1 { THREADED_TURN } else { TURN };
     let (start, mut fastest) = (Instant::now(), Duration::MAX);
     for calls in 1.. {
         let before = Instant::now();
         call()?;
         fastest = fastest.min(before.elapsed());
-        if start.elapsed() >= if calls == 1 { LONG_CALL } else { TURN } {
+        if start.elapsed() >= if calls == 1 { length.max(LONG_CALL) } else { length } {
             break;
         }
     }
@@ -49,10 +51,8 @@ pub(crate) fn alternate(contenders: &[Contender], pass: &Pass<'_>, rounds: usize
     let mut turns = vec![Vec::new(); contenders.len()];
     for _ in 0..rounds {
         for (contender, turns) in contenders.iter().zip(&mut turns) {
-            if pass.job.case.threads > 1 {
-                std::thread::sleep(SETTLE);
-            }
-            turns.push(turn(contender.engine.bind(pass, &mut y, &mut scope)?)? / pass.steps.len() as f64);
+            let run = contender.engine.bind(pass, &mut y, &mut scope)?;
+            turns.push(turn(pass.job.case.threads, run)? / pass.steps.len() as f64);
         }
     }
     Ok(contenders.iter().zip(turns).map(|(contender, turns)| summarise(contender, turns)).collect())
