@@ -10,9 +10,6 @@ use clap::ValueEnum;
 use crate::cross::{TIER_TESTS, test_binary, tool};
 use crate::util;
 
-/// Selects the tests of the dispatcher and its pool.
-const DISPATCH_TESTS: [&str; 5] = ["test", "-p", "kernel-dispatch", "--test", "it"];
-
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Check {
     /// The conformance suite and the dispatcher's tests under AddressSanitizer
@@ -61,8 +58,8 @@ pub fn run(args: Args) -> Result<()> {
 
 fn run_check(check: Check, args: &Args) -> Result<()> {
     match check {
-        Check::Asan => sanitize(args, "address", &[], ""),
-        Check::Tsan => sanitize(args, "thread", &["-Zbuild-std"], "threads::"),
+        Check::Asan => sanitize(args, "address", &[], &[]),
+        Check::Tsan => sanitize(args, "thread", &["-Zbuild-std"], &["threads::", "every_tier_conforms"]),
         Check::Valgrind => {
             let tests = test_binary(util::cargo().args(TIER_TESTS).arg("--release"))?;
             let mut valgrind = Command::new("valgrind");
@@ -98,19 +95,19 @@ fn run_check(check: Check, args: &Args) -> Result<()> {
     }
 }
 
-/// Runs the vector kernels' tests, and those of the dispatcher whose names contain `filter`.
-fn sanitize(args: &Args, sanitizer: &str, flags: &[&str], filter: &str) -> Result<()> {
+/// Runs those tests of the vector kernels and of the dispatcher whose names match `filters`.
+fn sanitize(args: &Args, sanitizer: &str, flags: &[&str], filters: &[&str]) -> Result<()> {
     let host = util::output(tool(args.toolchain.as_deref(), "rustc")?.args(["--print", "host-tuple"]))?;
-    for (tests, filter) in [(TIER_TESTS, ""), (DISPATCH_TESTS, filter)] {
-        let mut cargo = tool(args.toolchain.as_deref(), "cargo")?;
-        // Naming the target keeps the flag away from build scripts and macros.
-        cargo.args(tests).args(flags).args(["--target", host.trim(), "--target-dir", &format!("target/{sanitizer}")]);
-        cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTFLAGS", format!("-Zsanitizer={sanitizer}"));
-        // Some tests ask for impossible sizes, and expect an error.
-        cargo.envs(["ASAN_OPTIONS", "TSAN_OPTIONS"].map(|name| (name, "allocator_may_return_null=1")));
-        util::run(cargo.env("CARGO_INCREMENTAL", "0").args(["--", filter]))?;
-    }
-    Ok(())
+    let mut cargo = tool(args.toolchain.as_deref(), "cargo")?;
+    cargo.args(TIER_TESTS).args(["-p", "kernel-dispatch", "--test", "it", "--no-fail-fast"]).args(flags);
+    // Unoptimised kernels would run for an hour, and fully optimised ones take longer to build than they save.
+    cargo.arg("--release").env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1");
+    // Naming the target keeps the sanitizer away from build scripts and macros.
+    cargo.args(["--target", host.trim(), "--target-dir", &format!("target/{sanitizer}")]);
+    cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTFLAGS", format!("-Zsanitizer={sanitizer}"));
+    // Some tests ask for impossible sizes, and expect an error.
+    cargo.envs(["ASAN_OPTIONS", "TSAN_OPTIONS"].map(|name| (name, "allocator_may_return_null=1")));
+    util::run(cargo.arg("--").args(filters))
 }
 
 /// valgrind hides AVX-512 and VNNI from the program.

@@ -18,6 +18,9 @@ const WASM: &str = "wasm32-unknown-unknown";
 const X86_CPUS: &[(&str, &str)] = &[("Nehalem", "sse4.1"), ("SandyBridge", "sse4.1"), ("Haswell,-f16c", "sse4.1+fma")];
 const ARM_CPUS: &[(&str, &str)] = &[("cortex-a53", "neon"), ("cortex-a76", "neon-dotprod"), ("max", "neon-dotprod")];
 
+/// Unoptimised, the suite takes ten times as long. It gets one format of each kind, and the digests cover the others.
+const UNOPTIMISED_FORMATS: &str = "BF16,Q5_1,Q6_K,IQ4_NL";
+
 /// The crates that must build without threads or files.
 const LIBRARIES: &[&str] = &[
     "kernel-formats",
@@ -89,8 +92,12 @@ fn arm_jobs(args: &Args) -> Result<Vec<Job>> {
     };
     let mut jobs = Vec::new();
     if args.full {
-        let unoptimised = emulated(&qemu, &ARM_CPUS[..2], &build(false)?, false);
-        jobs.extend(unoptimised.into_iter().map(|job| Job { name: format!("{}, unoptimised", job.name), ..job }));
+        let cpus = &ARM_CPUS[..2];
+        jobs = emulated(&qemu, cpus, &build(false)?, true);
+        for job in &mut jobs {
+            job.name += ", unoptimised";
+            job.command.env("KERNELS_TEST_FORMATS", UNOPTIMISED_FORMATS).args(["--skip", "scalar"]);
+        }
     }
     jobs.extend(emulated(&qemu, ARM_CPUS, &build(true)?, args.full));
     Ok(jobs)

@@ -1,7 +1,7 @@
 //! Every tier that this machine has, against the contracts, the committed digests and the scalar provider.
 //!
 //! An emulated run sets `KERNELS_EXPECT_TIER` to the best tier that its processor should have. The suites then run on
-//! that tier alone.
+//! that tier alone. `KERNELS_TEST_FORMATS`, a list such as `Q4_K,F16`, narrows them further.
 
 use std::io::Write;
 
@@ -53,6 +53,13 @@ fn assert_conforms(what: &str, suite: Conformance<'_>, tiers: &[&'static Target]
     assert!(report.declined().iter().all(|&case| case == "gaps between values"), "{report}");
 }
 
+fn suite(tiers: &[&'static Target]) -> Conformance<'static> {
+    let suite = Conformance::new(&Simd).targets(&names(tiers));
+    let Ok(names) = std::env::var("KERNELS_TEST_FORMATS") else { return suite };
+    let format = |name| Format::from_name(name).unwrap_or_else(|| panic!("no format is named {name}"));
+    suite.formats(&names.split(',').map(format).collect::<Vec<_>>())
+}
+
 #[test]
 fn every_kernel_makes_the_standard_promises() {
     assert_eq!(DESCRIPTOR.kernels().len(), Operation::ALL.len() * Format::ALL.len());
@@ -73,14 +80,14 @@ fn digests_match_on_the_scalar_provider() {
 #[test]
 fn every_tier_conforms() {
     let tiers = chosen();
-    assert_conforms("quick suite", Conformance::new(&Simd).targets(&names(&tiers)), &tiers);
+    assert_conforms("quick suite", suite(&tiers), &tiers);
 }
 
 #[test]
 #[ignore = "slow"]
 fn slow_every_tier_passes_the_full_suite() {
     let tiers = chosen();
-    assert_conforms("full suite", Conformance::new(&Simd).targets(&names(&tiers)).full().seed(1), &tiers);
+    assert_conforms("full suite", suite(&tiers).full().seed(1), &tiers);
 }
 
 /// Unlike in the conformance suite, no two rows of an operand are alike here.
