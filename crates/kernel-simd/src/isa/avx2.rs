@@ -71,6 +71,9 @@ impl Lanes for Avx2 {
             let [low, high]: [__m128i; 2] = cast(_mm256_permute4x64_epi64::<0b11_01_10_00>(sorted));
             [cast(_mm256_cvtph_ps(low)), cast(_mm256_cvtph_ps(high))]
         }
+        fn gather(self, book: &Book, indices: &Indices<Self>, nth: usize) -> V {
+            pin(_mm256_set_m128i(gather_four(book, indices, nth, 1), gather_four(book, indices, nth, 0)))
+        }
         fn pin(self, a: V) -> V { pin(a) }
         fn to_f32(self, a: V) -> V { cast(_mm256_cvtepi32_ps(a)) }
         fn add(self, a: V, b: V) -> V { cast(_mm256_add_ps(cast(a), cast(b))) }
@@ -80,27 +83,20 @@ impl Lanes for Avx2 {
             cast(_mm256_fmadd_ps(cast(w), _mm256_set1_ps(x[index]), cast(sum)))
         }
     }
-
-    #[inline(always)]
-    fn gather(self, book: &Book, indices: &Indices<Self>, nth: usize) -> V {
-        // Eight loads and their blends beat `vpgatherdd` on Zen 3, where it is microcoded.
-        let indices: &[u32; 8] = bytemuck::must_cast_ref(indices.get(nth));
-        // SAFETY: `self` proves AVX2. An index is below the book's length, so the margins keep each load inside it.
-        unsafe {
-            let mut words = [_mm_setzero_si128(); 8];
-            for lane in 0..8 {
-                words[lane] =
-                    _mm_loadu_si128(book.words().as_ptr().add(MARGIN + indices[lane] as usize - lane % 4).cast());
-            }
-            pin(_mm256_set_m128i(diagonal(&words[4..]), diagonal(&words[..4])))
-        }
-    }
 }
 
-/// Lane `i` of each of four vectors `i`. Each blend can take its vector straight from memory.
+/// Lanes `4 · four` onwards of a gather. Each blend takes its entry straight from memory, which beats the microcoded
+/// `vpgatherdd` on Zen 3.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn diagonal(words: &[__m128i]) -> __m128i {
+pub(super) fn gather_four<L: Lanes>(book: &Book, indices: &Indices<L>, nth: usize, four: usize) -> __m128i {
+    let indices = &bytemuck::cast_slice::<L::V, u32>(std::slice::from_ref(indices.get(nth)))[4 * four..][..4];
+    let mut words = [_mm_setzero_si128(); 4];
+    for lane in 0..4 {
+        // SAFETY: an index is below the book's length, so the margins keep the load inside the book.
+        words[lane] =
+            unsafe { _mm_loadu_si128(book.words().as_ptr().add(MARGIN + indices[lane] as usize - lane).cast()) };
+    }
     _mm_blend_epi32::<8>(_mm_blend_epi32::<4>(_mm_blend_epi32::<2>(words[0], words[1]), words[2]), words[3])
 }
 
@@ -134,7 +130,7 @@ impl Token for AvxVnni {
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx2,f16c,fma,avxvnni")]
         fn enabled<R>(work: impl FnOnce() -> R) -> R {
-            work()
+            super::with_aligned_frame(work)
         }
         // SAFETY: `detect` found these features before it made `self`.
         unsafe { enabled(work) }

@@ -5,7 +5,8 @@ use std::arch::x86_64::*;
 
 use bytemuck::must_cast as cast;
 
-use crate::book::{Book, Indices, MARGIN};
+use super::avx2::gather_four;
+use crate::book::{Book, Indices};
 use crate::lanes::{BytePairs, Lanes, Tier, read};
 use crate::rows::Half;
 
@@ -83,6 +84,11 @@ impl Lanes for Avx512 {
             let (low, high) = (_mm512_cvtepi32_epi16(a), _mm512_cvtepi32_epi16(self.shr(a, 16)));
             [cast(_mm512_cvtph_ps(low)), cast(_mm512_cvtph_ps(high))]
         }
+        fn gather(self, book: &Book, indices: &Indices<Self>, nth: usize) -> V {
+            let low = _mm256_set_m128i(gather_four(book, indices, nth, 1), gather_four(book, indices, nth, 0));
+            let high = _mm256_set_m128i(gather_four(book, indices, nth, 3), gather_four(book, indices, nth, 2));
+            pin(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high))
+        }
         fn pin(self, a: V) -> V { pin(a) }
         fn to_f32(self, a: V) -> V { cast(_mm512_cvtepi32_ps(a)) }
         fn add(self, a: V, b: V) -> V { cast(_mm512_add_ps(cast(a), cast(b))) }
@@ -91,12 +97,6 @@ impl Lanes for Avx512 {
         fn mul_add(self, sum: V, w: V, x: &[f32; 4], index: usize) -> V {
             cast(_mm512_fmadd_ps(cast(w), _mm512_set1_ps(x[index]), cast(sum)))
         }
-    }
-
-    #[inline(always)]
-    fn gather(self, book: &Book, indices: &Indices<Self>, nth: usize) -> V {
-        // SAFETY: `self` proves AVX-512F, and an index is below the book's length.
-        unsafe { _mm512_i32gather_epi32::<4>(*indices.get(nth), book.words()[MARGIN..].as_ptr().cast()) }
     }
 }
 

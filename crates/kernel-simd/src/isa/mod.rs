@@ -28,7 +28,10 @@ macro_rules! token {
 
             #[inline(always)]
             fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-                self.vectorize(work)
+                self.vectorize(
+                    #[inline(always)]
+                    || super::with_aligned_frame(work),
+                )
             }
         }
     )*};
@@ -63,4 +66,16 @@ pub(crate) fn prefetch(start: *const u8, len: usize) {
             std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _address.addr(), options(nomem, nostack, preserves_flags));
         }
     }
+}
+
+/// Runs `work` in a stack frame that starts on a cache line. The compiler does not align a frame for spilled vectors
+/// alone, and a spill that straddles two pages can halve a tile's speed for the life of a process.
+#[allow(dead_code, reason = "some architectures have no tier")]
+#[inline(always)]
+fn with_aligned_frame<R>(work: impl FnOnce() -> R) -> R {
+    #[repr(align(64))]
+    struct Line(#[allow(dead_code, reason = "a value of no size has no place in the frame")] u8);
+    let mut line = std::mem::MaybeUninit::<Line>::uninit();
+    std::hint::black_box(&mut line);
+    work()
 }
