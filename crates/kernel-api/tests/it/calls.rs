@@ -28,7 +28,7 @@ fn seen(operation: Operation, [x, w, y]: [&[usize]; 3], ids: &[u32]) -> Result<(
     let mut projections = [Projection::new(zeros(w), TensorViewMut::from_slice(&mut values, y)?)];
     let call = call(operation, zeros(x), ids, &mut projections)?;
     assert_eq!((call.operation(), call.ids(), call.weights().shape()), (operation, ids, w));
-    Ok((call.activations().shape().to_vec(), (0..).map_while(|row| call.matrix_of(row)).collect()))
+    Ok((call.activations().shape().to_vec(), (0..1000).map_while(|row| call.matrix_of(row)).collect()))
 }
 
 #[test]
@@ -83,6 +83,8 @@ fn a_call_carries_one_to_eight_projections() {
 #[test]
 fn batches_broadcast_on_either_side_and_group_heads() {
     let seen = |shapes| seen(Operation::BatchedMatmul, shapes, &[]);
+    assert_eq!(seen([&[2, 4], &[5, 4], &[2, 5]]), Ok((vec![2, 4], vec![0, 0])));
+    assert_eq!(seen([&[2, 1, 1, 1, 4], &[2, 5, 4], &[2, 1, 2, 1, 5]]).unwrap().1, [0, 1, 0, 1]);
     assert_eq!(seen([&[2, 4], &[3, 5, 4], &[3, 2, 5]]), Ok((vec![3, 2, 4], vec![0, 0, 1, 1, 2, 2])));
     assert_eq!(seen([&[3, 1, 4], &[5, 4], &[3, 1, 5]]), Ok((vec![3, 1, 4], vec![0, 0, 0])));
     assert_eq!(seen([&[6, 1, 4], &[2, 5, 4], &[6, 1, 5]]).unwrap().1, [0, 0, 0, 1, 1, 1]);

@@ -75,7 +75,7 @@ fn tiles_cover_each_output_once_whatever_the_executor_does() {
             projections.push(Projection::new(zeros(w), y.accumulating()));
         }
         let call = call(operation, TensorView::from_slice(&x, &shape).unwrap(), &ids, &mut projections).unwrap();
-        let matrices: Vec<_> = (0..).map_while(|row| call.matrix_of(row)).collect();
+        let matrices: Vec<_> = (0..1000).map_while(|row| call.matrix_of(row)).collect();
         let (steps, max) = ([rng.usize(1..4), rng.usize(1..9)], [rng.usize(..20), rng.usize(..50)]);
         let tiling =
             Tiling::new(steps[0], steps[1]).with_max(max[0], max[1]).with_grain(rng.usize(..200)).with_scratch(70);
