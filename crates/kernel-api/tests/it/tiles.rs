@@ -53,7 +53,7 @@ fn random_case(operation: Operation, rng: &mut Rng) -> (Vec<usize>, Vec<Vec<usiz
     match operation {
         Operation::Matmul => (vec![a, m, 1], (0..b).map(|_| vec![rng.usize(0..40), 1]).collect(), vec![]),
         Operation::BatchedMatmul => {
-            let w = vec![if rng.bool() { a } else { 1 }, if rng.bool() { b } else { 1 }, n, 1];
+            let w = [if rng.bool() { a } else { 1 }, if rng.bool() { b } else { 1 }, n, 1];
             (vec![a, b * rng.usize(1..3), m, 1], vec![w[rng.usize(..3)..].to_vec()], vec![])
         }
         _ => (vec![m, a, 1], vec![vec![5, n, 1]], (0..m * a).map(|_| rng.u32(..5).min(rng.u32(..5))).collect()),

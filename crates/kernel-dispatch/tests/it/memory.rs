@@ -33,6 +33,8 @@ impl Mix {
         let ([first, second], [a, b, c]) = (self.y.each_mut().map(|y| &mut y[..m * Self::N]), &self.matrices);
         let x = view(&self.x[..m * 256], &[m, 256]);
         let mut y = output(first, &[m, Self::N]);
+        // These products are too small to wake the threads.
+        kernel_dispatch::for_each_chunk(dispatcher.executor(), &mut [(); 3], 1, |_, _| {});
         match kind {
             0..3 => dispatcher.matmul(x, [a, b, c][kind], y, scope),
             3 => dispatcher.matmul(self.halves.view().slice(0, 0..m)?, a, y.accumulating(), scope),

@@ -47,7 +47,7 @@ struct Product {
 
 impl Product {
     fn new() -> Self {
-        let (x, w) = (activations(8 * 512, 1), seeded(Format::Q4_K, &[256, 512], 2));
+        let (x, w) = (activations(8 * 512, 1), seeded(Format::Q4_K, &[384, 512], 2));
         Self { expected: bits(&formula(&standard().build().unwrap(), &x, &w.view())), x, w }
     }
 
