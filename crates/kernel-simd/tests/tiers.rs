@@ -14,6 +14,9 @@ use kernel_testkit::{Conformance, CountingAllocator, activations, weights};
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
+/// Unoptimised, the suite would take minutes on all formats. The digests cover them all in any build.
+const UNOPTIMISED_FORMATS: &str = "F16,Q8_0,Q4_K";
+
 /// The tiers whose instructions this processor has, best last.
 fn present() -> Vec<&'static Target> {
     let host = Device::host();
@@ -55,7 +58,9 @@ fn assert_conforms(what: &str, suite: Conformance<'_>, tiers: &[&'static Target]
 
 fn suite(tiers: &[&'static Target]) -> Conformance<'static> {
     let suite = Conformance::new(&Simd).targets(&names(tiers));
-    let Ok(names) = std::env::var("KERNELS_TEST_FORMATS") else { return suite };
+    let few = cfg!(debug_assertions).then(|| UNOPTIMISED_FORMATS.to_owned());
+    let Some(names) = std::env::var("KERNELS_TEST_FORMATS").ok().or(few) else { return suite };
+    writeln!(std::io::stderr(), "only {names}; with --release and no KERNELS_TEST_FORMATS, all formats run").unwrap();
     let format = |name| Format::from_name(name).unwrap_or_else(|| panic!("no format is named {name}"));
     suite.formats(&names.split(',').map(format).collect::<Vec<_>>())
 }
