@@ -36,6 +36,11 @@ fn chosen() -> Vec<&'static Target> {
     tiers
 }
 
+#[allow(clippy::explicit_write, reason = "the test harness would hide `eprintln!`")]
+fn say(line: &str) {
+    writeln!(std::io::stderr(), "{line}").unwrap();
+}
+
 fn names(tiers: &[&'static Target]) -> Vec<&'static str> {
     tiers.iter().map(|tier| tier.name()).collect()
 }
@@ -44,8 +49,7 @@ fn names(tiers: &[&'static Target]) -> Vec<&'static str> {
 fn assert_conforms(what: &str, suite: Conformance<'_>, tiers: &[&'static Target]) {
     let report = suite.run();
     assert!(report.passed(), "{report}");
-    // The test harness would hide `println!`.
-    writeln!(std::io::stderr(), "{what}: {report}").unwrap();
+    say(&format!("{what}: {report}"));
     let (mut ran, mut expected) = (report.targets_run(), names(tiers));
     ran.sort_unstable();
     expected.sort_unstable();
@@ -60,7 +64,7 @@ fn suite(tiers: &[&'static Target]) -> Conformance<'static> {
     let suite = Conformance::new(&Simd).targets(&names(tiers));
     let few = cfg!(debug_assertions).then(|| UNOPTIMISED_FORMATS.to_owned());
     let Some(names) = std::env::var("KERNELS_TEST_FORMATS").ok().or(few) else { return suite };
-    writeln!(std::io::stderr(), "only {names}; with --release and no KERNELS_TEST_FORMATS, all formats run").unwrap();
+    say(&format!("only {names}; with --release and no KERNELS_TEST_FORMATS, all formats run"));
     let format = |name| Format::from_name(name).unwrap_or_else(|| panic!("no format is named {name}"));
     suite.formats(&names.split(',').map(format).collect::<Vec<_>>())
 }
