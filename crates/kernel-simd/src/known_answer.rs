@@ -5,14 +5,14 @@ use kernel_api::{
 };
 
 /// The digest of the two formulas, with fused multiply-adds. A test holds it to the test kit's statement of them.
-const EXPECTED: u64 = 15_291_563_936_995_686_893;
+const EXPECTED: u64 = 8_369_788_132_400_264_849;
 
 /// One panel and a part on the widest tier, and one chunk.
 const N: usize = 35;
 const K: usize = 256;
 
-/// The fused path, and two sizes that between them use every int8 tile.
-const ROWS: [usize; 3] = [1, 5, 15];
+/// The fused path, and sizes that between them use every int8 tile.
+const ROWS: [usize; 4] = [1, 5, 11, 15];
 
 /// Whether the kernels for both precisions give the known bits in every format.
 pub(crate) fn passes(int8: &dyn Kernel, exact: &dyn Kernel) -> bool {
@@ -37,7 +37,7 @@ fn digest(
         state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
         (state >> 24) as u8
     };
-    let x: Vec<f32> = (0..ROWS[2] * K).map(|_| (f32::from(random()) - 127.3) / 37.0).collect();
+    let x: Vec<f32> = (0..ROWS[3] * K).map(|_| (f32::from(random()) - 127.3) / 37.0).collect();
     let bytes: Vec<u8> = (0..N * K * 4).map(|_| random()).collect();
     // Dense values get moderate exponents, or nearly every sum would overflow.
     let dense: Vec<u8> = bytes.as_chunks().0.iter().flat_map(|&[low, high]| [low, high & 0x83 | 0x3c]).collect();

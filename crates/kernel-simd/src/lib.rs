@@ -20,6 +20,7 @@
 #![deny(unsafe_code)]
 #![allow(clippy::needless_range_loop, reason = "constant ranges unroll into registers, where iterators may not inline")]
 
+mod ahead;
 mod book;
 mod cache;
 mod decode;

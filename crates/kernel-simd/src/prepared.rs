@@ -2,7 +2,7 @@
 
 use std::ops::DerefMut;
 
-use kernel_api::{Error, Prepared, TensorView, WeightsRef};
+use kernel_api::{Error, Prepared, TensorView, Tile, WeightsRef};
 
 /// Matrices that are stored a panel at a time, for one vector width.
 pub(crate) struct Panels {
@@ -45,9 +45,24 @@ impl Panels {
     pub(crate) fn of<'a>(weights: &WeightsRef<'a>, lanes: usize) -> Option<&'a Self> {
         weights.prepared::<Self>().filter(|panels| panels.lanes == lanes)
     }
+}
 
-    pub(crate) fn matrix(&self, index: usize) -> &[u8] {
-        &self.storage.bytes()[index * self.matrix_bytes..][..self.matrix_bytes]
+/// Where one matrix of weights lies.
+pub(crate) enum Place<'a> {
+    Prepared { bytes: &'a [u8], n: usize, k: usize },
+    Stored(TensorView<'a>),
+}
+
+impl<'a> Place<'a> {
+    /// The matrix of a tile whose call has been accepted.
+    pub(crate) fn of(tile: &Tile<'a, '_>, lanes: usize) -> Self {
+        let weights = tile.weights();
+        match (Panels::of(weights, lanes), weights.shape()) {
+            (Some(Panels { storage, matrix_bytes, .. }), &[.., n, k]) => {
+                Self::Prepared { bytes: &storage.bytes()[tile.matrix() * matrix_bytes..][..*matrix_bytes], n, k }
+            }
+            _ => Self::Stored(weights.view().and_then(|view| view.matrix(tile.matrix())).expect("accepted")),
+        }
     }
 }
 

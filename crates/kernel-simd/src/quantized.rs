@@ -1,21 +1,16 @@
 //! Reading a quantised matrix a panel and a chunk at a time, whether it is in file order or prepared.
 
-use std::ops::Range;
-
 use kernel_api::{Error, Prepared, TensorView, Tile};
 
 use crate::CHUNK;
+use crate::ahead::{Ahead, Prefetcher};
 use crate::int8::panel;
-use crate::isa::prefetch;
-use crate::prepared::Panels;
-use crate::routines::Quantized;
+use crate::prepared::{Panels, Place};
+use crate::routines::{Quantized, Tiled};
 use crate::rows::Rows;
 
 /// The largest chunk of one row is Q8_0's.
-const MAX_CHUNK_BYTES: usize = 8 * 34;
-
-/// Chunks between a prefetch and its use.
-const DISTANCE: usize = 2;
+pub(crate) const MAX_CHUNK_BYTES: usize = 8 * 34;
 
 /// One panel's weights.
 pub(crate) enum Panel<'a> {
@@ -24,7 +19,7 @@ pub(crate) enum Panel<'a> {
 }
 
 pub(crate) struct Matrix<'a> {
-    routines: &'static Quantized,
+    pub(crate) routines: &'static Quantized,
     bytes: &'a [u8],
     /// Between rows, unless the matrix is prepared.
     stride: Option<usize>,
@@ -41,22 +36,18 @@ impl<'a> Matrix<'a> {
 
     /// The weights of a tile whose call has been accepted.
     pub(crate) fn of(routines: &'static Quantized, tile: &Tile<'a, '_>) -> Self {
-        let weights = tile.weights();
-        match Panels::of(weights, routines.lanes) {
-            Some(panels) => Self::new(routines, panels.matrix(tile.matrix()), weights.shape(), None),
-            None => {
-                Self::stored(routines, &weights.view().and_then(|view| view.matrix(tile.matrix())).expect("accepted"))
-            }
+        match Place::of(tile, routines.lanes) {
+            Place::Prepared { bytes, n, k } => Self::new(routines, bytes, n, k, None),
+            Place::Stored(view) => Self::stored(routines, &view),
         }
     }
 
-    fn stored(routines: &'static Quantized, matrix: &TensorView<'a>) -> Self {
-        Self::new(routines, matrix.bytes(), matrix.shape(), Some(matrix.strides()[0]))
+    fn stored(routines: &'static Quantized, view: &TensorView<'a>) -> Self {
+        Self::new(routines, view.bytes(), view.shape()[0], view.shape()[1], Some(view.strides()[0]))
     }
 
-    fn new(routines: &'static Quantized, bytes: &'a [u8], shape: &[usize], stride: Option<usize>) -> Self {
+    fn new(routines: &'static Quantized, bytes: &'a [u8], n: usize, k: usize, stride: Option<usize>) -> Self {
         let size = |values| values / routines.format.block_len() * routines.format.block_bytes();
-        let (n, k) = (shape[shape.len() - 2], shape[shape.len() - 1]);
         Self { routines, bytes, stride, n, row_bytes: size(k), chunk_bytes: size(CHUNK) }
     }
 
@@ -72,47 +63,53 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Decodes one chunk of a panel to the start of `scratch`. A later chunk is prefetched in parts, between the
-    /// stages, since a core stalls on too many at once.
+    /// Where a chunk starts in its rows, and its bytes in each.
     #[inline]
-    pub(crate) fn decode(&self, first: usize, chunk: usize, scratch: &mut [u8]) {
-        let (lanes, at) = (self.routines.lanes, chunk * self.chunk_bytes);
-        let len = self.chunk_bytes.min(self.row_bytes - at);
-        let (decoded, staging) = scratch.split_at_mut(panel::bytes(lanes));
-        match self.panel(first) {
-            Panel::Prepared(bytes) => {
-                let bytes = &bytes[2 * lanes * at..][..2 * lanes * len];
-                let ahead = bytes.as_ptr().wrapping_add(DISTANCE * 2 * lanes * self.chunk_bytes);
-                prefetch(ahead, lanes * len);
-                (self.routines.decode)(bytes, decoded);
-                prefetch(ahead.wrapping_add(lanes * len), lanes * len);
-            }
-            Panel::Stored(rows) => {
-                // Past its end, a row's prefetches go on in the same row of the next panel.
-                let (next, chunks) = (chunk + DISTANCE, self.row_bytes.div_ceil(self.chunk_bytes));
-                let (panels, next) = if next < chunks { (0, next) } else { (next / chunks, next % chunks) };
-                let prefetch_rows = |range: Range<usize>| {
-                    for row in range {
-                        let start =
-                            rows.stride.wrapping_mul(2 * lanes * panels + row).wrapping_add(next * self.chunk_bytes);
-                        prefetch(rows.bytes.as_ptr().wrapping_add(start), self.chunk_bytes);
-                    }
-                };
-                let staging = &mut staging[..2 * lanes * len];
-                prefetch_rows(0..lanes / 2);
-                (self.routines.interleave)(Rows { bytes: &rows.bytes[at..], len, ..rows }, staging);
-                prefetch_rows(lanes / 2..lanes);
-                (self.routines.decode)(staging, decoded);
-                prefetch_rows(lanes..2 * lanes);
-            }
+    fn stretch(&self, chunk: usize) -> (usize, usize) {
+        let at = chunk * self.chunk_bytes;
+        (at, self.chunk_bytes.min(self.row_bytes - at))
+    }
+
+    /// What [`decode`](Self::decode) would read.
+    #[inline]
+    pub(crate) fn ahead(&self, first: usize, chunk: usize) -> Ahead {
+        if first >= self.n {
+            return Ahead::NONE;
         }
+        let ((at, len), runs) = (self.stretch(chunk), 2 * self.routines.lanes);
+        let (start, stride) = match self.stride {
+            None => (first * self.row_bytes + runs * at, len),
+            Some(stride) => (first * stride + at, stride),
+        };
+        Ahead { start: self.bytes[start..].as_ptr(), stride, runs, len }
+    }
+
+    /// The work that [`decode`](Self::decode) reports for each run of 32 values: one unit for each half and stage.
+    #[inline]
+    pub(crate) fn decoding_work(&self) -> usize {
+        if self.stride.is_some() { 4 } else { 2 }
+    }
+
+    /// Decodes one chunk of a panel to the start of `scratch`.
+    #[inline]
+    pub(crate) fn decode(&self, tiled: &Tiled, first: usize, chunk: usize, scratch: &mut [u8], ahead: &mut Prefetcher) {
+        let (lanes, (at, len)) = (self.routines.lanes, self.stretch(chunk));
+        let (decoded, staging) = scratch.split_at_mut(panel::bytes(lanes));
+        let bytes = match self.panel(first) {
+            Panel::Prepared(bytes) => &bytes[2 * lanes * at..],
+            Panel::Stored(rows) => {
+                (self.routines.interleave)(Rows { bytes: &rows.bytes[at..], len, ..rows }, staging, ahead);
+                staging
+            }
+        };
+        (tiled.decode)(&bytes[..2 * lanes * len], decoded, ahead);
     }
 }
 
 pub(crate) fn prepare(routines: &'static Quantized, weights: &TensorView<'_>) -> Result<Option<Prepared>, Error> {
     Panels::build(weights, routines.lanes, 2 * routines.lanes, |matrix, first, out| {
         if let Panel::Stored(rows) = Matrix::stored(routines, matrix).panel(first) {
-            (routines.interleave)(rows, out);
+            (routines.interleave)(rows, out, &mut Ahead::NONE.over(1));
         }
     })
 }

@@ -3,12 +3,13 @@
 
 use kernel_api::Format;
 
+use crate::ahead::{Ahead, Prefetcher};
 use crate::decode::{Decoder, iq1, iq2, iq3, k_high, k_low, nonlinear, small, ternary};
 use crate::dense::element::{Bf16, Columns, Element, F16, F32};
-use crate::dense::tile::{Activations, Ahead};
+use crate::dense::tile::Activations;
 use crate::dense::{self, direct, pack};
 use crate::int8::activations::{self, Layout, Source};
-use crate::int8::shape::Method;
+use crate::int8::shape::{Method, Shaped};
 use crate::int8::{self, fused, panel};
 use crate::interleave::interleave;
 use crate::lanes::{Lanes, Tier};
@@ -46,26 +47,45 @@ pub(crate) const DENSE_FORMATS: [Format; 3] = [Format::F32, Format::F16, Format:
 pub(crate) struct Quantized {
     pub(crate) format: Format,
     pub(crate) lanes: usize,
-    pub(crate) layout: Layout,
-    pub(crate) interleave: fn(Rows<'_>, &mut [u8]),
-    pub(crate) decode: fn(&[u8], &mut [u8]),
-    pub(crate) tiles: fn(&[u8], usize, &[u32], Sums<'_>),
+    pub(crate) interleave: fn(Rows<'_>, &mut [u8], &mut Prefetcher),
+    /// For few rows of activations. The fused routines read its records too, and exact products its panels.
+    pub(crate) few: Tiled,
+    pub(crate) many: Tiled,
     pub(crate) fused_prepared: fn(&[u8], fused::Row<'_>, &mut [u8], Sums<'_>),
     pub(crate) fused_stored: fn(Rows<'_>, fused::Row<'_>, &mut [u8], Sums<'_>),
 }
 
 impl Quantized {
     const fn of<T: Tier, F: Decoder>() -> Self {
-        let method = Method::of::<T, F::Shape>();
+        let (few, many) = (Tiled::of::<T, F, F::Shape>(), Tiled::of::<T, F, <F::Shape as Shaped>::Many>());
         Self {
             format: F::FORMAT,
             lanes: T::Lanes::LANES,
-            layout: Layout { method, zero: if method.flip { 128 } else { F::ZERO } },
             interleave: interleave::<T::Lanes, F>,
-            decode: panel::decode::<T, F>,
-            tiles: int8::tile::tiles::<T, F::Shape>,
+            few,
+            // Routines that no table names are not compiled.
+            many: if many.layout.method.words() { many } else { few },
             fused_prepared: fused::prepared::<T, F>,
             fused_stored: fused::stored::<T, F>,
+        }
+    }
+}
+
+/// A decoder, the tiles that read its panels, and the records that those take.
+#[derive(Clone, Copy)]
+pub(crate) struct Tiled {
+    pub(crate) layout: Layout,
+    pub(crate) decode: fn(&[u8], &mut [u8], &mut Prefetcher),
+    pub(crate) tiles: fn(&[u8], usize, &[u32], Sums<'_>, &mut Prefetcher),
+}
+
+impl Tiled {
+    const fn of<T: Tier, F: Decoder, S: Shaped>() -> Self {
+        let method = Method::of::<T, S>();
+        Self {
+            layout: Layout { method, zero: if method.flip { 128 } else { F::ZERO } },
+            decode: panel::decode::<T, F, S>,
+            tiles: int8::tile::tiles::<T, S>,
         }
     }
 }

@@ -17,6 +17,13 @@ pub(crate) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
+    /// The even rows or the odd ones. A lone row is both.
+    #[inline(always)]
+    pub(crate) fn every_other(&self, parity: usize) -> Self {
+        let first = parity.min(self.count - 1);
+        let (stride, count) = (self.stride.saturating_mul(2), (self.count - first).div_ceil(2));
+        Self { bytes: &self.bytes[first * self.stride..], stride, count, len: self.len }
+    }
     /// The rows of one half of a panel. Lanes past the last row repeat it.
     #[inline(always)]
     pub(crate) fn half<L: Lanes>(&self, half: usize) -> Half<'a> {

@@ -6,10 +6,10 @@ use kernel_api::{Error, Executor, Products, Scope, Tile, Tiling};
 
 use super::direct;
 use super::matrix::{Matrix, Order};
-use super::tile::{Activations, Ahead};
-
+use super::tile::Activations;
+use crate::ahead::Ahead;
 use crate::isa::prefetch;
-use crate::routines::{Dense, Quantized, Routines};
+use crate::routines::{Dense, Routines};
 use crate::sums::BLOCK_COLUMNS;
 use crate::{CHUNK, cache, quantized, sums};
 
@@ -55,20 +55,20 @@ pub(crate) fn run(
             let [packed, decoded, copies, sums] = sizes.map(|size| free.split_off_mut(..size).expect("asked for"));
             let (format, rows) = (tile.weights().format(), tile.rows().len());
             let source = match routines.dense(format) {
-                None => Source::Quantized(
-                    routines.quantized(format),
-                    quantized::Matrix::of(routines.quantized(format), tile),
-                ),
+                None => Source::Quantized(quantized::Matrix::of(routines.quantized(format), tile)),
                 Some(dense) => {
                     let matrix = Matrix::of(dense, tile);
-                    let most = match matrix.order {
-                        Order::Rows(_) => direct::ROWS,
-                        _ => IN_PLACE_ROWS * dense.element_bytes / size_of::<f32>(),
-                    };
-                    if rows <= most {
-                        return multiply_in_place(dense, &matrix, tile, sums);
+                    match matrix.order {
+                        Order::Rows(stride) if rows <= direct::ROWS => {
+                            return multiply_rows(dense, &matrix, stride, tile, sums);
+                        }
+                        Order::Columns(_) | Order::Prepared
+                            if rows <= IN_PLACE_ROWS * dense.element_bytes / size_of::<f32>() =>
+                        {
+                            return multiply_columns(dense, &matrix, tile, sums);
+                        }
+                        _ => Source::Dense(matrix),
                     }
-                    Source::Dense(matrix)
                 }
             };
             let mut packer = Packer { routines, source, packed, decoded };
@@ -83,7 +83,7 @@ pub(crate) fn run(
 
 enum Source<'a> {
     Dense(Matrix<'a>),
-    Quantized(&'static Quantized, quantized::Matrix<'a>),
+    Quantized(quantized::Matrix<'a>),
 }
 
 struct Packer<'a> {
@@ -109,10 +109,11 @@ impl Packer<'_> {
                 matrix.pack(first, steps, packed);
                 matrix.ahead(next.0, next.1)
             }
-            Source::Quantized(format, matrix) => {
-                matrix.decode(first, steps.start / CHUNK, self.decoded);
-                (self.routines.expand)(self.decoded, format.layout, packed);
-                Ahead::NONE
+            Source::Quantized(matrix) => {
+                let (tiled, chunk) = (&matrix.routines.few, steps.start / CHUNK);
+                matrix.decode(tiled, first, chunk, self.decoded, &mut Ahead::NONE.over(1));
+                (self.routines.expand)(self.decoded, tiled.layout, packed);
+                matrix.ahead(next.0, next.1.start / CHUNK)
             }
         };
         (self.routines.dense_tiles)(packed, x, sums, ahead);
@@ -130,32 +131,34 @@ fn activations<'a, const N: usize>(tile: &Tile<'a, '_>) -> [&'a [f32]; N] {
     rows
 }
 
-fn multiply_in_place(dense: &Dense, matrix: &Matrix<'_>, tile: &mut Tile<'_, '_>, scratch: &mut [u8]) {
+/// Reads weights in file order in place.
+fn multiply_rows(dense: &Dense, matrix: &Matrix<'_>, stride: usize, tile: &mut Tile<'_, '_>, scratch: &mut [u8]) {
+    let x = Activations { rows: &activations::<{ direct::ROWS }>(tile), start: 0 };
+    let k = x.rows[0].len();
+    sums::for_each_block(tile, BLOCK_COLUMNS, scratch, |_, columns, mut sums| {
+        for first in columns.clone().step_by(2 * dense.lanes).filter(|_| k > 0) {
+            (dense.direct_rows)(matrix.rows(stride, first, 0..k), x, sums.from(first - columns.start));
+        }
+    });
+}
+
+/// Reads transposed or prepared weights in place, each in the order in which they lie.
+fn multiply_columns(dense: &Dense, matrix: &Matrix<'_>, tile: &mut Tile<'_, '_>, scratch: &mut [u8]) {
     let rows = &activations::<IN_PLACE_ROWS>(tile);
     let k = rows[0].len();
     sums::for_each_block(tile, BLOCK_COLUMNS, scratch, |_, columns, mut sums| {
-        let (len, ahead) = match matrix.order {
-            Order::Columns(stride) => (DIRECT_STEPS, stride.wrapping_mul(DIRECT_STEPS)),
-            Order::Prepared if sums.rows() > direct::ROWS => (2 * DIRECT_STEPS, DISTANCE),
-            _ => (usize::MAX, DISTANCE),
-        };
-        let strips = columns.clone().step_by(4 * dense.lanes);
-        let mut strip = |first: usize, steps: Range<usize>| {
+        let (strips, passes) = (columns.clone().step_by(4 * dense.lanes), sums.rows() > direct::ROWS);
+        let mut strip = |first: usize, steps: Range<usize>, ahead: usize| {
             let (x, sums) = (Activations { rows, start: steps.start }, sums.from(first - columns.start));
             (dense.direct_columns)(matrix.columns(first, steps.start), steps.len(), ahead, x, sums);
         };
-        match matrix.order {
-            Order::Prepared => strips.for_each(|first| chunks(k, len).for_each(|steps| strip(first, steps))),
-            Order::Columns(_) => {
-                chunks(k, len).for_each(|steps| strips.clone().for_each(|first| strip(first, steps.clone())))
+        if let Order::Columns(stride) = matrix.order {
+            for steps in chunks(k, DIRECT_STEPS) {
+                strips.clone().for_each(|first| strip(first, steps.clone(), stride.wrapping_mul(DIRECT_STEPS)));
             }
-            Order::Rows(_) if k == 0 => {}
-            Order::Rows(stride) => {
-                for first in columns.clone().step_by(2 * dense.lanes) {
-                    let x = Activations { rows, start: 0 };
-                    (dense.direct_rows)(matrix.rows(stride, first, 0..k), x, sums.from(first - columns.start));
-                }
-            }
+        } else {
+            let len = if passes { 2 * DIRECT_STEPS } else { usize::MAX };
+            strips.for_each(|first| chunks(k, len).for_each(|steps| strip(first, steps, DISTANCE)));
         }
     });
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use kernel_api::{Error, Layout, Prepared, TensorView, Tile};
 
 use super::element::Columns;
-use super::tile::Ahead;
-use crate::prepared::Panels;
+use crate::ahead::Ahead;
+use crate::prepared::{Panels, Place};
 use crate::routines::Dense;
 use crate::rows::Rows;
 
@@ -42,15 +42,10 @@ pub(crate) struct Matrix<'a> {
 impl<'a> Matrix<'a> {
     /// The weights of a tile whose call has been accepted.
     pub(crate) fn of(routines: &'static Dense, tile: &Tile<'a, '_>) -> Self {
-        let weights = tile.weights();
-        let Some(panels) = Panels::of(weights, routines.lanes) else {
-            return Self::stored(
-                routines,
-                &weights.view().and_then(|view| view.matrix(tile.matrix())).expect("accepted"),
-            );
-        };
-        let (n, k) = (weights.shape()[weights.shape().len() - 2], weights.shape()[weights.shape().len() - 1]);
-        Self { routines, bytes: panels.matrix(tile.matrix()), order: Order::Prepared, n, k }
+        match Place::of(tile, routines.lanes) {
+            Place::Prepared { bytes, n, k } => Self { routines, bytes, order: Order::Prepared, n, k },
+            Place::Stored(view) => Self::stored(routines, &view),
+        }
     }
 
     fn stored(routines: &'static Dense, view: &TensorView<'a>) -> Self {
@@ -99,7 +94,7 @@ impl<'a> Matrix<'a> {
             _ => (step_stride, steps.len(), rows * size),
         };
         let start = self.bytes[start..].as_ptr();
-        Ahead { start, stride, runs, lines: (start.addr() % 64 + len).div_ceil(64) }
+        Ahead { start, stride, runs, len: start.addr() % 64 + len }
     }
 }
 

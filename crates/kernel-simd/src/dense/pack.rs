@@ -51,7 +51,8 @@ pub(crate) fn decoded<L: Lanes>(decoded: &[u8], Layout { method, zero }: Layout,
     l.enter(
         #[inline(always)]
         move || {
-            let decoded = panel::panel::<L::V>(decoded);
+            let (decoded, minus_zero) =
+                (panel::panel::<L::V>(decoded), l.splat(u32::from(zero.wrapping_neg()) * 0x0101_0101));
             let groups = bytemuck::cast_slice_mut::<u8, [[L::V; 2]; 4]>(out).chunks_exact_mut(method.group);
             for (group, out) in groups.enumerate() {
                 for half in 0..2 {
@@ -70,13 +71,7 @@ pub(crate) fn decoded<L: Lanes>(decoded: &[u8], Layout { method, zero }: Layout,
                     };
                     for (offset, out) in out.iter_mut().enumerate() {
                         let step = group * method.group + offset;
-                        let [even, odd] = if method.split {
-                            [decoded[2 * step][half], decoded[2 * step + 1][half]]
-                        } else {
-                            l.split_bytes(
-                                l.add8(decoded[step][half], l.splat(u32::from(zero.wrapping_neg()) * 0x0101_0101)),
-                            )
-                        };
+                        let [even, odd] = l.split_bytes(l.add8(decoded[step][half], minus_zero));
                         let ([a, c], [b, d]) = (widen16(l, even), widen16(l, odd));
                         for (out, code) in out.iter_mut().zip(&[a, b, c, d]) {
                             out[half] = l.sub(l.mul(scale, *code), minimum);

@@ -1,6 +1,6 @@
 //! The register tile: `M` rows of activations by one packed panel.
 
-use crate::isa::prefetch;
+use crate::ahead::{Ahead, Prefetcher};
 use crate::lanes::Lanes;
 use crate::sums::Sums;
 
@@ -20,43 +20,6 @@ impl<'a> Activations<'a> {
             *out = &row[self.start..][..len];
         }
         rows
-    }
-}
-
-/// The cache lines that the next panel will be packed from: `runs` stretches of `lines` lines, `stride` apart.
-#[derive(Clone, Copy)]
-pub(crate) struct Ahead {
-    pub(crate) start: *const u8,
-    pub(crate) stride: usize,
-    pub(crate) runs: usize,
-    pub(crate) lines: usize,
-}
-
-impl Ahead {
-    pub(crate) const NONE: Self = Self { start: std::ptr::null(), stride: 0, runs: 0, lines: 0 };
-}
-
-/// Asks for the lines of an [`Ahead`] a few at a time, so that memory works while the tiles do.
-struct Prefetcher {
-    left: Ahead,
-    line: usize,
-    pace: usize,
-}
-
-impl Prefetcher {
-    #[inline(always)]
-    fn advance(&mut self) {
-        if self.left.runs == 0 {
-            return;
-        }
-        for _ in 0..self.pace {
-            prefetch(self.left.start.wrapping_add(64 * self.line), 64);
-            self.line += 1;
-            if self.line == self.left.lines {
-                self.left.start = self.left.start.wrapping_add(self.left.stride);
-                (self.line, self.left.runs) = (0, self.left.runs.saturating_sub(1));
-            }
-        }
     }
 }
 
@@ -95,16 +58,14 @@ pub(crate) fn add_last_step<L: Lanes, const M: usize, const N: usize>(
     }
 }
 
-/// Resumes the sums of every row over one packed panel.
+/// Resumes the sums of every row over one packed panel, and prefetches what the next will be packed from.
 pub(crate) fn tiles<L: Lanes>(panel: &[u8], x: Activations<'_>, mut sums: Sums<'_>, ahead: Ahead) {
     let l = L::detected();
     l.enter(
         #[inline(always)]
         move || {
             let panel = bytemuck::cast_slice::<u8, [L::V; 2]>(panel);
-            let stretches = sums.rows().div_ceil(L::DENSE_ROWS) * (panel.len() / STRETCH);
-            let mut prefetcher =
-                Prefetcher { left: ahead, line: 0, pace: (ahead.runs * ahead.lines).div_ceil(stretches.max(1)) };
+            let mut prefetcher = ahead.over(sums.rows() * panel.len().div_ceil(STRETCH));
             let mut row = 0;
             while row < sums.rows() {
                 // Fewer than four rows cannot hide the latency of a multiply-add, so such a rest is shared out.
@@ -138,7 +99,7 @@ fn tile<L: Lanes, const M: usize>(
     let fours = panel.as_chunks::<4>().0;
     for (four, steps) in fours.iter().enumerate() {
         if four % (STRETCH / 4) == 0 {
-            prefetcher.advance();
+            prefetcher.advance_long(M);
         }
         for (index, &w) in steps.iter().enumerate() {
             add_step(l, &mut tile, w, &x, (four, index));

@@ -2,7 +2,8 @@
 //!
 //! The sums are plain loops, which the compiler vectorises once they are inlined under a tier's features.
 
-use super::shape::Method;
+use super::SHIFTER;
+use super::shape::{Method, Split};
 use crate::CHUNK;
 use crate::lanes::Lanes;
 
@@ -13,12 +14,12 @@ pub(crate) const SCALES: usize = 64;
 pub(crate) const SUMS: usize = 72;
 /// The word that each chain starts from.
 pub(crate) const STARTS: usize = 80;
-/// For split codes: the even values as i16, and 64 words later the odd ones.
-pub(crate) const SPLIT: usize = 88;
+/// Split values have their low digits, or the even ones as i16, in the first 64 words, and the rest here.
+pub(crate) const SECOND: usize = 88;
 
 pub(crate) const fn record_words(method: Method) -> usize {
     match method {
-        Method { split: true, .. } => SPLIT + 128,
+        Method { split: Split::Digits | Split::Words, .. } => SECOND + 64,
         Method { starts: true, chain, .. } => STARTS + 64 / chain,
         _ => STARTS,
     }
@@ -36,7 +37,7 @@ pub(crate) struct Layout {
 pub(crate) enum Source<'a> {
     /// Up to a chunk of activations, in whole spans.
     Values(&'a [f32]),
-    /// The record of another layout with the same span.
+    /// The record of another layout with the same span, whose values are not split.
     Record(&'a [u32]),
 }
 
@@ -52,15 +53,21 @@ pub(crate) fn fill<L: Lanes>(source: Source<'_>, layout: Layout, record: &mut [u
                 Source::Values(values) => round::<L, 32>(l, values, head),
             }
             let words = *head.first_chunk().expect("the values come first");
-            if layout.method.split { split(l, &words, record) } else { summarise(&words, layout, record) }
+            match layout.method.split {
+                Split::None => summarise(&words, layout, record),
+                Split::Digits => {
+                    // The high digits count 16 times, so their chain takes out the zero point with a sixteenth of it.
+                    summarise(&words, Layout { zero: layout.zero / 16, ..layout }, record);
+                    write_digits(l, &words, record);
+                }
+                Split::Words => widen(l, &words, layout.method.large, record),
+            }
         },
     );
 }
 
 #[inline(always)]
 fn round<L: Lanes, const SPAN: usize>(l: L, values: &[f32], head: &mut [u32; SUMS]) {
-    /// Adding this leaves a small number's nearest integer, ties to even, in the low bits.
-    const SHIFTER: f32 = 12_582_912.0;
     /// 2⁻¹¹⁹: below it, `127 / max` could overflow.
     const LEAST: u32 = 8 << 23;
     const INFINITE: u32 = 0xff << 23;
@@ -165,22 +172,33 @@ fn write_starts<const CHAINS: usize>(pairs: &[u32; CHAINS], method: Method, zero
     }
 }
 
+/// Writes each value as two digits from −8 to 8, in base 16.
+#[inline(always)]
+fn write_digits<L: Lanes>(l: L, words: &[u32; 64], record: &mut [u32]) {
+    const ONES: u32 = 0x0101_0101;
+    let minus_eight = l.splat(0xf8 * ONES);
+    for at in (0..64).step_by(L::LANES) {
+        let raised = l.xor(l.load(bytemuck::cast_slice(&words[at..])), l.splat(0x80 * ONES));
+        let low = l.xor(l.mask(raised, 15 * ONES), l.splat(8 * ONES));
+        let high = l.add8(l.field(raised, 4, 15 * ONES), l.field(raised, 3, ONES));
+        put(&mut record[at..], l.add8(low, minus_eight));
+        put(&mut record[SECOND + at..], l.add8(high, minus_eight));
+    }
+}
+
 /// Widens the values, and writes the activations' own term of Winograd's inner product.
 #[inline(always)]
-fn split<L: Lanes>(l: L, words: &[u32; 64], record: &mut [u32]) {
-    let (starts, halves) = record[STARTS..SPLIT + 128].split_at_mut(SPLIT - STARTS);
+fn widen<L: Lanes>(l: L, words: &[u32; 64], large: bool, record: &mut [u32]) {
     let mut products = [0; 64];
-    for vector in 0..64 / L::LANES {
-        let at = vector * L::LANES;
+    for at in (0..64).step_by(L::LANES) {
         let [even, odd] = l.split_bytes(l.load(bytemuck::cast_slice(&words[at..])));
-        put(&mut halves[at..], even);
-        put(&mut halves[64 + at..], odd);
+        put(&mut record[at..], even);
+        put(&mut record[SECOND + at..], odd);
         put(&mut products[at..], l.dot16(even, odd));
     }
-    for (start, sum) in
-        starts.iter_mut().zip(add_neighbours::<8>(&add_neighbours::<16>(&add_neighbours::<32>(&products))))
-    {
-        *start = sum.wrapping_neg();
+    let sums = add_neighbours::<8>(&add_neighbours::<16>(&add_neighbours::<32>(&products)));
+    for (start, sum) in record[STARTS..SECOND].iter_mut().zip(sums) {
+        *start = if large { sum.wrapping_neg() } else { sum.wrapping_add(SHIFTER.to_bits()) };
     }
 }
 

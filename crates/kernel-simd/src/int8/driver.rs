@@ -4,9 +4,10 @@ use kernel_api::{Call, Error, Executor, Products, Scope, Serial, Tile, Tiling, f
 
 use super::activations::{Layout, Source, record_words};
 use super::fused;
+use super::shape::Split;
 use crate::isa::prefetch;
 use crate::quantized::{Matrix, Panel};
-use crate::routines::Routines;
+use crate::routines::{Quantized, Routines, Tiled};
 use crate::{CHUNK, cache, sums};
 
 /// Multiply-adds in some 10 µs.
@@ -15,8 +16,14 @@ const GRAIN: usize = 1 << 20;
 /// Records that a thread rounds at a time, in a few µs.
 const ROUNDING_PIECE: usize = 64;
 
+/// Up to this many rows, a cheap decoder counts for more than the fastest tile.
+const FEW_ROWS: usize = 8;
+
 /// Columns whose sums are stored together.
-const BLOCK_COLUMNS: usize = 128;
+const STORED_COLUMNS: usize = sums::BLOCK_COLUMNS / 2;
+
+/// Chunks between a prefetch and its use.
+const DISTANCE: usize = 2;
 
 /// The records of one layout: for each chunk in turn, one for each row.
 #[derive(Clone, Copy)]
@@ -38,9 +45,11 @@ pub(crate) fn run(
     scope: &mut Scope,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
+    let many = products.longest_run() > FEW_ROWS;
+    let tiled = |format: &'static Quantized| if many { &format.many } else { &format.few };
     let mut layouts = [None; Call::MAX_PROJECTIONS];
     for weights in products.weights() {
-        let layout = Some(routines.quantized(weights.format()).layout);
+        let layout = Some(tiled(routines.quantized(weights.format())).layout);
         let slot = layouts.iter_mut().find(|slot| slot.is_none() || **slot == layout);
         *slot.expect("a slot for each projection") = layout;
     }
@@ -52,8 +61,9 @@ pub(crate) fn run(
         let mut rounded = [None::<Records<'_>>; Call::MAX_PROJECTIONS];
         for (index, &layout) in layouts.iter().flatten().enumerate() {
             let (words, rest) = std::mem::take(&mut free).split_at_mut(count * record_words(layout.method));
-            let same_span =
-                rounded.into_iter().flatten().find(|other| other.layout.method.large == layout.method.large);
+            let same_span = rounded.into_iter().flatten().find(|other| {
+                other.layout.method.large == layout.method.large && other.layout.method.split == Split::None
+            });
             round(routines, &products, layout, same_span, words, executor);
             (rounded[index], free) = (Some(Records { layout, words, rows }), rest);
         }
@@ -63,9 +73,9 @@ pub(crate) fn run(
         let scratch = Matrix::scratch_bytes(routines.lanes) + sums::scratch_bytes(most_rows);
         let tiling = Tiling::new(routines.int8_rows, 2 * routines.lanes).with_max(block_rows, usize::MAX);
         products.for_each_tile(tiling.with_grain(GRAIN).with_scratch(scratch), scope, executor, |tile, scratch| {
-            let layout = routines.quantized(tile.weights().format()).layout;
-            let records = rounded.iter().flatten().find(|records| records.layout == layout);
-            multiply(routines, tile, records.expect("rounded above"), scratch);
+            let format = routines.quantized(tile.weights().format());
+            let records = rounded.iter().flatten().find(|records| records.layout == tiled(format).layout);
+            multiply(format, tiled(format), tile, records.expect("rounded above"), scratch);
         })
     })
 }
@@ -103,32 +113,36 @@ fn round(
     });
 }
 
-fn multiply(routines: &'static Routines, tile: &mut Tile<'_, '_>, records: &Records<'_>, scratch: &mut [u8]) {
-    let (format, first_row) = (routines.quantized(tile.weights().format()), tile.rows().start);
+fn multiply(
+    format: &'static Quantized,
+    tiled: &Tiled,
+    tile: &mut Tile<'_, '_>,
+    records: &Records<'_>,
+    scratch: &mut [u8],
+) {
+    let (first_row, panel) = (tile.rows().start, 2 * format.lanes);
     let (matrix, k) = (Matrix::of(format, tile), tile.activations(first_row).len());
-    let (decoded, scratch) = scratch.split_at_mut(Matrix::scratch_bytes(routines.lanes));
-    sums::for_each_block(tile, BLOCK_COLUMNS, scratch, |_, columns, mut sums| {
-        for first in columns.clone().step_by(2 * routines.lanes).filter(|_| k > 0) {
+    let (decoded, scratch) = scratch.split_at_mut(Matrix::scratch_bytes(format.lanes));
+    let (chunks, fuse) = (k.div_ceil(CHUNK), tile.rows().len() == 1 && records.layout == format.few.layout);
+    sums::for_each_block(tile, STORED_COLUMNS, scratch, |_, columns, mut sums| {
+        for first in columns.clone().step_by(panel).filter(|_| k > 0) {
             let mut sums = sums.from(first - columns.start);
-            if sums.rows() == 1 {
-                let row = fused::Row {
-                    words: records.from(first_row),
-                    stride: records.rows * record_words(format.layout.method),
-                };
+            if fuse {
+                let stride = records.rows * record_words(records.layout.method);
+                let row = fused::Row { words: records.from(first_row), stride };
                 match matrix.panel(first) {
                     Panel::Prepared(bytes) => (format.fused_prepared)(bytes, row, decoded, sums),
                     Panel::Stored(rows) => (format.fused_stored)(rows, row, decoded, sums),
                 }
                 continue;
             }
-            for chunk in 0..k.div_ceil(CHUNK) {
-                matrix.decode(first, chunk, decoded);
-                (format.tiles)(
-                    decoded,
-                    (k - chunk * CHUNK) / 32,
-                    records.from(chunk * records.rows + first_row),
-                    sums.from(0),
-                );
+            for chunk in 0..chunks {
+                let (runs, next) = ((k - chunk * CHUNK).min(CHUNK) / 32, chunk + DISTANCE);
+                let (panels, next) = if next < chunks { (0, next) } else { (next / chunks, next % chunks) };
+                let work = runs * (matrix.decoding_work() + sums.rows());
+                let ahead = &mut matrix.ahead(first + panels * panel, next).over(work);
+                matrix.decode(tiled, first, chunk, decoded, ahead);
+                (tiled.tiles)(decoded, runs, records.from(chunk * records.rows + first_row), sums.from(0), ahead);
             }
         }
     });

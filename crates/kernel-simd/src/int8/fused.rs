@@ -54,6 +54,7 @@ pub(crate) fn prepared<T: Tier, F: Decoder>(weights: &[u8], row: Row<'_>, scales
         #[inline(always)]
         move || {
             let (l, scales) = (t.lanes(), panel_mut(scales));
+
             let (mut halves, mut indices) = (sums.load::<Vector<T>, 1, 2>(0), Indices::new(l));
             for (chunk, bytes) in weights.chunks(2 * T::Lanes::LANES * chunk_bytes::<F>()).enumerate() {
                 for half in 0..2 {
@@ -122,7 +123,7 @@ fn add_block<T: Tier, F: Decoder>(
     ahead: Ahead,
 ) {
     let index = index % (8 / F::RUNS);
-    store_scales::<T, F>(t, scales, index, 0, block);
+    store_scales::<T, F, F::Shape>(t, scales, index, 0, block);
     let mut tile = Tile::<T, F::Shape, 1, 1>::new(t, scales, record, std::slice::from_mut(sum));
     for period in 0..F::RUNS / F::PERIOD {
         unroll!(offset < F::PERIOD, {
@@ -134,7 +135,10 @@ fn add_block<T: Tier, F: Decoder>(
                     chunk_bytes::<F>(),
                 );
             }
-            tile.add_decoded_run(index * F::RUNS + run, &run_codes::<T, F>(t.lanes(), block, run));
+            tile.add_run(
+                index * F::RUNS + run,
+                bytemuck::cast_ref(&run_codes::<T, F, F::Shape>(t.lanes(), block, run)),
+            );
         });
     }
     tile.finish();

@@ -2,6 +2,17 @@
 
 use crate::lanes::Tier;
 
+/// Two products of whole bytes can overflow 16 bits. These are the ways around that.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Split {
+    None,
+    /// Each activation is cut into two digits of four bits. Codes stay bytes, so they cost next to nothing to decode.
+    Digits,
+    /// Codes and activations are widened to 16 bits, for Winograd's inner product: the faster tile, if many rows share
+    /// the cost of widening.
+    Words,
+}
+
 /// What a decoder's bytes mean.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Codes {
@@ -9,8 +20,8 @@ pub(crate) enum Codes {
     Plain(usize),
     /// At most 127, and at most this far from the format's zero point.
     Centred(usize),
-    /// Any i8.
-    Signed,
+    /// Any i8, with the way to multiply them on a tier whose sums have 16 bits.
+    Signed(Split),
 }
 
 #[derive(Clone, Copy)]
@@ -24,6 +35,8 @@ pub(crate) struct Shape {
 
 pub(crate) trait Shaped: 'static {
     const SHAPE: Shape;
+    /// The shape to use instead for many rows of activations.
+    type Many: Shaped;
 }
 
 /// Spans of 32, with codes within 16 of their zero point.
@@ -36,25 +49,37 @@ pub(crate) struct LargeCentred<const GROUP: usize, const MAX: usize>;
 pub(crate) struct LargeOffset<const GROUP: usize, const MAX: usize>;
 /// Codes that need all eight bits.
 pub(crate) struct Signed<const SPAN: usize>;
+/// The same, for many rows.
+pub(crate) struct SignedMany<const SPAN: usize>;
 
 impl<const GROUP: usize> Shaped for SmallCentred<GROUP> {
     const SHAPE: Shape = Shape { span: 32, group: GROUP, codes: Codes::Centred(16) };
+    type Many = Self;
 }
 
 impl<const MAX: usize> Shaped for SmallOffset<MAX> {
     const SHAPE: Shape = Shape { span: 32, group: 32, codes: Codes::Plain(MAX) };
+    type Many = Self;
 }
 
 impl<const GROUP: usize, const MAX: usize> Shaped for LargeCentred<GROUP, MAX> {
     const SHAPE: Shape = Shape { span: 256, group: GROUP, codes: Codes::Centred(MAX) };
+    type Many = Self;
 }
 
 impl<const GROUP: usize, const MAX: usize> Shaped for LargeOffset<GROUP, MAX> {
     const SHAPE: Shape = Shape { span: 256, group: GROUP, codes: Codes::Plain(MAX) };
+    type Many = Self;
 }
 
 impl<const SPAN: usize> Shaped for Signed<SPAN> {
-    const SHAPE: Shape = Shape { span: SPAN, group: 32, codes: Codes::Signed };
+    const SHAPE: Shape = Shape { span: SPAN, group: 32, codes: Codes::Signed(Split::Digits) };
+    type Many = SignedMany<SPAN>;
+}
+
+impl<const SPAN: usize> Shaped for SignedMany<SPAN> {
+    const SHAPE: Shape = Shape { span: SPAN, group: 32, codes: Codes::Signed(Split::Words) };
+    type Many = Self;
 }
 
 /// How one tier multiplies one shape.
@@ -70,23 +95,26 @@ pub(crate) struct Method {
     pub(crate) wide_sums: bool,
     /// Whether a chain starts from a word that the activations supply, which takes the zero point out.
     pub(crate) starts: bool,
-    /// Whether signed codes get 128 added, for a tier that takes any u8.
+    /// Whether signed codes get 128 added, for a tier that takes u8.
     pub(crate) flip: bool,
-    /// Whether signed codes and their activations are widened to 16 bits, for a tier that cannot take them as bytes.
-    pub(crate) split: bool,
+    pub(crate) split: Split,
 }
 
 impl Method {
     pub(crate) const fn of<T: Tier, S: Shaped>() -> Self {
         let Shape { span, group, codes } = S::SHAPE;
-        let foreign = matches!(codes, Codes::Signed) && !T::SIGNED_CODES;
-        let (flip, split, group) = (foreign && T::WIDE_SUMS, foreign && !T::WIDE_SUMS, group / 4);
+        let (foreign, group) = (matches!(codes, Codes::Signed(_)) && !T::SIGNED_CODES, group / 4);
+        let split = match codes {
+            Codes::Signed(split) if foreign && !T::WIDE_SUMS => split,
+            _ => Split::None,
+        };
         // Each half of a sum gains at most 2 · 127 · max a step, and 2 · 127 · 129 = 32,766 fits an i16. Additions
         // wrap, so with a zero point only the finished chain has to fit.
         let fits = match codes {
-            _ if T::WIDE_SUMS || split => group,
+            _ if T::WIDE_SUMS => group,
             Codes::Plain(max) | Codes::Centred(max) => 1 << (129 / max).ilog2(),
-            Codes::Signed => 1,
+            Codes::Signed(_) if foreign => group,
+            Codes::Signed(_) => 1,
         };
         Self {
             large: span == 256,
@@ -95,8 +123,16 @@ impl Method {
             minimums: matches!(codes, Codes::Plain(_)),
             wide_sums: T::WIDE_SUMS,
             starts: foreign || matches!(codes, Codes::Centred(_)),
-            flip,
+            flip: foreign && !matches!(split, Split::Words),
             split,
         }
+    }
+
+    pub(crate) const fn digits(self) -> bool {
+        matches!(self.split, Split::Digits)
+    }
+
+    pub(crate) const fn words(self) -> bool {
+        matches!(self.split, Split::Words)
     }
 }

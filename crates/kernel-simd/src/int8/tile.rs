@@ -6,23 +6,32 @@ use super::activations::{self as record, record_words};
 use super::panel::{self, Panel};
 use super::shape::{Method, Shaped};
 
+use crate::ahead::Prefetcher;
 use crate::isa::prefetch;
 use crate::lanes::{Lanes, Tier, Vector, unroll};
 use crate::sums::{ROW_BYTES, Sums};
 
 /// Multiplies a decoded panel by one record for each row of `sums`.
-pub(crate) fn tiles<T: Tier, S: Shaped>(panel: &[u8], runs: usize, records: &[u32], mut sums: Sums<'_>) {
+pub(crate) fn tiles<T: Tier, S: Shaped>(
+    panel: &[u8],
+    runs: usize,
+    records: &[u32],
+    mut sums: Sums<'_>,
+    ahead: &mut Prefetcher,
+) {
     let t = T::detected();
     t.enter(
         #[inline(always)]
         move || {
             let (panel, mut row) = (panel::panel(panel), 0);
             if T::ROWS == 6 {
-                row = tiles_of::<T, S, 6>(t, panel, runs, records, &mut sums, row);
+                row = tiles_of::<T, S, 6>(t, panel, runs, records, &mut sums, row, ahead);
             }
-            row = tiles_of::<T, S, 4>(t, panel, runs, records, &mut sums, row);
-            row = tiles_of::<T, S, 2>(t, panel, runs, records, &mut sums, row);
-            tiles_of::<T, S, 1>(t, panel, runs, records, &mut sums, row);
+            if const { !Method::of::<T, S>().digits() } {
+                row = tiles_of::<T, S, 4>(t, panel, runs, records, &mut sums, row, ahead);
+            }
+            row = tiles_of::<T, S, 2>(t, panel, runs, records, &mut sums, row, ahead);
+            tiles_of::<T, S, 1>(t, panel, runs, records, &mut sums, row, ahead);
         },
     );
 }
@@ -36,13 +45,15 @@ fn tiles_of<T: Tier, S: Shaped, const M: usize>(
     records: &[u32],
     sums: &mut Sums<'_>,
     mut row: usize,
+    ahead: &mut Prefetcher,
 ) -> usize {
     let method = const { Method::of::<T, S>() };
     while row + M <= sums.rows() {
         let records = &records[row * record_words(method)..];
         let mut tile = Tile::<T, S, M, 2>::new(t, panel, records, sums.vectors(row));
         for run in 0..if method.large { 8 } else { runs.min(8) } {
-            if const { Method::of::<T, S>().split } {
+            ahead.advance(M);
+            if const { Method::of::<T, S>().words() } {
                 // The next tile's wide records come from L2 at best, in runs too short for the hardware to prefetch.
                 let eighth = M * record_words(method) / 2;
                 prefetch(records.as_ptr().cast::<u8>().wrapping_add((8 + run) * eighth), eighth);
@@ -60,7 +71,6 @@ fn tiles_of<T: Tier, S: Shaped, const M: usize>(
 pub(super) struct Tile<'a, T: Tier, S, const M: usize, const H: usize> {
     t: T,
     panel: &'a Panel<Vector<T>>,
-
     records: &'a [u32],
     /// A large span's integer sums.
     integers: [[Vector<T>; H]; M],
@@ -97,7 +107,10 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
 
     /// Adds 32 values of each row.
     #[inline(always)]
-    fn add_run(&mut self, run: usize, codes: &[[Vector<T>; H]; 8]) {
+    pub(super) fn add_run(&mut self, run: usize, codes: &[[Vector<T>; H]; 8]) {
+        if const { Self::METHOD.digits() } {
+            return self.add_digits_run(run, codes);
+        }
         let (mut chains, mut totals) = ([[self.t.start(0); H]; M], [[self.t.lanes().zero(); H]; M]);
         macro_rules! steps {
             ($($step:literal)*) => { $(self.add_step::<$step>(run, codes[$step], &mut chains, &mut totals);)* };
@@ -120,14 +133,7 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
                 let chain = run * (8 / method.chain) + STEP / method.chain;
                 *chains = [t.start(if method.starts { self.word(row, record::STARTS + chain) } else { 0 }); H];
             }
-            let words = &self.records[row * Self::RECORD..].as_chunks::<4>().0[2 * run + STEP / 4];
-            if const { M > 1 } {
-                t.tile_step(chains, codes, words, STEP % 4);
-            } else {
-                for half in 0..H {
-                    chains[half] = t.step(chains[half], codes[half], words, STEP % 4);
-                }
-            }
+            self.step(chains, codes, row, 8 * run + STEP);
         }
         let group = run * (8 / method.group) + STEP / method.group;
         if const { (STEP + 1).is_multiple_of(Self::METHOD.chain) } {
@@ -146,7 +152,7 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
             for row in 0..M {
                 if const { Self::METHOD.large } {
                     let sum = l.add32(self.integers[row][half], t.scaled_total(chains[row][half], scale));
-                    self.integers[row][half] = if const { M > 1 } { l.pin(sum) } else { sum };
+                    self.integers[row][half] = l.pin(sum);
                 } else {
                     totals[row][half] = l.add32(totals[row][half], t.total(chains[row][half]));
                 }
@@ -154,19 +160,75 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
         }
     }
 
+    /// Adds 32 values of each row as two digits, with a chain for each.
+    #[inline(always)]
+    fn add_digits_run(&mut self, run: usize, codes: &[[Vector<T>; H]; 8]) {
+        let (t, l) = (self.t, self.t.lanes());
+        let (mut lows, mut highs) = ([[t.start(0); H]; M], [[t.start(0); H]; M]);
+        for row in 0..M {
+            highs[row] = [t.start(self.word(row, record::STARTS + run)); H];
+        }
+        unroll!(step < 8, {
+            for row in 0..M {
+                self.step(&mut lows[row], codes[step], row, 8 * run + step);
+                self.step(&mut highs[row], codes[step], row, record::SECOND + 8 * run + step);
+            }
+        });
+        let mut totals = [[l.zero(); H]; M];
+        for half in 0..H {
+            let scales = if Self::METHOD.large {
+                [self.weights(panel::SCALES + run, half), self.weights(panel::SCALES + 8 + run, half)]
+            } else {
+                [l.splat(0x0001_0001), l.splat(0x0010_0010)]
+            };
+            for row in 0..M {
+                totals[row][half] =
+                    l.add32(t.scaled_total(lows[row][half], scales[0]), t.scaled_total(highs[row][half], scales[1]));
+                if Self::METHOD.large {
+                    self.integers[row][half] = l.pin(l.add32(self.integers[row][half], totals[row][half]));
+                }
+            }
+        }
+        if !Self::METHOD.large {
+            self.finish_small(run, run, totals);
+        }
+    }
+
+    /// Adds the products of `codes` and one word of a row's record.
+    #[inline(always)]
+    fn step(&self, chains: &mut [T::Sum; H], codes: [Vector<T>; H], row: usize, word: usize) {
+        let words = &self.records[row * Self::RECORD..].as_chunks::<4>().0[word / 4];
+        if const { M > 1 } {
+            return self.t.tile_step(chains, codes, words, word % 4);
+        }
+        for half in 0..H {
+            chains[half] = self.t.step(chains[half], codes[half], words, word % 4);
+        }
+    }
+
     /// Adds 32 values in 16 bits. `(w₀ + a₁)(w₁ + a₀)` is the two products that are wanted, plus `w₀w₁` and `a₀a₁`,
-    /// which the sums start without. That halves the multiplications, which few pipes can do.
+    /// which are taken out once for the run. That halves the multiplications, which few pipes can do.
     #[inline(always)]
     fn add_winograd_run(&mut self, run: usize) {
         let l = self.t.lanes();
-        let mut totals = [[l.zero(); H]; M];
-        for (row, totals) in totals.iter_mut().enumerate() {
-            for (half, total) in totals.iter_mut().enumerate() {
-                *total = l.add32(self.weights(panel::CROSS + run, half), self.broadcast(row, record::STARTS + run));
-            }
-        }
+        let mut totals = [*self.panel[panel::CROSS + run].first_chunk().expect("at most two halves"); M];
         unroll!(step < 8, self.add_winograd_step(8 * run + step, &mut totals));
-        self.add_totals(run, totals);
+        let scales = self.float_scales(run, run);
+        unroll!(row < M, {
+            let (mut totals, cross) = (totals[row], self.broadcast(row, record::STARTS + run));
+            for half in 0..H {
+                if Self::METHOD.large {
+                    let scaled = l.mul32(l.add32(totals[half], cross), self.weights(panel::SCALES + run, half));
+                    self.integers[row][half] = l.add32(self.integers[row][half], scaled);
+                } else {
+                    // Both are raised by `SHIFTER`, so one subtraction of floats also converts the sum, exactly.
+                    totals[half] = l.sub(totals[half], cross);
+                }
+            }
+            if !Self::METHOD.large {
+                self.float_step(row, run, scales, totals, totals);
+            }
+        });
     }
 
     #[inline(always)]
@@ -177,25 +239,9 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
             (evens[half], odds[half]) = (self.weights(2 * step, half), self.weights(2 * step + 1, half));
         }
         for (row, totals) in totals.iter_mut().enumerate() {
-            let (even, odd) =
-                (self.broadcast(row, record::SPLIT + step), self.broadcast(row, record::SPLIT + 64 + step));
+            let (even, odd) = (self.broadcast(row, step), self.broadcast(row, record::SECOND + step));
             for (half, total) in totals.iter_mut().enumerate() {
                 *total = l.pin(l.add32(*total, l.dot16(l.add16(evens[half], odd), l.add16(odds[half], even))));
-            }
-        }
-    }
-
-    /// Takes the i32 sums of a run that is one group.
-    #[inline(always)]
-    fn add_totals(&mut self, run: usize, totals: [[Vector<T>; H]; M]) {
-        let l = self.t.lanes();
-        if !Self::METHOD.large {
-            return self.finish_small(run, run, totals);
-        }
-        for row in 0..M {
-            for half in 0..H {
-                let scaled = l.mul32(totals[row][half], self.weights(panel::SCALES + run, half));
-                self.integers[row][half] = l.add32(self.integers[row][half], scaled);
             }
         }
     }
@@ -203,7 +249,10 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
     #[inline(always)]
     fn finish_small(&mut self, run: usize, group: usize, totals: [[Vector<T>; H]; M]) {
         let scales = self.float_scales(run, group);
-        unroll!(row < M, self.float_step(row, run, scales, totals[row], [self.broadcast(row, record::SUMS + run); H]));
+        unroll!(
+            row < M,
+            self.float_step(row, run, scales, self.to_f32(totals[row]), [self.broadcast(row, record::SUMS + run); H])
+        );
     }
 
     /// Ends a chunk, which for large spans is one span.
@@ -211,7 +260,7 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
     pub(super) fn finish(mut self) {
         if const { Self::METHOD.large } {
             let scales = self.float_scales(0, 0);
-            unroll!(row < M, self.float_step(row, 0, scales, self.integers[row], self.minimums(row)));
+            unroll!(row < M, self.float_step(row, 0, scales, self.to_f32(self.integers[row]), self.minimums(row)));
         }
     }
 
@@ -226,10 +275,15 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
                 minimums[half] = l.add32(minimums[half], l.dot16(self.weights(panel::MINIMUMS + pair, half), sums));
             }
         }
-        for minimum in &mut minimums {
-            *minimum = l.to_f32(*minimum);
+        self.to_f32(minimums)
+    }
+
+    #[inline(always)]
+    fn to_f32(&self, mut integers: [Vector<T>; H]) -> [Vector<T>; H] {
+        for vector in &mut integers {
+            *vector = self.t.lanes().to_f32(*vector);
         }
-        minimums
+        integers
     }
 
     /// `d` and `dmin` of each half.
@@ -242,7 +296,7 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
         scales
     }
 
-    /// `acc + da · (d·I − dmin·M)`, never fused.
+    /// `acc + da · (d·I − dmin·M)`, never fused, from `I` and `M` as f32.
     #[inline(always)]
     fn float_step(
         &mut self,
@@ -255,29 +309,11 @@ impl<'a, T: Tier, S: Shaped, const M: usize, const H: usize> Tile<'a, T, S, M, H
         let (l, da) = (self.t.lanes(), self.broadcast(row, record::SCALES + span));
         for (half, sum) in self.sums[row * Self::SUMS_STRIDE..][..H].iter_mut().enumerate() {
             let [d, dmin] = scales[half];
-            let mut term = l.mul(d, l.to_f32(totals[half]));
+            let mut term = l.mul(d, totals[half]);
             if Self::METHOD.minimums {
                 term = l.sub(term, l.mul(dmin, minimums[half]));
             }
             *sum = l.add(*sum, l.mul(da, term));
         }
-    }
-}
-
-impl<T: Tier, S: Shaped> Tile<'_, T, S, 1, 1> {
-    /// Split codes are multiplied plainly: with one row, Winograd's extra term would cost more than it saves.
-    #[inline(always)]
-    pub(super) fn add_decoded_run(&mut self, run: usize, codes: &[Vector<T>; 8]) {
-        if const { !Self::METHOD.split } {
-            return self.add_run(run, bytemuck::cast_ref(codes));
-        }
-        let l = self.t.lanes();
-        let mut total = l.zero();
-        for (offset, &codes) in codes.iter().enumerate() {
-            let ([even, odd], at) = (l.split_bytes(codes), record::SPLIT + 8 * run + offset);
-            total =
-                l.add32(total, l.add32(l.dot16(even, self.broadcast(0, at)), l.dot16(odd, self.broadcast(0, at + 64))));
-        }
-        self.add_totals(run, [[total]]);
     }
 }

@@ -56,9 +56,9 @@ pub(crate) fn prefetch(start: *const u8, len: usize) {
     for line in 0..len.div_ceil(64) {
         let _address = start.wrapping_add(64 * line);
         #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 has SSE, and a prefetch never faults.
+        // SAFETY: every x86-64 has SSE, and a prefetch never faults. The compiler would bunch the intrinsic's.
         unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+            std::arch::asm!("prefetcht0 [{}]", in(reg) _address, options(readonly, nostack, preserves_flags));
         }
         #[cfg(target_arch = "aarch64")]
         // SAFETY: a prefetch never faults, and changes nothing that a program can see.

@@ -4,7 +4,7 @@ use std::arch::wasm32::*;
 
 use bytemuck::must_cast as cast;
 
-use crate::lanes::{BytePairs, Lanes, Token, read};
+use crate::lanes::{Lanes, Tier, Token, read};
 use crate::rows::Half;
 
 type V = v128;
@@ -62,13 +62,21 @@ impl Lanes for Simd128 {
     }
 }
 
-impl BytePairs for Simd128 {
+/// There is no product of bytes. Products of 16 bits cost the same whether their sums are wide or not.
+impl Tier for Simd128 {
+    type Lanes = Self;
+    type Sum = V;
+    const WIDE_SUMS: bool = true;
+    const SIGNED_CODES: bool = true;
     const ROWS: usize = 4;
 
     intrinsics! {
-        fn dot8(self, codes: V, activations: V) -> V {
-            let [even, odd] = self.split_bytes(activations);
-            u16x8_add(u16x8_mul(self.mask(codes, 0x00ff_00ff), even), u16x8_mul(u16x8_shr(codes, 8), odd))
+        fn lanes(self) -> Self { self }
+        fn start(self, word: u32) -> V { self.splat(word) }
+        fn step(self, sum: V, codes: V, words: &[u32; 4], index: usize) -> V {
+            let ([even, odd], [a, b]) = (self.split_bytes(codes), self.split_bytes(self.splat(words[index])));
+            self.add32(sum, self.add32(self.dot16(even, a), self.dot16(odd, b)))
         }
+        fn total(self, sum: V) -> V { sum }
     }
 }
