@@ -44,6 +44,8 @@ decoders! {
 
 pub(crate) const DENSE_FORMATS: [Format; 3] = [Format::F32, Format::F16, Format::BF16];
 
+type FusedPrepared = fn(&[u8], fused::Row<'_>, &mut [u8], Sums<'_>);
+
 pub(crate) struct Quantized {
     pub(crate) format: Format,
     pub(crate) lanes: usize,
@@ -51,7 +53,9 @@ pub(crate) struct Quantized {
     /// For few rows of activations. The fused routines read its records too, and exact products its panels.
     pub(crate) few: Tiled,
     pub(crate) many: Tiled,
-    pub(crate) fused_prepared: fn(&[u8], fused::Row<'_>, &mut [u8], Sums<'_>),
+    pub(crate) fused_prepared: FusedPrepared,
+    /// For two rows. Other formats would gain less, for much more code.
+    pub(crate) fused_pair: Option<FusedPrepared>,
     pub(crate) fused_stored: fn(Rows<'_>, fused::Row<'_>, &mut [u8], Sums<'_>),
 }
 
@@ -65,7 +69,8 @@ impl Quantized {
             few,
             // Routines that no table names are not compiled.
             many: if many.layout.method.words() { many } else { few },
-            fused_prepared: fused::prepared::<T, F>,
+            fused_prepared: if F::RUNS == 1 { fused::prepared_small::<T, F, 1> } else { fused::prepared::<T, F> },
+            fused_pair: if F::RUNS == 1 { Some(fused::prepared_small::<T, F, 2>) } else { None },
             fused_stored: fused::stored::<T, F>,
         }
     }

@@ -123,26 +123,27 @@ fn multiply(
     let (first_row, panel) = (tile.rows().start, 2 * format.lanes);
     let (matrix, k) = (Matrix::of(format, tile), tile.activations(first_row).len());
     let (decoded, scratch) = scratch.split_at_mut(Matrix::scratch_bytes(format.lanes));
-    let (chunks, fuse) = (k.div_ceil(CHUNK), tile.rows().len() == 1 && records.layout == format.few.layout);
+    let (chunks, fusable) = (k.div_ceil(CHUNK), records.layout == format.few.layout);
+    let stride = records.rows * record_words(records.layout.method);
     sums::for_each_block(tile, STORED_COLUMNS, scratch, |_, columns, mut sums| {
         for first in columns.clone().step_by(panel).filter(|_| k > 0) {
-            let mut sums = sums.from(first - columns.start);
-            if fuse {
-                let stride = records.rows * record_words(records.layout.method);
-                let row = fused::Row { words: records.from(first_row), stride };
-                match matrix.panel(first) {
-                    Panel::Prepared(bytes) => (format.fused_prepared)(bytes, row, decoded, sums),
-                    Panel::Stored(rows) => (format.fused_stored)(rows, row, decoded, sums),
+            let (mut sums, row) =
+                (sums.from(first - columns.start), fused::Row { words: records.from(first_row), stride });
+            match (sums.rows(), matrix.panel(first), format.fused_pair) {
+                (1, Panel::Stored(rows), _) if fusable => (format.fused_stored)(rows, row, decoded, sums),
+                (1, Panel::Prepared(bytes), _) if fusable => (format.fused_prepared)(bytes, row, decoded, sums),
+                (2, Panel::Prepared(bytes), Some(pair)) if fusable => pair(bytes, row, decoded, sums),
+                (rows, ..) => {
+                    for chunk in 0..chunks {
+                        let (runs, next) = ((k - chunk * CHUNK).min(CHUNK) / 32, chunk + DISTANCE);
+                        let (panels, next) = if next < chunks { (0, next) } else { (next / chunks, next % chunks) };
+                        let ahead = &mut matrix
+                            .ahead(first + panels * panel, next)
+                            .over(runs * (matrix.decoding_work() + rows));
+                        matrix.decode(tiled, first, chunk, decoded, ahead);
+                        (tiled.tiles)(decoded, runs, &row.words[chunk * stride..], sums.from(0), ahead);
+                    }
                 }
-                continue;
-            }
-            for chunk in 0..chunks {
-                let (runs, next) = ((k - chunk * CHUNK).min(CHUNK) / 32, chunk + DISTANCE);
-                let (panels, next) = if next < chunks { (0, next) } else { (next / chunks, next % chunks) };
-                let work = runs * (matrix.decoding_work() + sums.rows());
-                let ahead = &mut matrix.ahead(first + panels * panel, next).over(work);
-                matrix.decode(tiled, first, chunk, decoded, ahead);
-                (tiled.tiles)(decoded, runs, records.from(chunk * records.rows + first_row), sums.from(0), ahead);
             }
         }
     });

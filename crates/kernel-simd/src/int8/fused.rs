@@ -1,4 +1,4 @@
-//! One row of activations by a whole panel, with codes multiplied as they are decoded.
+//! One or two rows of activations by a whole panel, with codes multiplied as they are decoded.
 //!
 //! Memory sets the pace here, and a core has few misses in flight. So prefetches are spread evenly through the work,
 //! and land in L1: a line that had to be fetched again from L2 would take up one of those few twice.
@@ -12,7 +12,7 @@ use crate::decode::{Block, Decoder, MAX_WORDS};
 use crate::isa::prefetch;
 use crate::lanes::{Lanes, Tier, Vector, unroll};
 use crate::rows::Rows;
-use crate::sums::Sums;
+use crate::sums::{ROW_BYTES, Sums};
 
 /// Bytes between a prefetch and its use, over all the rows in flight: enough to cover the latency of memory.
 const DISTANCE: usize = 8192;
@@ -28,7 +28,7 @@ struct Ahead {
     stride: usize,
 }
 
-/// The records of one row of activations.
+/// The records of one row of activations. In each chunk, the next row's follow.
 #[derive(Clone, Copy)]
 pub(crate) struct Row<'a> {
     pub(crate) words: &'a [u32],
@@ -38,8 +38,8 @@ pub(crate) struct Row<'a> {
 
 impl<'a> Row<'a> {
     #[inline(always)]
-    fn record<T: Tier, F: Decoder>(&self, chunk: usize) -> &'a [u32] {
-        &self.words[chunk * self.stride..][..const { record_words(Method::of::<T, F::Shape>()) }]
+    fn records<T: Tier, F: Decoder>(&self, chunk: usize, rows: usize) -> &'a [u32] {
+        &self.words[chunk * self.stride..][..rows * const { record_words(Method::of::<T, F::Shape>()) }]
     }
 }
 
@@ -47,7 +47,7 @@ const fn chunk_bytes<F: Decoder>() -> usize {
     8 / F::RUNS * F::BLOCK_BYTES
 }
 
-/// Multiplies a prepared panel.
+/// Multiplies a prepared panel by one row.
 pub(crate) fn prepared<T: Tier, F: Decoder>(weights: &[u8], row: Row<'_>, scales: &mut [u8], mut sums: Sums<'_>) {
     let t = T::detected();
     t.enter(
@@ -59,7 +59,7 @@ pub(crate) fn prepared<T: Tier, F: Decoder>(weights: &[u8], row: Row<'_>, scales
             for (chunk, bytes) in weights.chunks(2 * T::Lanes::LANES * chunk_bytes::<F>()).enumerate() {
                 for half in 0..2 {
                     // Opaque, or the compiler broadcasts every activation once for both halves, onto the stack.
-                    let (record, mut sum) = (row.record::<T, F>(std::hint::black_box(chunk)), halves[0][half]);
+                    let (record, mut sum) = (row.records::<T, F>(std::hint::black_box(chunk), 1), halves[0][half]);
                     let ahead = Ahead {
                         start: bytes.as_ptr().wrapping_add(DISTANCE + half * bytes.len() / 2),
                         stride: chunk_bytes::<F>(),
@@ -76,7 +76,39 @@ pub(crate) fn prepared<T: Tier, F: Decoder>(weights: &[u8], row: Row<'_>, scales
     );
 }
 
-/// Multiplies a panel in file order.
+/// Multiplies a prepared panel by `M` rows, if each block is one run. Both halves then fit the registers, more or
+/// less, and share each broadcast.
+pub(crate) fn prepared_small<T: Tier, F: Decoder, const M: usize>(
+    weights: &[u8],
+    row: Row<'_>,
+    scales: &mut [u8],
+    mut sums: Sums<'_>,
+) {
+    let t = T::detected();
+    t.enter(
+        #[inline(always)]
+        move || {
+            let (l, scales) = (t.lanes(), panel_mut(scales));
+            let sums = &mut sums.vectors(0)[..(M - 1) * ROW_BYTES / size_of::<Vector<T>>() + 2];
+            for (chunk, bytes) in weights.chunks(2 * T::Lanes::LANES * chunk_bytes::<F>()).enumerate() {
+                let records = row.records::<T, F>(chunk, M);
+                for (run, bytes) in blocks::<T::Lanes, F>(bytes) {
+                    let (run, mut codes) = (run % 8, [[l.zero(); 2]; 8]);
+                    prefetch(bytes.as_ptr().wrapping_add(DISTANCE), bytes.len());
+                    unroll!(half < 2, {
+                        let block = Block::interleaved::<F>(l, bytes, half);
+                        store_scales::<T, F, F::Shape>(t, scales, run, half, block);
+                        let decoded = run_codes::<T, F, F::Shape>(l, block, 0);
+                        unroll!(step < 8, codes[step][half] = decoded[step]);
+                    });
+                    Tile::<T, F::Shape, M, 2>::new(t, scales, records, sums).add_run(run, &codes);
+                }
+            }
+        },
+    );
+}
+
+/// Multiplies a panel in file order by one row.
 pub(crate) fn stored<T: Tier, F: Decoder>(weights: Rows<'_>, row: Row<'_>, scales: &mut [u8], mut sums: Sums<'_>) {
     let t = T::detected();
     t.enter(
@@ -92,7 +124,7 @@ pub(crate) fn stored<T: Tier, F: Decoder>(weights: Rows<'_>, row: Row<'_>, scale
                 let [[mut sum]] = sums.load(0);
                 let (start, next_half) = (rows.row(0).as_ptr(), weights.stride.wrapping_mul(lanes));
                 for chunk in 0..chunks {
-                    let record = row.record::<T, F>(chunk);
+                    let record = row.records::<T, F>(chunk, 1);
                     let (offset, stride) = match chunk + distance {
                         _ if short => (next_half.wrapping_add(chunk * lanes * chunk_bytes::<F>()), chunk_bytes::<F>()),
                         next if next < chunks => (next * chunk_bytes::<F>(), weights.stride),
