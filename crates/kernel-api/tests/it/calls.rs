@@ -1,6 +1,8 @@
-use kernel_api::{Call, Error, Format, Operation, Projection, TensorView, TensorViewMut, Weights};
+use kernel_api::{
+    Call, Error, Executor, Format, Kernel, Layout, Operation, Projection, Scope, TensorView, TensorViewMut, Weights,
+};
 
-use crate::{decoded, ramp};
+use crate::{decoded, q8_ramp, ramp};
 
 /// Any shape, with no memory behind it.
 pub fn zeros(shape: &[usize]) -> TensorView<'static> {
@@ -90,6 +92,11 @@ fn batches_broadcast_on_either_side_and_group_heads() {
     assert_eq!(seen([&[6, 1, 4], &[2, 5, 4], &[6, 1, 5]]).unwrap().1, [0, 0, 0, 1, 1, 1]);
     assert_eq!(seen([&[2, 1, 1, 4], &[3, 5, 4], &[2, 3, 1, 5]]).unwrap().1, [0, 1, 2, 0, 1, 2]);
     assert_eq!(seen([&[2, 4, 1, 4], &[2, 2, 5, 4], &[2, 4, 1, 5]]).unwrap().1, [0, 0, 1, 1, 2, 2, 3, 3]);
+    assert_eq!(seen([&[1, 1, 1, 1, 4], &[3, 5, 4], &[1, 1, 3, 1, 5]]), Ok((vec![1, 1, 3, 1, 4], vec![0, 1, 2])));
+    assert_eq!(
+        seen([&[2, 1, 1, 4], &[2, 1, 3, 5, 4], &[2, 2, 3, 1, 5]]).unwrap().1,
+        [0, 1, 2, 0, 1, 2, 3, 4, 5, 3, 4, 5]
+    );
     for w in [&[4, 5, 4], &[0, 5, 4], &[12, 5, 4]] {
         assert!(matches!(seen([&[6, 1, 4], w, &[6, 1, 5]]), Err(Error::Operands { .. })));
     }
@@ -122,4 +129,34 @@ fn ids_must_be_one_for_each_slot_and_in_range() {
     assert_eq!(seen(&[1, 4], &[1, 2, 5], &[0, 3]), Err(Error::OutOfRange { what: "expert", index: 3, len: 3 }));
     let flat = Error::OutputShape { expected: vec![2, 2, 5], actual: vec![4, 5] };
     assert_eq!(seen(&[2, 4], &[4, 5], &[0; 4]), Err(flat));
+}
+
+#[test]
+fn blocks_stay_on_their_axis_when_a_call_changes_the_rank() {
+    let (bytes, w) = (q8_ramp(2), zeros(&[1, 1, 32]).into());
+    let row = TensorView::new(Format::Q8_0, &bytes, &[2, 32]).unwrap();
+    for (operation, shape) in [(Operation::IndexedMatmul, [2, 1, 32]), (Operation::BatchedMatmul, [1, 2, 32])] {
+        let x = Call::normalize(operation, row, &w).unwrap();
+        assert_eq!((x.shape(), x.layout(), decoded(&x)), (&shape[..], Layout::Blocked, ramp(64)));
+        let flat = x.flatten_rows().unwrap();
+        assert_eq!((flat.layout(), decoded(&flat)), (Layout::Blocked, ramp(64)));
+    }
+    let across = Call::normalize(Operation::IndexedMatmul, row.transpose(0, 1).unwrap(), &zeros(&[1, 1, 2]).into());
+    assert_eq!(decoded(&across.unwrap())[..4], [0.0, 32.0, 1.0, 33.0]);
+
+    let leading = TensorView::new(Format::Q8_0, &bytes, &[1, 2, 32]).unwrap().transpose(0, 1).unwrap();
+    assert_eq!((leading.layout(), decoded(&leading)), (Layout::Blocked, ramp(64)));
+}
+
+#[test]
+fn a_kernel_accepts_all_prepares_nothing_and_shares_nothing_unless_it_says_so() {
+    struct Plain;
+    impl Kernel for Plain {
+        fn run(&self, _: &mut Call<'_, '_>, _: &mut Scope, _: &dyn Executor) -> Result<(), Error> {
+            Ok(())
+        }
+    }
+    let view = zeros(&[2, 2]);
+    assert_eq!(Plain.accepts(&view, &view.into()), Ok(()));
+    assert!(Plain.prepare(&view).unwrap().is_none() && !Plain.shares_activations());
 }

@@ -15,6 +15,8 @@ fn a_key_prints_its_capabilities_and_any_precision_but_the_default() {
     let key = Q8_0.with_capabilities(AVX2);
     assert_eq!(key.to_string(), format!("{operands} @host [avx2,f16c,fma]"));
     assert_eq!(key.with_precision(Precision::Exact).to_string(), format!("{operands} @host exact [avx2,f16c,fma]"));
+    let placed = Q8_0.with_placement(Placement::new("cuda"));
+    assert_eq!((placed.to_string(), placed.placement().name()), (format!("{operands} @cuda"), "cuda"));
 }
 
 #[test]

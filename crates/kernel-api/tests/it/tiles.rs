@@ -1,7 +1,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 use kernel_api::{
@@ -176,6 +178,7 @@ fn a_small_call_is_one_tile_on_the_calling_thread() {
 fn grouped_heads_and_tokens_of_one_expert_share_a_tile() {
     let one = Whim(1, |_, _| {});
     assert_eq!(sizes(Operation::BatchedMatmul, [&[2, 6, 2, 8], &[2, 5, 8]], &[], one), [(6, 5); 4]);
+    assert_eq!(sizes(Operation::BatchedMatmul, [&[2, 3, 8], &[2, 5, 8]], &[], one), [(3, 5); 2]);
     assert_eq!(sizes(Operation::BatchedMatmul, [&[4, 3, 2, 8], &[2, 1, 5, 8]], &[], one), [(12, 5); 2]);
     assert_eq!(sizes(Operation::IndexedMatmul, [&[2, 2, 8], &[4, 5, 8]], &[3, 0, 3, 3], one), [(1, 5), (3, 5)]);
 }
@@ -236,12 +239,51 @@ fn products_decline_all_but_aligned_rows_of_f32() {
 #[test]
 fn chunks_are_each_visited_once_whatever_the_executor_does() {
     for executor in WHIMS {
-        let mut values = [0; 7];
-        for_each_chunk(&executor, &mut values, 3, |index, chunk| {
+        let mut values = [0; 9];
+        for_each_chunk(&executor, &mut values[..7], 3, |index, chunk| {
             chunk.iter_mut().for_each(|value| *value += index + 1)
         });
-        assert_eq!(values, [1, 1, 1, 2, 2, 2, 3]);
+        assert_eq!(values, [1, 1, 1, 2, 2, 2, 3, 0, 0]);
         for_each_chunk(&executor, &mut values, 0, |index, chunk| chunk[0] = index);
-        assert_eq!(values, [0, 1, 2, 3, 4, 5, 6]);
+        assert_eq!(values, [0, 1, 2, 3, 4, 5, 6, 7, 8]);
     }
+}
+
+/// Runs nothing, and notes how many tasks it was asked for.
+struct Asked(usize, AtomicUsize);
+
+impl Executor for Asked {
+    fn threads(&self) -> usize {
+        self.0
+    }
+
+    fn run(&self, tasks: usize, _: Task<'_>) {
+        self.1.fetch_add(tasks, Relaxed);
+    }
+}
+
+#[test]
+fn chunks_and_tiles_ask_for_as_many_threads_as_they_can_use() {
+    for (threads, pieces, asked) in [(4, 3, 3), (4, 9, 4), (2, 2, 2), (1, 9, 0), (4, 1, 0)] {
+        let executor = Arc::new(Asked(threads, AtomicUsize::new(0)));
+        for_each_chunk(&executor, &mut vec![0; 2 * pieces], 2, |_, _| {});
+        assert_eq!(executor.1.swap(0, Relaxed), asked);
+
+        let mut y = vec![0.0; pieces];
+        let mut projections = [Projection::new(zeros(&[pieces, 1]), &mut y)];
+        tiles(
+            Call::matmul(zeros(&[1]), &mut projections).unwrap(),
+            Tiling::new(1, 1).with_grain(1),
+            &executor,
+            |_, _| {},
+        );
+        assert_eq!(executor.1.load(Relaxed), asked);
+    }
+}
+
+#[test]
+fn the_serial_executor_runs_its_tasks_in_order_on_one_thread() {
+    let order = Mutex::new(Vec::new());
+    Serial.run(3, &|task| order.lock().unwrap().push(task));
+    assert_eq!((Serial.threads(), order.into_inner().unwrap()), (1, vec![0, 1, 2]));
 }

@@ -131,3 +131,10 @@ fn reading_many_shards_keeps_only_their_headers_until_all_are_checked() {
     let allocated = peak_heap_of(|| assert!(Gguf::read(path(0)).unwrap_err().to_string().contains("100 is missing")));
     assert!(allocated < 200_000, "{allocated} bytes");
 }
+
+#[test]
+fn reading_gives_a_long_files_true_length_when_its_header_claims_more() {
+    let mut file = value(8, &(1_u64 << 20).to_le_bytes());
+    file.resize(100_000, 0);
+    assert_refused(&file, "has 100000");
+}
