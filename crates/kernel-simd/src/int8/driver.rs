@@ -13,8 +13,11 @@ use crate::{CHUNK, cache, sums};
 /// Multiply-adds in some 10 µs.
 const GRAIN: usize = 1 << 20;
 
-/// Records that a thread rounds at a time, in a few µs.
-const ROUNDING_PIECE: usize = 64;
+/// Rounding an activation costs about as much as multiplying it by this many weights.
+const ROUNDING_COST: usize = 64;
+
+/// Fewer records than this are rounded in the 3 µs that handing them to other threads would take.
+const SERIAL_RECORDS: usize = 32;
 
 /// Up to this many rows, a cheap decoder counts for more than the fastest tile.
 const FEW_ROWS: usize = 8;
@@ -89,9 +92,13 @@ fn round(
     executor: &dyn Executor,
 ) {
     let (rows, words) = (products.rows(), record_words(layout.method));
-    let executor = if out.len() < 4 * ROUNDING_PIECE * words { &Serial } else { executor };
-    for_each_chunk(executor, out, ROUNDING_PIECE * words, |piece, out| {
-        let first = piece * ROUNDING_PIECE;
+    let count = out.len() / words;
+    let columns = products.weights().map(|weights| weights.shape()[weights.shape().len() - 2]);
+    let work = columns.fold(ROUNDING_COST, usize::saturating_add).saturating_mul(count).saturating_mul(CHUNK);
+    let executor = if count < SERIAL_RECORDS || work < 4 * GRAIN { &Serial } else { executor };
+    let piece = (count / executor.threads().max(1) / 2).clamp(2, 64);
+    for_each_chunk(executor, out, piece * words, |index, out| {
+        let first = index * piece;
         let (mut chunk, mut row) = (first / rows, first % rows);
         for (index, record) in out.chunks_exact_mut(words).enumerate() {
             let source = match same_span {
