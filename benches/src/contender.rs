@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use kernel_dispatch::{
-    Builder, Dispatcher, Format, Layout, Operation, Precision, Prepared, Scope, TensorView, TensorViewMut, Weights,
-    WeightsRef,
+    Builder, Dispatcher, Format, Layout, Operation, Pool, Precision, Prepared, Scope, TensorView, TensorViewMut,
+    Weights, WeightsRef,
 };
 use kernel_snapshot::Suite;
 
@@ -68,7 +68,7 @@ fn provider(
     let precision = if job.case.suite == Suite::Exact { Precision::Exact } else { Precision::default() };
     for threads in jobs.iter().map(|job| job.case.threads) {
         if dispatchers.iter().all(|dispatcher| dispatcher.executor().threads() != threads) {
-            dispatchers.push(builder()?.precision(precision).threads(threads).build()?);
+            dispatchers.push(builder()?.precision(precision).executor(Pool::new(threads)).build()?);
         }
     }
     let transposed = job.case.transposed.then(|| stored_transposed(&copies[0])).transpose()?;

@@ -89,10 +89,27 @@ fn run_check(check: Check, args: &Args) -> Result<()> {
             util::run(util::cargo().args(["test", "--release", "--tests"]).args(packages).args(filter))
         }
         Check::Fuzz => fuzz(args.fuzz_seconds),
-        Check::Mutants => {
-            util::run(util::cargo().args(["mutants", "-p", "kernel-api", "-p", "kernel-dispatch", "-p", "kernel-gguf"]))
-        }
+        Check::Mutants => mutants(),
     }
+}
+
+/// Fails on a mutant that the crate's own tests miss, unless `.cargo/mutants.toml` gives the reason to leave it.
+fn mutants() -> Result<()> {
+    /// The only fault was a mutant that made the tests hang, which is one way to be caught.
+    const TIMEOUT: i32 = 3;
+    let mut missed = Vec::new();
+    for (name, features) in [("kernel-api", "ndarray"), ("kernel-dispatch", "rayon"), ("kernel-gguf", "")] {
+        let output = util::root().join("target").join(format!("mutants-{name}"));
+        let mut cargo = util::cargo();
+        cargo.args(["mutants", "-p", name, "--no-default-features", "--features", features, "--output"]).arg(&output);
+        // Printing a backtrace takes a failing test longer than all the others.
+        let status = cargo.args(["--", "--test", "it"]).env("RUST_BACKTRACE", "0").status()?;
+        let survivors = std::fs::read_to_string(output.join("mutants.out/missed.txt")).unwrap_or_default();
+        ensure!(matches!(status.code(), Some(0 | TIMEOUT)) || !survivors.is_empty(), "cargo mutants failed: {status}");
+        missed.extend(survivors.lines().map(str::to_owned));
+    }
+    ensure!(missed.is_empty(), "the tests miss these mutants:\n{}", missed.join("\n"));
+    Ok(())
 }
 
 /// Runs those tests of the vector kernels and of the dispatcher whose names match `filters`.

@@ -96,8 +96,9 @@ impl Builder {
         Self { max_tier: Some(target.to_owned()), ..self }
     }
 
-    /// Uses this many threads, the caller's included, in place of any executor. 0 means one for each core.
-    /// WebAssembly always has one.
+    /// Uses up to this many threads, the caller's included, in place of any executor. It never uses more than one for
+    /// each core, which 0 asks for: more would only take turns. For an exact count, pass a `Pool` as the executor.
+    /// WebAssembly always has one thread.
     pub fn threads(self, threads: usize) -> Self {
         Self { executor: Some(own_threads(threads)), ..self }
     }
@@ -205,7 +206,7 @@ fn built_in_providers() -> Vec<Box<dyn Provider>> {
 
 #[cfg(not(target_family = "wasm"))]
 fn own_threads(threads: usize) -> Arc<dyn Executor> {
-    Arc::new(crate::Pool::new(threads))
+    Arc::new(crate::Pool::new(threads.min(crate::pool::cores())))
 }
 
 #[cfg(target_family = "wasm")]

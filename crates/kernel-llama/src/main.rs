@@ -56,7 +56,7 @@ enum Command {
 struct Source {
     /// A GGUF file, or the first shard of a split one.
     model: PathBuf,
-    /// The threads to run on [default: one for each core].
+    /// The most threads to run on [default: one for each core].
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 }

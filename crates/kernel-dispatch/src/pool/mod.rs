@@ -31,6 +31,11 @@ fn count(state: u32, unit: u32) -> u32 {
     (state / unit) & MAX_COUNT
 }
 
+/// The cores that this process may use.
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// The default [`Executor`]. Its threads start when a call first needs them, sleep when idle, and end when it is
 /// dropped.
 ///
@@ -71,7 +76,6 @@ struct Job<'a> {
 impl Pool {
     /// A pool of `threads` threads, the caller's included, up to 1,024. 0 means one for each core.
     pub fn new(threads: usize) -> Self {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let threads = if threads == 0 { cores() } else { threads }.min(MAX_COUNT as usize + 1);
         let shared = Shared {
             state: AtomicU32::new(0),

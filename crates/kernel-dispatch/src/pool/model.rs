@@ -55,19 +55,26 @@ fn two_workers_both_leave_before_the_call_returns() {
 }
 
 /// A lost wake-up would only cost speed, so these tasks wait for each other to turn it into a deadlock.
+fn meet(threads: usize) {
+    let (pool, arrived, all_here) = (Pool::new(threads), Mutex::new(0), Condvar::new());
+    pool.run(threads, &|_| {
+        let mut arrived = arrived.lock().unwrap();
+        *arrived += 1;
+        all_here.notify_all();
+        while *arrived < threads {
+            arrived = all_here.wait(arrived).unwrap();
+        }
+    });
+}
+
 #[test]
 fn an_open_seat_always_wakes_the_worker() {
-    model(2, || {
-        let (pool, arrived, all_here) = (Pool::new(2), Mutex::new(0), Condvar::new());
-        pool.run(2, &|_| {
-            let mut arrived = arrived.lock().unwrap();
-            *arrived += 1;
-            all_here.notify_all();
-            while *arrived < 2 {
-                arrived = all_here.wait(arrived).unwrap();
-            }
-        });
-    });
+    model(2, || meet(2));
+}
+
+#[test]
+fn a_woken_worker_always_wakes_the_next() {
+    model(1, || meet(3));
 }
 
 #[test]

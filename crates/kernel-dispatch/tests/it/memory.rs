@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use kernel_dispatch::{Dispatcher, Error, Format, Projection, Scope, TensorView, Weights};
+use kernel_dispatch::{Dispatcher, Error, Format, Pool, Projection, Scope, TensorView, Weights};
 use kernel_testkit::{CountingAllocator, Rng, activations, count_allocations};
 
 use crate::support::*;
@@ -59,7 +59,7 @@ impl Mix {
 
 #[test]
 fn a_warm_call_allocates_nothing() {
-    for builder in [standard(), standard().threads(3), bare()] {
+    for builder in [standard(), standard().executor(Pool::new(3)), bare()] {
         let (dispatcher, mut mix, mut scope) = (builder.build().unwrap(), Mix::new(), Scope::new());
         assert!(count_allocations(|| mix.every_call(&dispatcher, &mut scope)) > 0);
         assert_eq!(count_allocations(|| mix.every_call(&dispatcher, &mut scope)), 0, "{dispatcher:?}");
@@ -94,7 +94,7 @@ fn a_gather_too_large_for_memory_is_an_error() {
 fn slow_a_tensor_of_over_two_billion_weights_needs_little_heap() {
     let _alone = HEAP.lock();
     let (n, k) = ((1 << 19) + 37, 4096);
-    let (dispatcher, x) = (standard().threads(2).build().unwrap(), activations(2 * k, 1));
+    let (dispatcher, x) = (standard().executor(Pool::new(2)).build().unwrap(), activations(2 * k, 1));
     let filled = [0, 1 << 18, (1 << 19) - 1, 1 << 19, n - 1];
     for format in [Format::Q4_K, Format::Q8_0, Format::F16] {
         let (rows, row_bytes) = (seeded(format, &[filled.len(), k], 2), format.row_bytes(k).unwrap());
@@ -118,7 +118,7 @@ fn slow_a_tensor_of_over_two_billion_weights_needs_little_heap() {
 #[ignore = "slow: cargo test --release -p kernel-dispatch --test it -- --ignored slow_"]
 fn slow_a_million_mixed_calls_keep_memory_flat() {
     let _alone = HEAP.lock();
-    let (dispatcher, mut rng) = (standard().threads(3).build().unwrap(), Rng::new(1));
+    let (dispatcher, mut rng) = (standard().executor(Pool::new(3)).build().unwrap(), Rng::new(1));
     let (mut mix, mut scope) = (Mix::new(), Scope::new());
     mix.every_call(&dispatcher, &mut scope);
     let expected = bits(&mix.y[1]);

@@ -1,8 +1,8 @@
 //! The numbers of each operation, and the options of a call.
 
 use kernel_dispatch::{
-    Call, Dispatcher, Error, Executor, Format, Kernel, KernelKey, Layout, OperandKey, Operation, Precision, Prepared,
-    Scalar, Scope, Strictness, TensorView, TensorViewMut, WeightsRef,
+    Call, Dispatcher, Error, Executor, Format, Kernel, KernelKey, Layout, OperandKey, Operation, Pool, Precision,
+    Prepared, Scalar, Scope, Strictness, TensorView, TensorViewMut, WeightsRef,
 };
 use kernel_testkit::{Rng, activations};
 
@@ -91,7 +91,7 @@ fn random_format(rng: &mut Rng) -> (Format, usize) {
 
 /// Dispatchers on one to three threads, in both precisions.
 fn dispatchers() -> Vec<Dispatcher> {
-    let build = |threads| standard().threads(threads).strictness(Strictness::NoFallback).build().unwrap();
+    let build = |threads| standard().executor(Pool::new(threads)).strictness(Strictness::NoFallback).build().unwrap();
     (1..=3).map(build).flat_map(|dispatcher| [dispatcher.with_precision(Precision::Exact), dispatcher]).collect()
 }
 
@@ -130,7 +130,7 @@ fn random_shapes_strides_formats_and_threads_give_the_formulas_bits() {
 
 #[test]
 fn grouped_heads_read_a_strided_cache_in_place_for_scores_and_values() {
-    let dispatcher = standard().threads(2).strictness(Strictness::NoGather).build().unwrap();
+    let dispatcher = standard().executor(Pool::new(2)).strictness(Strictness::NoGather).build().unwrap();
     for (format, values) in [(Format::F16, false), (Format::F16, true), (Format::BF16, true), (Format::Q8_0, false)] {
         // [positions, heads, head size], of which 11 positions are filled.
         let cache = seeded(format, &[16, 2, 32], 1);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kernel_dispatch::{
-    Call, Dispatcher, Error, Executor, Format, Kernel, KernelKey, OperandKey, Operation, Projection, Provider,
+    Call, Dispatcher, Error, Executor, Format, Kernel, KernelKey, OperandKey, Operation, Pool, Projection, Provider,
     ProviderDescriptor, Scalar, Scope, Strictness, TensorView, Weights,
 };
 use kernel_scalar::Reference;
@@ -43,7 +43,7 @@ fn groups(dispatcher: &Dispatcher, x: TensorView<'_>, formats: &[Format]) -> (Ve
 
 #[test]
 fn neighbours_in_one_precision_share_a_run_of_at_most_eight() {
-    let (dispatcher, x) = (standard().threads(2).build().unwrap(), activations(512, 1));
+    let (dispatcher, x) = (standard().executor(Pool::new(2)).build().unwrap(), activations(512, 1));
     let groups = |formats: &[Format]| groups(&dispatcher, view(&x, &[2, 256]), formats);
     let (sizes, traces) = groups(&[Format::Q4_K, Format::Q6_K, Format::Q8_0]);
     assert_eq!((sizes, traces.only("KernelRun").get(["shape", "bytes"])), (vec![3], ["2x12x256", "2632"]));

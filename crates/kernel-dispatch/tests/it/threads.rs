@@ -72,6 +72,13 @@ fn a_pools_size_is_what_was_asked_or_the_number_of_cores() {
 }
 
 #[test]
+fn a_builder_starts_no_more_threads_than_cores() {
+    let cores = thread::available_parallelism().unwrap().get();
+    let threads = |asked| bare().threads(asked).build().unwrap().executor().threads();
+    assert_eq!([1, cores, 0, cores + 1, usize::MAX].map(threads), [1, cores, cores, cores, cores]);
+}
+
+#[test]
 fn all_of_64_threads_come_whether_spinning_or_asleep() {
     let pool = Pool::new(64);
     for threads in [2, 64, 7, 64] {
@@ -98,7 +105,7 @@ fn a_call_waits_for_a_slow_worker() {
 #[test]
 fn dropping_the_last_clone_of_a_dispatcher_ends_its_threads() {
     thread_local!(static HELD: RefCell<Option<Arc<()>>> = const { RefCell::new(None) });
-    let (dispatcher, token) = (bare().threads(4).build().unwrap(), Arc::new(()));
+    let (dispatcher, token) = (bare().executor(Pool::new(4)).build().unwrap(), Arc::new(()));
     let clone = dispatcher.clone();
     drop(dispatcher);
     on_threads(clone.executor(), 4, || HELD.set(Some(token.clone())));
@@ -143,7 +150,7 @@ fn a_pool_that_cannot_start_threads_warns_once_and_works_alone() {
 
 #[test]
 fn many_callers_share_one_dispatcher_and_get_the_same_bits() {
-    let (dispatcher, product) = (standard().threads(3).build().unwrap(), Product::new());
+    let (dispatcher, product) = (standard().executor(Pool::new(3)).build().unwrap(), Product::new());
     thread::scope(|callers| {
         for _ in 0..6 {
             callers.spawn(|| (0..3).for_each(|_| product.check(&dispatcher)));
@@ -153,7 +160,7 @@ fn many_callers_share_one_dispatcher_and_get_the_same_bits() {
 
 #[test]
 fn calls_from_inside_the_pool_do_not_deadlock() {
-    let (dispatcher, product) = (standard().threads(3).build().unwrap(), Product::new());
+    let (dispatcher, product) = (standard().executor(Pool::new(3)).build().unwrap(), Product::new());
     on_threads(dispatcher.executor(), 3, || product.check(&dispatcher));
 }
 
@@ -172,7 +179,8 @@ impl Kernel for Panics {
 
 #[test]
 fn a_kernels_panic_reaches_the_caller_and_the_dispatcher_works_afterwards() {
-    let (dispatcher, product) = (standard().threads(3).register(F32, 100, Panics).build().unwrap(), Product::new());
+    let (dispatcher, product) =
+        (standard().executor(Pool::new(3)).register(F32, 100, Panics).build().unwrap(), Product::new());
     let (one, mut scope) = (view(&[1.0], &[1, 1]), Scope::with_limit(100));
     for _ in 0..2 {
         let panic = catch_unwind(AssertUnwindSafe(|| dispatcher.matmul(one, one, &mut [0.0], &mut scope))).unwrap_err();
@@ -213,7 +221,9 @@ fn rayon_serves_as_the_executor_and_as_the_caller() {
     assert_eq!([rayon.threads(), threads.install(|| Rayon::current().threads())], [3, 3]);
     (0..9).for_each(|tasks| assert_runs_each_task_once(&rayon, tasks));
     on_threads(&rayon, 3, || assert!(threads.current_thread_index().is_some()));
-    for builder in [standard().executor(rayon), standard().executor(Rayon::current()), standard().threads(2)] {
+    for builder in
+        [standard().executor(rayon), standard().executor(Rayon::current()), standard().executor(Pool::new(2))]
+    {
         let dispatcher = builder.build().unwrap();
         product.check(&dispatcher);
         threads.broadcast(|_| product.check(&dispatcher));

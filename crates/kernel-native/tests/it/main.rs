@@ -4,7 +4,7 @@ mod loading;
 mod products;
 mod traps;
 
-use kernel_dispatch::{Dispatcher, Format, Strictness};
+use kernel_dispatch::{Dispatcher, Format, Pool, Strictness};
 use kernel_native::Native;
 
 fn native() -> Native {
@@ -17,5 +17,10 @@ fn known_formats() -> impl Iterator<Item = Format> {
 
 /// A dispatcher on which ggml serves a call, or nothing does.
 fn only_ggml(threads: usize) -> Dispatcher {
-    Dispatcher::builder().install(native()).threads(threads).strictness(Strictness::NoGather).build().unwrap()
+    Dispatcher::builder()
+        .install(native())
+        .executor(Pool::new(threads))
+        .strictness(Strictness::NoGather)
+        .build()
+        .unwrap()
 }

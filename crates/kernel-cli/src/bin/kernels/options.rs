@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use kernel_dispatch::native::Native;
-use kernel_dispatch::{Builder, Dispatcher, Format, Precision, Scalar, Simd, Strictness};
+use kernel_dispatch::{Builder, Dispatcher, Format, Pool, Precision, Scalar, Simd, Strictness};
 use kernel_gguf::Gguf;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -49,7 +49,7 @@ impl Providers {
     }
 
     pub fn dispatcher(&self) -> Result<Dispatcher> {
-        let mut builder = Dispatcher::builder().threads(self.threads.map_or(0, usize::from));
+        let mut builder = Dispatcher::builder().executor(Pool::new(self.threads.map_or(0, usize::from)));
         if let Some(tier) = &self.max_tier {
             builder = builder.max_tier(tier);
         }
