@@ -157,6 +157,8 @@ pub fn tool(bin: Option<&Path>, name: &str) -> Result<Command> {
         let path = env::var_os("PATH").unwrap_or_default();
         command = Command::new(bin.join(name));
         command.env("PATH", env::join_paths([bin].into_iter().chain(env::split_paths(&path)))?);
+        // `cargo run` points this at its own toolchain, whose libraries another of the same version would then load.
+        command.env_remove("LD_LIBRARY_PATH");
     }
     command.current_dir(root());
     Ok(command)

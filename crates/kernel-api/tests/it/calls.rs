@@ -97,6 +97,7 @@ fn batches_broadcast_on_either_side_and_group_heads() {
         seen([&[2, 1, 1, 4], &[2, 1, 3, 5, 4], &[2, 2, 3, 1, 5]]).unwrap().1,
         [0, 1, 2, 0, 1, 2, 3, 4, 5, 3, 4, 5]
     );
+    assert_eq!(seen([&[1, 1, 1, 1, 1, 1, 1, 4], &[2, 5, 4], &[1, 1, 1, 1, 1, 2, 1, 5]]).unwrap().1, [0, 1]);
     for w in [&[4, 5, 4], &[0, 5, 4], &[12, 5, 4]] {
         assert!(matches!(seen([&[6, 1, 4], w, &[6, 1, 5]]), Err(Error::Operands { .. })));
     }

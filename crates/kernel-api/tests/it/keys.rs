@@ -52,6 +52,7 @@ fn dense_weights_are_exact_even_if_int8_is_asked_for() {
     let key = KernelKey::new(Operation::Matmul, OperandKey::F32, OperandKey::stored(Format::F16));
     assert_eq!(key.with_precision(Precision::Int8).precision(), Precision::Exact);
     assert_eq!((key.weights().layout(), Q8_0.precision()), (Layout::Contiguous, Precision::Int8));
+    assert_eq!(Q8_0.with_precision(Precision::Exact).with_precision(Precision::Int8), Q8_0);
 }
 
 #[test]

@@ -178,7 +178,8 @@ fn a_small_call_is_one_tile_on_the_calling_thread() {
 fn grouped_heads_and_tokens_of_one_expert_share_a_tile() {
     let one = Whim(1, |_, _| {});
     assert_eq!(sizes(Operation::BatchedMatmul, [&[2, 6, 2, 8], &[2, 5, 8]], &[], one), [(6, 5); 4]);
-    assert_eq!(sizes(Operation::BatchedMatmul, [&[2, 3, 8], &[2, 5, 8]], &[], one), [(3, 5); 2]);
+    assert_eq!(sizes(Operation::BatchedMatmul, [&[3, 8], &[5, 8]], &[], one), [(3, 5)]);
+    assert_eq!(sizes(Operation::BatchedMatmul, [&[1, 1, 2, 3, 8], &[2, 5, 8]], &[], one), [(3, 5); 2]);
     assert_eq!(sizes(Operation::BatchedMatmul, [&[4, 3, 2, 8], &[2, 1, 5, 8]], &[], one), [(12, 5); 2]);
     assert_eq!(sizes(Operation::IndexedMatmul, [&[2, 2, 8], &[4, 5, 8]], &[3, 0, 3, 3], one), [(1, 5), (3, 5)]);
 }

@@ -162,6 +162,15 @@ fn an_exact_kernel_serves_the_default_only_when_no_int8_kernel_does() {
 }
 
 #[test]
+fn for_dense_weights_exact_is_the_default_and_priority_decides() {
+    let custom = F32.with_precision(Precision::Custom("own"));
+    let winner = |priority| {
+        mark(&bare().register(F32, 5, Fill(7.0)).register(custom, priority, Fill(8.0)).build().unwrap(), Format::F32)
+    };
+    assert_eq!([0, 10].map(winner), [Ok(7.0), Ok(8.0)]);
+}
+
+#[test]
 fn a_decline_moves_on_but_a_failure_does_not() {
     let first = |error| bare().register(Q8_0, 0, Fill(7.0)).register(Q8_0, 1, Fails(error)).build().unwrap();
     let (y, traces) = traced(|| mark(&first(Error::Declined { reason: "too small" }), Format::Q8_0));
