@@ -1,8 +1,14 @@
 //! The one error type of views, kernels and dispatch.
 
-use crate::{Format, FormatError, KernelKey, MAX_RANK, OperandKey, Operation};
+use kernel_formats::{Format, FormatError};
 
-/// Why a view could not be made or a product could not be computed. The output is untouched in every case.
+use crate::key::kernel_key::{KernelKey, OperandKey, Operation};
+use crate::limits::MAX_RANK;
+
+/// Why a view could not be made or a product could not be computed.
+///
+/// A call with one output leaves it untouched, unless its kernel breaks the contract of
+/// [`Kernel::run`](crate::Kernel::run). A call with several outputs may have completed some of them.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]

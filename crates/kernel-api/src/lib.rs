@@ -15,40 +15,39 @@
 //! Every product is `y[m, n] = x[m, k] · w[n, k]ᵀ`, as GGUF stores weights.
 #![deny(unsafe_code)]
 
-mod call;
-mod descriptor;
-mod device;
-#[allow(unsafe_code)]
-mod disjoint;
+// Each line uses only the lines below it, and imports by module path rather than through the names exported here.
+//
+//   provider/   descriptors, and the kernel and provider traits
+//   product/    calls and tiles. Each kind of operation has a folder at this level.
+//   tensor/     views, outputs, weights
+//   runtime/    scope, executor, device
+//   error.rs
+//   key/        keys, which errors name
+//   limits.rs
 mod error;
-mod executor;
-mod geometry;
-mod kernel;
 mod key;
-#[cfg(feature = "ndarray")]
-mod ndarray;
-mod output;
-mod products;
-mod scope;
-mod tiling;
-mod view;
-mod weights;
+mod limits;
+mod product;
+mod provider;
+mod runtime;
+mod tensor;
 
-pub use call::{Call, Projection};
-pub use descriptor::{KernelDescriptor, Promise, ProviderDescriptor, Target, Variant};
-pub use device::{Capabilities, Device, Placement};
 pub use error::Error;
-pub use executor::{Executor, Serial, for_each_chunk};
-pub use geometry::MAX_RANK;
 pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use inventory as __inventory;
-pub use kernel::{Kernel, Provider, Registration};
 pub use kernel_formats::{Format, FormatError, FormatSpec, MAX_BLOCK_LEN};
-pub use key::{KernelKey, Layout, OperandKey, Operation, Precision};
-pub use output::TensorViewMut;
-pub use products::{Products, Tile};
-pub use scope::Scope;
-pub use tiling::Tiling;
-pub use view::{Element, TensorView};
-pub use weights::{Prepared, Weights, WeightsRef};
+pub use key::hardware::{Capabilities, Placement};
+pub use key::kernel_key::{KernelKey, Layout, OperandKey, Operation, Precision};
+pub use limits::MAX_RANK;
+pub use product::call::{Call, Projection};
+pub use product::products::{Products, Tile};
+pub use product::tiling::Tiling;
+pub use provider::descriptor::{KernelDescriptor, Promise, ProviderDescriptor, Target, Variant};
+pub use provider::kernel::{Kernel, Provider, Registration};
+pub use runtime::device::Device;
+pub use runtime::executor::{Executor, Serial, for_each_chunk};
+pub use runtime::scope::Scope;
+pub use tensor::output::TensorViewMut;
+pub use tensor::view::{Element, TensorView};
+pub use tensor::weights::{Prepared, Weights, WeightsRef};

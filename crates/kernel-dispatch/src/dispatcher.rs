@@ -115,7 +115,10 @@ impl Dispatcher {
     }
 
     /// Copies weights into the order that their kernel reads fastest, or shares them if that gains nothing. The
-    /// products' bits do not change. Use the result with this dispatcher and its clones.
+    /// products' bits do not change.
+    ///
+    /// The result is tied to that kernel's prepared layout, which for the simd provider follows the vector width. Any
+    /// dispatcher with a kernel that reads the layout can multiply it, and any other gives [`Error::NoKernel`].
     pub fn prepare(&self, weights: &Weights) -> Result<Prepared, Error> {
         let view = weights.view();
         let (kernel, prepared) = match self.preparer(&view)? {

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::ops::Range;
 
-use kernel_formats::MAX_BLOCK_LEN;
+use half::{bf16, f16};
+use kernel_formats::{Format, MAX_BLOCK_LEN};
 
-use crate::geometry::{Geometry, check_index};
-use crate::{Error, Format, Layout, OperandKey, bf16, f16};
+use crate::error::Error;
+use crate::key::kernel_key::{Layout, OperandKey};
+use crate::tensor::geometry::{Geometry, check_index};
 
 /// A dense value type: `f32`, [`f16`](struct@f16) or [`bf16`].
 pub trait Element: bytemuck::Pod + sealed::Sealed {
@@ -246,7 +248,7 @@ impl fmt::Debug for TensorView<'_> {
 /// A slice is a rank-1 view.
 impl<'a, T: Element> From<&'a [T]> for TensorView<'a> {
     fn from(values: &'a [T]) -> Self {
-        Self { bytes: bytemuck::cast_slice(values), geometry: Geometry::run(T::FORMAT, values.len()), name: None }
+        Self { bytes: bytemuck::cast_slice(values), geometry: Geometry::vector(T::FORMAT, values.len()), name: None }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Error;
+use crate::error::Error;
 
 /// Scratch buffers start on a cache line.
 pub(crate) const ALIGNMENT: usize = 64;

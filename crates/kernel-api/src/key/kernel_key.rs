@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::{Capabilities, Format, Placement};
+use kernel_formats::Format;
+
+use crate::key::hardware::{Capabilities, Placement};
 
 /// A kind of product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,30 +3,35 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::call::batch_matrix;
-use crate::disjoint::{Chunks, Claimed, MAX_PROJECTIONS, Outputs};
-use crate::executor::run_workers;
-use crate::scope::ALIGNMENT;
-use crate::tiling::{Grid, Runs};
-use crate::{Call, Error, Executor, OperandKey, Operation, Projection, Scope, TensorView, Tiling, WeightsRef};
+use crate::error::Error;
+use crate::key::kernel_key::{OperandKey, Operation};
+use crate::limits::MAX_PROJECTIONS;
+use crate::product::call::{Call, Projection, batch_matrix};
+use crate::product::claims::{ClaimedTile, TileClaims};
+use crate::product::tiling::{Grid, Runs, Tiling};
+use crate::runtime::chunks::Chunks;
+use crate::runtime::executor::{Executor, run_workers};
+use crate::runtime::scope::{ALIGNMENT, Scope};
+use crate::tensor::view::TensorView;
+use crate::tensor::weights::WeightsRef;
 
 /// A call's rows of f32 activations, ordered so that the rows of each matrix of weights are neighbours. Tokens are
 /// grouped by expert, and grouped query heads form one run. Rows are numbered in that order throughout.
 #[derive(Debug)]
 pub struct Products<'a, 'v> {
-    rows: Rows<'a>,
+    rows: ActivationRows<'a>,
     operation: Operation,
     ids: &'a [u32],
     projections: &'a mut [Projection<'v>],
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Rows<'a> {
+struct ActivationRows<'a> {
     view: &'a TensorView<'a>,
     runs: Runs<'a>,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> ActivationRows<'a> {
     #[inline]
     fn get(&self, position: usize) -> &'a [f32] {
         assert!(position < self.runs.positions(), "no such row");
@@ -62,12 +67,12 @@ impl<'v> Call<'_, 'v> {
                 return scope.with_scratch(total.saturating_add(weights.shape()[0]), |scratch, scope| {
                     let (order, ends) = scratch.split_at_mut(total);
                     sort_by_expert(ids, order, ends);
-                    let rows = Rows { view, runs: Runs::Sorted { order, ends } };
+                    let rows = ActivationRows { view, runs: Runs::Sorted { order, ends } };
                     work(Products { rows, operation, ids, projections }, scope)
                 });
             }
         };
-        let rows = Rows { view, runs: Runs::Even { count: total / len, len } };
+        let rows = ActivationRows { view, runs: Runs::Even { count: total / len, len } };
         work(Products { rows, operation, ids, projections }, scope)
     }
 }
@@ -150,15 +155,15 @@ impl<'a, 'v> Products<'a, 'v> {
         let mut widths = [0; MAX_PROJECTIONS];
         widths.iter_mut().zip(&*projections).for_each(|(n, each)| *n = each.output.geometry.row_len());
         let grid = Grid::new(rows.runs, widths, rows.view.geometry.row_len(), tiling, executor.threads());
-        let workers = grid.workers.min(grid.pieces()).max(1);
+        let workers = grid.workers.min(grid.tiles()).max(1);
         let stride = tiling.scratch.max(1).checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
         scope.with_scratch(stride.saturating_mul(workers), |scratch: &mut [u8], _| {
-            let (slots, outputs) = (Chunks::new(scratch, stride), Outputs::new(projections, grid));
+            let (slots, claims) = (Chunks::new(scratch, stride), TileClaims::new(projections, grid));
             // Whoever gets a slot works until no tile is left, so a worker that finds no slot has nothing to do.
             run_workers(executor, workers, &|| {
                 let Some((_, scratch)) = slots.claim() else { return };
-                while let Some(claimed) = outputs.claim() {
-                    let first = rows.runs.row(claimed.piece().rows.start);
+                while let Some(claimed) = claims.claim() {
+                    let first = rows.runs.row(claimed.bounds().rows.start);
                     let matrix = match operation {
                         Operation::Matmul => 0,
                         Operation::BatchedMatmul => {
@@ -176,8 +181,8 @@ impl<'a, 'v> Products<'a, 'v> {
 
 /// A rectangle of one output: some rows of activations, times some rows of one matrix of weights.
 pub struct Tile<'a, 'v> {
-    claimed: Claimed<'a, 'v>,
-    rows: Rows<'a>,
+    claimed: ClaimedTile<'a, 'v>,
+    rows: ActivationRows<'a>,
     matrix: usize,
 }
 
@@ -185,19 +190,19 @@ impl<'a, 'v> Tile<'a, 'v> {
     /// The tile's rows, numbered as in [`Products`].
     #[inline]
     pub fn rows(&self) -> Range<usize> {
-        self.claimed.piece().rows.clone()
+        self.claimed.bounds().rows.clone()
     }
 
     /// The tile's columns, which are rows of the weights.
     #[inline]
     pub fn columns(&self) -> Range<usize> {
-        self.claimed.piece().columns.clone()
+        self.claimed.bounds().columns.clone()
     }
 
     /// Which of the call's projections the tile belongs to.
     #[inline]
     pub fn projection(&self) -> usize {
-        self.claimed.piece().projection
+        self.claimed.bounds().projection
     }
 
     /// That projection's weights.

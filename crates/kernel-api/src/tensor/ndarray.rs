@@ -5,8 +5,11 @@
 
 use ndarray::{ArrayView, ArrayViewMut, Axis, Dimension};
 
-use crate::geometry::check_rank;
-use crate::{Element, Error, MAX_RANK, TensorView, TensorViewMut};
+use crate::error::Error;
+use crate::limits::MAX_RANK;
+use crate::tensor::geometry::check_rank;
+use crate::tensor::output::TensorViewMut;
+use crate::tensor::view::{Element, TensorView};
 
 /// Takes an array with no gaps, in any order of axes, broadcast or not. To view part of one, convert the whole and
 /// use [`TensorView::slice`].

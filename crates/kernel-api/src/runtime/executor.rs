@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::disjoint::Chunks;
+use crate::runtime::chunks::Chunks;
 
 /// Lends threads to a call.
 ///

@@ -1,7 +1,10 @@
 //! `const` descriptions of providers and kernels. They exist on every target, built or not, and are the only source
 //! for dispatch, the manual, the conformance tests and the benchmarks.
 
-use crate::{Capabilities, Format, KernelKey, Layout, OperandKey, Operation, Placement, Precision};
+use kernel_formats::Format;
+
+use crate::key::hardware::{Capabilities, Placement};
+use crate::key::kernel_key::{KernelKey, Layout, OperandKey, Operation, Precision};
 
 /// Something that a kernel guarantees, and that the test kit holds it to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,11 +1,11 @@
-//! Cutting a call's outputs into pieces that threads can claim.
+//! Cutting a call's outputs into tiles that threads can claim.
 
 use std::ops::Range;
 
-use crate::disjoint::MAX_PROJECTIONS;
+use crate::limits::MAX_PROJECTIONS;
 
-/// Enough pieces that a slow core delays the end by a fraction of its share only.
-const PIECES_PER_THREAD: usize = 6;
+/// Enough tiles that a slow core delays the end by a fraction of its share only.
+const TILES_PER_THREAD: usize = 6;
 
 /// Reading and decoding a matrix costs about as much as multiplying it by this many rows.
 const READ_COST: usize = 6;
@@ -47,19 +47,20 @@ impl Tiling {
     }
 
     /// How many parts to cut `n` columns into: `wanted` if the steps and the bound allow, or a few more if that gives
-    /// each worker the same number of pieces over `blocks` blocks of rows.
-    fn column_parts(&self, n: usize, wanted: usize, blocks: usize, workers: usize) -> usize {
+    /// each worker the same number of tiles over `bands` bands of rows.
+    fn column_parts(&self, n: usize, wanted: usize, bands: usize, workers: usize) -> usize {
         if n == 0 {
             return 0;
         }
         let steps = n.div_ceil(self.column_step);
         let least = steps.div_ceil((self.max_columns / self.column_step).max(1)).max(wanted).min(steps);
         let mut counts = least..=steps.min(least.saturating_add(workers.min(least / 2)));
-        counts.find(|parts| parts.saturating_mul(blocks).is_multiple_of(workers)).unwrap_or(least)
+        counts.find(|parts| parts.saturating_mul(bands).is_multiple_of(workers)).unwrap_or(least)
     }
 }
 
-/// How a call's rows form runs that share a matrix of weights. A *position* is a row's place in that order.
+/// How a call's rows form runs that share a matrix of weights. A *position* is a row's place in that order, and
+/// a *band* is the rows of a run that one tile holds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Runs<'a> {
     /// `count` runs of `len` rows, in the output's own order.
@@ -91,33 +92,33 @@ impl Runs<'_> {
         }
     }
 
-    /// How many blocks of at most `rows` rows cover the runs.
-    fn blocks(&self, rows: usize) -> usize {
+    /// How many bands of at most `rows` rows cover the runs.
+    fn bands(&self, rows: usize) -> usize {
         match *self {
             Self::Even { count, len } => count * len.div_ceil(rows),
             Self::Sorted { ends, .. } => ranges(ends).map(|run| run.len().div_ceil(rows)).sum(),
         }
     }
 
-    /// The work for each weight, in rows, when blocks have at most `rows` rows.
+    /// The work for each weight, in rows, when bands have at most `rows` rows.
     fn cost(&self, rows: usize) -> usize {
-        self.blocks(rows).saturating_mul(READ_COST).saturating_add(self.positions())
+        self.bands(rows).saturating_mul(READ_COST).saturating_add(self.positions())
     }
 
-    /// The blocks, with short ones counted by their share of a full one. One popular expert can hold most of a call.
-    fn full_blocks(&self, rows: usize) -> usize {
+    /// The bands, with short ones counted by their share of a full one. One popular expert can hold most of a call.
+    fn full_bands(&self, rows: usize) -> usize {
         match self {
-            Self::Even { .. } => self.blocks(rows),
+            Self::Even { .. } => self.bands(rows),
             Self::Sorted { .. } => self.cost(rows) / (rows.min(self.longest()) + READ_COST),
         }
         .max(1)
     }
 
-    fn block(&self, rows: usize, mut index: usize) -> Range<usize> {
+    fn band(&self, rows: usize, mut index: usize) -> Range<usize> {
         match *self {
             Self::Even { len, .. } => {
-                let (run, block) = (index / len.div_ceil(rows), index % len.div_ceil(rows));
-                nth(run * len..(run + 1) * len, rows, block)
+                let (run, band) = (index / len.div_ceil(rows), index % len.div_ceil(rows));
+                nth(run * len..(run + 1) * len, rows, band)
             }
             Self::Sorted { ends, .. } => {
                 for run in ranges(ends) {
@@ -126,7 +127,7 @@ impl Runs<'_> {
                         None => return nth(run, rows, index),
                     }
                 }
-                unreachable!("the index is below the block count")
+                unreachable!("the index is below the band count")
             }
         }
     }
@@ -157,20 +158,20 @@ fn nth_part(len: usize, step: usize, parts: usize, index: usize) -> Range<usize>
 
 /// A rectangle of one projection's output, with rows given as positions.
 #[derive(Clone, Debug)]
-pub(crate) struct Piece {
+pub(crate) struct TileBounds {
     pub(crate) projection: usize,
     pub(crate) rows: Range<usize>,
     pub(crate) columns: Range<usize>,
 }
 
-/// Disjoint pieces that cover every output of a call.
+/// Disjoint tiles that cover every output of a call.
 pub(crate) struct Grid<'a> {
     runs: Runs<'a>,
-    /// The most rows in a piece.
+    /// The most rows in a tile.
     rows: usize,
     column_step: usize,
     widths: [usize; MAX_PROJECTIONS],
-    /// For each projection, the pieces in one block of rows.
+    /// For each projection, the tiles in one band of rows.
     parts: [usize; MAX_PROJECTIONS],
     /// The sum of `parts`.
     across: usize,
@@ -190,19 +191,19 @@ impl<'a> Grid<'a> {
         let work = runs.cost(usize::MAX).saturating_mul(width).saturating_mul(k);
         // On a 32-bit machine a large product saturates, and has work for every thread.
         let workers = if work == usize::MAX { usize::MAX } else { work / tiling.grain }.clamp(1, threads.max(1));
-        let wanted = if workers == 1 { 1 } else { workers.saturating_mul(PIECES_PER_THREAD) };
+        let wanted = if workers == 1 { 1 } else { workers.saturating_mul(TILES_PER_THREAD) };
 
         // Narrower tiles cost little, but shorter ones decode the weights more often: so cut columns first.
         let mut rows = even_size(runs.longest(), tiling.max_rows, tiling.row_step);
         loop {
-            let blocks = runs.full_blocks(rows);
+            let bands = runs.full_bands(rows);
             let parts = widths.map(|n| {
-                let share = (wanted.div_ceil(blocks) as u128 * n as u128).div_ceil(width.max(1) as u128);
-                tiling.column_parts(n, share as usize, blocks, workers)
+                let share = (wanted.div_ceil(bands) as u128 * n as u128).div_ceil(width.max(1) as u128);
+                tiling.column_parts(n, share as usize, bands, workers)
             });
             let across = parts.iter().sum::<usize>();
-            let pieces = blocks.saturating_mul(across);
-            let enough = pieces >= if pieces.is_multiple_of(workers) { wanted / 2 } else { wanted };
+            let tiles = bands.saturating_mul(across);
+            let enough = tiles >= if tiles.is_multiple_of(workers) { wanted / 2 } else { wanted };
             if enough || rows <= tiling.row_step.saturating_mul(4) {
                 return Self { runs, rows, column_step: tiling.column_step, widths, parts, across, workers };
             }
@@ -219,20 +220,20 @@ impl<'a> Grid<'a> {
         self.runs.row(position)
     }
 
-    pub(crate) fn pieces(&self) -> usize {
-        self.runs.blocks(self.rows) * self.across
+    pub(crate) fn tiles(&self) -> usize {
+        self.runs.bands(self.rows) * self.across
     }
 
-    /// Columns run fastest, so that a thread's next piece finds the same activations in its cache.
-    pub(crate) fn piece(&self, index: usize) -> Piece {
-        let rows = self.runs.block(self.rows, index / self.across);
+    /// Columns run fastest, so that a thread's next tile finds the same activations in its cache.
+    pub(crate) fn tile(&self, index: usize) -> TileBounds {
+        let rows = self.runs.band(self.rows, index / self.across);
         let mut index = index % self.across;
         for (projection, (&n, &parts)) in self.widths.iter().zip(&self.parts).enumerate() {
             match index.checked_sub(parts) {
                 Some(rest) => index = rest,
-                None => return Piece { projection, rows, columns: nth_part(n, self.column_step, parts, index) },
+                None => return TileBounds { projection, rows, columns: nth_part(n, self.column_step, parts, index) },
             }
         }
-        unreachable!("the index is below the piece count")
+        unreachable!("the index is below the tile count")
     }
 }

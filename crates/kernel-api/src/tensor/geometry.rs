@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use crate::{Error, Format, Layout};
+use kernel_formats::Format;
 
-/// The most dimensions that a view can have. Shapes are stored inline, so that making a view never allocates.
-pub const MAX_RANK: usize = 8;
+use crate::error::Error;
+use crate::key::kernel_key::Layout;
+use crate::limits::MAX_RANK;
 
 /// Where each value of a tensor lies. Construction checks that neither the value count nor any offset overflows.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +27,7 @@ impl Geometry {
         let mut stride = format.block_bytes();
         for axis in (0..shape.len()).rev() {
             geometry.strides[axis] = stride;
-            stride = stride.checked_mul(geometry.steps(axis).max(1)).ok_or_else(|| geometry.overflow())?;
+            stride = stride.checked_mul(geometry.strides_along(axis).max(1)).ok_or_else(|| geometry.overflow())?;
         }
         Ok(geometry)
     }
@@ -45,8 +46,8 @@ impl Geometry {
         Ok(geometry)
     }
 
-    /// A rank-1 run of dense values that already lies in memory, so its size cannot overflow.
-    pub(crate) fn run(format: Format, len: usize) -> Self {
+    /// Dense values that already lie side by side in memory, so their size cannot overflow.
+    pub(crate) fn vector(format: Format, len: usize) -> Self {
         let mut geometry = Self { format, rank: 1, block_axis: 0, dims: [0; MAX_RANK], strides: [0; MAX_RANK] };
         (geometry.dims[0], geometry.strides[0]) = (len, format.block_bytes());
         geometry
@@ -58,7 +59,7 @@ impl Geometry {
         if !shape[rank - 1].is_multiple_of(format.block_len()) {
             return Err(Error::PartialBlock { format, values: shape[rank - 1] });
         }
-        let mut geometry = Self::run(format, 0);
+        let mut geometry = Self::vector(format, 0);
         (geometry.rank, geometry.block_axis) = (rank as u8, rank as u8 - 1);
         geometry.dims[..rank].copy_from_slice(shape);
         geometry.check_count()
@@ -104,13 +105,12 @@ impl Geometry {
         self.shape().contains(&0)
     }
 
-    /// Values to a stride along `axis`.
-    fn step_len(&self, axis: usize) -> usize {
+    fn values_per_stride(&self, axis: usize) -> usize {
         if axis == usize::from(self.block_axis) { self.format.block_len() } else { 1 }
     }
 
-    fn steps(&self, axis: usize) -> usize {
-        self.dims[axis] / self.step_len(axis)
+    fn strides_along(&self, axis: usize) -> usize {
+        self.dims[axis] / self.values_per_stride(axis)
     }
 
     fn checked_extent(&self) -> Option<usize> {
@@ -118,7 +118,7 @@ impl Geometry {
             return Some(0);
         }
         (0..=self.last()).try_fold(self.format.block_bytes(), |end, axis| {
-            end.checked_add((self.steps(axis) - 1).checked_mul(self.strides[axis])?)
+            end.checked_add((self.strides_along(axis) - 1).checked_mul(self.strides[axis])?)
         })
     }
 
@@ -197,12 +197,12 @@ impl Geometry {
             let what = if range.start > range.end { "the start of a reversed range" } else { "the range's end" };
             return Err(Error::OutOfRange { what, index, len: self.dims[axis] });
         }
-        let step = self.step_len(axis);
-        if let Some(values) = [range.start, range.end].into_iter().find(|end| !end.is_multiple_of(step)) {
+        let unit = self.values_per_stride(axis);
+        if let Some(values) = [range.start, range.end].into_iter().find(|end| !end.is_multiple_of(unit)) {
             return Err(Error::PartialBlock { format: self.format, values });
         }
         self.dims[axis] = range.len();
-        let start = if self.is_empty() { 0 } else { range.start / step * self.strides[axis] };
+        let start = if self.is_empty() { 0 } else { range.start / unit * self.strides[axis] };
         Ok((self, start..start + self.extent()))
     }
 

@@ -1,8 +1,12 @@
 //! One checked call, as a kernel receives it.
 
-use crate::disjoint::MAX_PROJECTIONS;
-use crate::geometry::check_index;
-use crate::{Error, MAX_RANK, Operation, TensorView, TensorViewMut, WeightsRef};
+use crate::error::Error;
+use crate::key::kernel_key::Operation;
+use crate::limits::{MAX_PROJECTIONS, MAX_RANK};
+use crate::tensor::geometry::check_index;
+use crate::tensor::output::TensorViewMut;
+use crate::tensor::view::TensorView;
+use crate::tensor::weights::WeightsRef;
 
 /// Weights, and the output that their product goes to.
 #[derive(Debug)]

@@ -5,8 +5,12 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::geometry::Geometry;
-use crate::{Error, Format, Layout, OperandKey, TensorView};
+use kernel_formats::Format;
+
+use crate::error::Error;
+use crate::key::kernel_key::{Layout, OperandKey};
+use crate::tensor::geometry::Geometry;
+use crate::tensor::view::TensorView;
 
 /// A tensor in file order that keeps its bytes alive. Clones share them.
 #[derive(Clone)]

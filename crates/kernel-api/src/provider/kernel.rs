@@ -2,7 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::{Call, Error, Executor, KernelKey, Prepared, ProviderDescriptor, Scope, TensorView, WeightsRef};
+use crate::error::Error;
+use crate::key::kernel_key::KernelKey;
+use crate::product::call::Call;
+use crate::provider::descriptor::ProviderDescriptor;
+use crate::runtime::executor::Executor;
+use crate::runtime::scope::Scope;
+use crate::tensor::view::TensorView;
+use crate::tensor::weights::{Prepared, WeightsRef};
 
 /// Computes the calls that match one [`KernelKey`].
 pub trait Kernel: Send + Sync {

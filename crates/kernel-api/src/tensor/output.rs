@@ -2,8 +2,11 @@
 
 use std::fmt;
 
-use crate::geometry::{Geometry, check_index};
-use crate::{Error, Format};
+use kernel_formats::Format;
+
+use crate::error::Error;
+use crate::key::kernel_key::Layout;
+use crate::tensor::geometry::{Geometry, check_index};
 
 /// Where a product goes: f32 rows that do not overlap. Kernels can store into it but never read it, so its old
 /// contents reach a result only through [`accumulating`](Self::accumulating).
@@ -24,7 +27,7 @@ impl<'a> TensorViewMut<'a> {
     /// between rows are never written.
     pub fn from_slice_strided(values: &'a mut [f32], shape: &[usize], strides: &[usize]) -> Result<Self, Error> {
         let geometry = Geometry::strided(Format::F32, shape, strides, size_of::<f32>())?;
-        let reason = if geometry.layout() == crate::Layout::Strided {
+        let reason = if geometry.layout() == Layout::Strided {
             "an output's last stride must be 1"
         } else if geometry.may_overlap() {
             "an output's rows must not overlap"
@@ -78,7 +81,7 @@ impl fmt::Debug for TensorViewMut<'_> {
 /// A slice is a rank-1 output.
 impl<'a> From<&'a mut [f32]> for TensorViewMut<'a> {
     fn from(values: &'a mut [f32]) -> Self {
-        Self { geometry: Geometry::run(Format::F32, values.len()), values, accumulate: false }
+        Self { geometry: Geometry::vector(Format::F32, values.len()), values, accumulate: false }
     }
 }
 

@@ -1,0 +1,7 @@
+//! What a caller lends to a kernel: memory, threads and a device.
+
+#[allow(unsafe_code)]
+pub(crate) mod chunks;
+pub(crate) mod device;
+pub(crate) mod executor;
+pub(crate) mod scope;

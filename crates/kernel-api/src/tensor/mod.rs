@@ -1,0 +1,8 @@
+//! Operands: views, outputs and weights.
+
+pub(crate) mod geometry;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+pub(crate) mod output;
+pub(crate) mod view;
+pub(crate) mod weights;

@@ -1,0 +1,175 @@
+//! The layered crates have no import circles, among files or among folders.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+
+use proc_macro2::{Delimiter, TokenStream, TokenTree};
+
+/// The crates that are held to it.
+const LAYERED: &[&str] = &["kernel-api"];
+
+/// A path from the crate's root, as its segments.
+type ItemPath = Vec<String>;
+
+/// The paths that each file's code names, by the file's module. Modules for tests alone are left out.
+#[derive(Default)]
+struct Imports(BTreeMap<ItemPath, Vec<ItemPath>>);
+
+impl Imports {
+    fn read(&mut self, src: &Path, module: &[String]) {
+        let stem = if module.is_empty() { "lib".to_owned() } else { module.join("/") };
+        let text = fs::read_to_string(src.join(format!("{stem}.rs")))
+            .or_else(|_| fs::read_to_string(src.join(&stem).join("mod.rs")))
+            .unwrap_or_else(|error| panic!("the module {stem} has no file: {error}"));
+        self.0.insert(module.to_vec(), Vec::new());
+        self.scan(src, module, module, text.parse().unwrap());
+    }
+
+    /// Reads `code`, which stands in `module`: that of `file`, or one written inside it.
+    fn scan(&mut self, src: &Path, file: &[String], module: &[String], code: TokenStream) {
+        let tokens: Vec<_> = code.into_iter().collect();
+        let (mut rest, mut for_tests) = (&tokens[..], false);
+        while let [first, after @ ..] = rest {
+            rest = match (first, after) {
+                (TokenTree::Ident(word), [TokenTree::Ident(name), body, after @ ..]) if word == "mod" => {
+                    let child = [module, &[name.to_string()]].concat();
+                    match body {
+                        _ if std::mem::take(&mut for_tests) => {}
+                        TokenTree::Group(body) => self.scan(src, file, &child, body.stream()),
+                        _ => self.read(src, &child),
+                    }
+                    after
+                }
+                // A macro's `$crate` is named where the macro is used.
+                (TokenTree::Punct(sign), [TokenTree::Ident(_), after @ ..]) if sign.as_char() == '$' => after,
+                (TokenTree::Ident(_), _) if after_separator(after).is_some() => {
+                    follow(module.to_vec(), rest, self.0.get_mut(file).unwrap())
+                }
+                (TokenTree::Group(group), _) => {
+                    for_tests |= group.to_string().replace(' ', "") == "[cfg(test)]";
+                    for_tests &= group.delimiter() != Delimiter::Brace;
+                    self.scan(src, file, module, group.stream());
+                    after
+                }
+                _ => {
+                    for_tests &= first.to_string() != ";";
+                    after
+                }
+            };
+        }
+    }
+
+    /// The file that holds an item. A path of another crate is read as one in its own file, which is no import.
+    fn file_of<'a>(&self, item: &'a [String]) -> &'a [String] {
+        (0..=item.len()).rev().map(|len| &item[..len]).find(|module| self.0.contains_key(*module)).unwrap()
+    }
+
+    /// Each import as an edge between two entries of one folder, with the files that cause it.
+    fn edges(&self) -> BTreeMap<(String, String), String> {
+        let name =
+            |module: &[String]| ["crate".to_owned()].iter().chain(module).cloned().collect::<Vec<_>>().join("::");
+        let mut edges = BTreeMap::new();
+        for (from, items) in &self.0 {
+            for to in items.iter().map(|item| self.file_of(item)).filter(|to| to != from) {
+                let depth = from.iter().zip(to).take_while(|(a, b)| a == b).count();
+                let entry = |file: &[String]| file.get(..=depth).map_or_else(|| name(file) + "::self", name);
+                edges.insert((entry(from), entry(to)), format!("{} uses {}", name(from), name(to)));
+            }
+        }
+        edges
+    }
+}
+
+fn after_separator(tokens: &[TokenTree]) -> Option<&[TokenTree]> {
+    match tokens {
+        [TokenTree::Punct(a), TokenTree::Punct(b), rest @ ..] if [a.as_char(), b.as_char()] == [':'; 2] => Some(rest),
+        _ => None,
+    }
+}
+
+/// Adds the paths that open `tokens`, which continue `path`, and returns the tokens after them.
+fn follow<'a>(mut path: ItemPath, tokens: &'a [TokenTree], found: &mut Vec<ItemPath>) -> &'a [TokenTree] {
+    let rest = match tokens {
+        [TokenTree::Group(list), rest @ ..] if list.delimiter() == Delimiter::Brace => {
+            let list: Vec<_> = list.stream().into_iter().collect();
+            for branch in list.split(|token| token.to_string() == ",").filter(|branch| !branch.is_empty()) {
+                follow(path.clone(), branch, found);
+            }
+            return rest;
+        }
+        [TokenTree::Ident(segment), rest @ ..] => {
+            match segment.to_string().as_str() {
+                "crate" => path.clear(),
+                "super" => drop(path.pop()),
+                "self" => {}
+                name => path.push(name.to_owned()),
+            }
+            match after_separator(rest) {
+                Some(rest) => return follow(path, rest, found),
+                None => rest,
+            }
+        }
+        _ => tokens,
+    };
+    found.push(path);
+    rest
+}
+
+/// The imports that lie on a circle in the crate whose sources are in `src`.
+fn circular_imports(src: &Path) -> Vec<String> {
+    let mut imports = Imports::default();
+    imports.read(src, &[]);
+    let edges = imports.edges();
+    let reaches = |start: &String, goal: &String| {
+        let (mut seen, mut open) = (BTreeSet::new(), vec![start]);
+        while let Some(entry) = open.pop() {
+            open.extend(edges.keys().filter(|(from, to)| from == entry && seen.insert(to)).map(|(_, to)| to));
+        }
+        seen.contains(goal)
+    };
+    edges.iter().filter(|((from, to), _)| reaches(to, from)).map(|(_, cause)| cause.clone()).collect()
+}
+
+#[test]
+fn the_layered_crates_have_no_import_circles() {
+    for name in LAYERED {
+        let circular =
+            circular_imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates").join(name).join("src"));
+        assert!(circular.is_empty(), "{name} has an import circle:\n{}", circular.join("\n"));
+    }
+}
+
+/// A crate in which `high::a` uses `low::c`, with `code` in `low::d`.
+fn circles_with(code: &str) -> Vec<String> {
+    let src = tempfile::tempdir().unwrap();
+    for (path, text) in [
+        ("lib.rs", "mod high; mod low; pub use low::c::C;"),
+        ("high/mod.rs", "mod a; mod b;"),
+        ("high/a.rs", "use crate::{low::c::C};"),
+        ("high/b.rs", ""),
+        ("low.rs", "pub mod c; mod d;"),
+        ("low/c.rs", "use super::d::*;"),
+        ("low/d.rs", code),
+    ] {
+        fs::create_dir_all(src.path().join(path).parent().unwrap()).unwrap();
+        fs::write(src.path().join(path), text).unwrap();
+    }
+    circular_imports(src.path())
+}
+
+#[test]
+fn circles_are_found_among_files_among_folders_and_through_the_root() {
+    let files = ["crate::low::c uses crate::low::d", "crate::low::d uses crate::low::c"];
+    assert_eq!(circles_with("fn f() { super::c::g() }"), files);
+    assert_eq!(circles_with("#[cfg(test)] fn t() {} mod inner { use super::super::c; }"), files);
+    let folders = ["crate::high::a uses crate::low::c", "crate::low::d uses crate::high::b"];
+    assert_eq!(circles_with("use crate::high::{b::B};"), folders);
+    assert_eq!(circles_with("use crate::C;"), ["crate::low::d uses crate", "crate uses crate::low::c"]);
+}
+
+#[test]
+fn comments_tests_and_other_crates_make_no_circle() {
+    let code = "/// [crate::C]\nuse std::fmt; #[cfg(test)] mod tests { use crate::high::a; }";
+    assert_eq!(circles_with(code), [""; 0]);
+}
