@@ -1,4 +1,4 @@
-//! `cargo xtask docs`: writes the generated part of the manual from the descriptors and the benchmark snapshots.
+//! `cargo xtask docs`: writes the generated part of the manual from descriptors, snapshots and compiled code.
 
 mod adoc;
 mod catalogue;
@@ -7,6 +7,7 @@ mod figures;
 mod files;
 mod headline;
 mod links;
+mod listings;
 mod matrix;
 mod navigation;
 mod performance;
@@ -70,7 +71,7 @@ fn generate(root: &Path, catalogue: &Catalogue, speeds: &Speeds) -> Result<Gener
     headline::generate(&mut out, root, speeds)?;
     out.add("attachments/catalogue.json", catalogue.json())?;
     navigation::generate(&mut out, root)?;
-    out.examples = links::included_examples(root)?;
+    listings::generate(&mut out, root)?;
     Ok(out)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
@@ -12,14 +12,8 @@ use crate::util;
 pub const MODULE: &str = "docs/modules/ROOT";
 
 /// The folders of the module that hold nothing but generated files.
-const OWNED: &[&str] = &[
-    "attachments",
-    "examples",
-    "images/generated",
-    "pages/reference/kernels",
-    "partials/generated",
-    "partials/kernels",
-];
+const OWNED: &[&str] =
+    &["attachments", "images/generated", "pages/reference/kernels", "partials/generated", "partials/kernels"];
 
 const NOTICE: &str = "// Written by `cargo xtask docs`. Do not edit.\n";
 
@@ -27,13 +21,10 @@ const NOTICE: &str = "// Written by `cargo xtask docs`. Do not edit.\n";
 #[derive(Default)]
 pub struct Generated {
     pub files: BTreeMap<String, String>,
-    /// Files that pages include. Antora reads only inside a module, so each gets a symbolic link in `examples/`.
-    pub examples: BTreeSet<String>,
 }
 
 enum Change<'a> {
     Write(&'a str),
-    Link(PathBuf),
     Remove,
 }
 
@@ -50,7 +41,7 @@ impl Generated {
     pub fn differences(&self, root: &Path) -> Result<Vec<String>> {
         let describe = |(path, change): (String, Change<'_>)| match change {
             Change::Remove => format!("{path} is orphaned"),
-            _ if root.join(&path).symlink_metadata().is_err() => format!("{path} is missing"),
+            _ if !root.join(&path).exists() => format!("{path} is missing"),
             _ => format!("{path} is stale or edited"),
         };
         Ok(self.changes(root)?.into_iter().map(describe).collect())
@@ -63,9 +54,6 @@ impl Generated {
             let path = root.join(path);
             match change {
                 Change::Write(contents) => util::write_atomically(&path, contents)?,
-                Change::Link(target) => {
-                    link(target, &path).with_context(|| format!("cannot link {}", path.display()))?
-                }
                 Change::Remove => {
                     fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?
                 }
@@ -86,31 +74,9 @@ impl Generated {
                 changes.push((path.clone(), Change::Write(contents)));
             }
         }
-        for example in &self.examples {
-            let path = format!("{MODULE}/examples/{example}");
-            let target = PathBuf::from("../".repeat(path.matches('/').count()) + example);
-            orphans.remove(&path);
-            if !fs::read_link(root.join(&path)).is_ok_and(|actual| actual == target) {
-                changes.push((path, Change::Link(target)));
-            }
-        }
         changes.extend(orphans.into_iter().map(|path| (path, Change::Remove)));
         Ok(changes)
     }
-}
-
-fn link(target: &Path, path: &Path) -> std::io::Result<()> {
-    #[cfg(not(windows))]
-    use std::os::unix::fs::symlink;
-    #[cfg(windows)]
-    use std::os::windows::fs::symlink_file as symlink;
-
-    if path.symlink_metadata().is_ok() {
-        fs::remove_file(path)?;
-    } else if let Some(folder) = path.parent() {
-        fs::create_dir_all(folder)?;
-    }
-    symlink(target, path)
 }
 
 /// The files under `folder` at any depth, sorted, as paths from `root`. A missing folder has none.

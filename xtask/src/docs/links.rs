@@ -8,25 +8,12 @@ use anyhow::{Result, ensure};
 use super::files::{self, MODULE};
 
 const SOURCE_LINK: &str = "{source-url}/";
-const EXAMPLE: &str = "include::example$";
 
-/// The repository's files that pages and partials include.
-pub fn included_examples(root: &Path) -> Result<BTreeSet<String>> {
-    let mut examples = BTreeSet::new();
-    for (page, contents) in sources(root)? {
-        for example in between(&contents, EXAMPLE, '[') {
-            ensure!(is_plain_path(example), "{page} includes `{example}`, which is no path from the repository's root");
-            examples.insert(example.to_owned());
-        }
-    }
-    Ok(examples)
-}
-
-/// Source links and includes whose file is not in the repository, each with the first page that has it.
+/// Source links whose file is not in the repository, each with the first page that has it.
 pub fn missing_sources(root: &Path) -> Result<Vec<String>> {
     let mut missing = BTreeMap::new();
     for (page, contents) in sources(root)? {
-        for target in between(&contents, SOURCE_LINK, '[').chain(between(&contents, EXAMPLE, '[')) {
+        for target in between(&contents, SOURCE_LINK, '[') {
             let path = target.split_once('#').map_or(target, |(path, _)| path);
             if !root.join(path).exists() {
                 missing.entry(path.to_owned()).or_insert_with(|| format!("{path}, in {page}"));

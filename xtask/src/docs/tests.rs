@@ -12,6 +12,7 @@ use super::files::{Generated, MODULE};
 use super::{Catalogue, Speeds, adoc, generate, links, providers};
 
 const MATRIX: &str = "pages/reference/kernels-status-matrix.adoc";
+const PAGE: &str = "pages/how-to/use.adoc";
 const BLOCKED: &[Variant] = &[Variant::new(Layout::Blocked, Precision::Int8)];
 const GPU_SOURCE: &str = "crates/gpu/src/lib.rs";
 const GPU_FORMAT: Format = Format::new(&FormatSpec::new("WARP4", 64, 34, |_, values| values.fill(0.0)));
@@ -56,8 +57,8 @@ fn put(root: &Path, path: &str, contents: &str) {
 fn repository() -> TempDir {
     let root = tempfile::tempdir().unwrap();
     put(root.path(), "README.md", "Before\n<!-- generated:headline -->\nold\n<!-- /generated:headline -->\nAfter\n");
-    put(root.path(), &format!("{MODULE}/pages/how-to/use.adoc"), "= Use\n\ninclude::example$src/demo.rs[tag=a]\n");
-    put(root.path(), "src/demo.rs", "fn main() {}\n");
+    put(root.path(), &format!("{MODULE}/{PAGE}"), "= Use\n\n// listing: demo.rs a\n[source,rust]\n----\n----\n");
+    put(root.path(), "demo.rs", "// tag::a[]\nfn main() {}\n// end::a[]\n");
     put(root.path(), "benches/results/sample.json", include_str!("../../../benches/snapshot/tests/version-1.json"));
     root
 }
@@ -169,33 +170,39 @@ fn the_check_names_stale_edited_missing_and_orphaned_files() {
     let out = generated(root, &[SAMPLED, GPU]);
     out.write(root).unwrap();
     assert_eq!(generated(root, &[GPU, SAMPLED]).differences(root).unwrap(), [""; 0]);
-    assert_eq!(fs::read_to_string(root.join(MODULE).join("examples/src/demo.rs")).unwrap(), "fn main() {}\n");
 
     put(root, &format!("{MODULE}/{MATRIX}"), "edited");
-    fs::remove_file(root.join(MODULE).join("examples/src/demo.rs")).unwrap();
-    let expected =
-        [format!("{MODULE}/{MATRIX} is stale or edited"), format!("{MODULE}/examples/src/demo.rs is missing")];
+    fs::remove_file(root.join(MODULE).join("nav.adoc")).unwrap();
+    let expected = [format!("{MODULE}/nav.adoc is missing"), format!("{MODULE}/{MATRIX} is stale or edited")];
     assert_eq!(out.differences(root).unwrap(), expected);
 
     let without_gpu = generated(root, &[SAMPLED]);
     let differences = without_gpu.differences(root).unwrap();
     assert!(differences.contains(&format!("{MODULE}/pages/reference/kernels/generated/gpu.adoc is orphaned")));
-    assert!(differences.contains(&format!("{MODULE}/nav.adoc is stale or edited")));
+    assert!(differences.contains(&format!("{MODULE}/pages/reference/formats.adoc is stale or edited")));
     without_gpu.write(root).unwrap();
     assert_eq!(without_gpu.differences(root).unwrap(), [""; 0]);
     assert!(root.join(MODULE).join("pages/how-to/use.adoc").exists());
 }
 
 #[test]
-fn a_source_link_or_include_without_its_file_is_reported() {
+fn a_listing_is_stale_once_its_code_changes() {
     let repository = repository();
     let root = repository.path();
     generated(root, &[GPU]).write(root).unwrap();
-    fs::remove_file(root.join("src/demo.rs")).unwrap();
+    assert!(fs::read_to_string(root.join(MODULE).join(PAGE)).unwrap().ends_with("----\nfn main() {}\n----\n"));
+    put(root, "demo.rs", "// tag::a[]\nfn other() {}\n// end::a[]\n");
+    assert_eq!(generated(root, &[GPU]).differences(root).unwrap(), [format!("{MODULE}/{PAGE} is stale or edited")]);
+}
+
+#[test]
+fn a_source_link_without_its_file_is_reported() {
+    let repository = repository();
+    let root = repository.path();
+    generated(root, &[GPU]).write(root).unwrap();
     let missing = links::missing_sources(root).unwrap();
-    assert!(matches!(&missing[..], [a, b] if a.starts_with(GPU_SOURCE) && b.starts_with("src/demo.rs")), "{missing:?}");
+    assert!(matches!(&missing[..], [only] if only.starts_with(GPU_SOURCE)), "{missing:?}");
     put(root, GPU_SOURCE, "");
-    put(root, "src/demo.rs", "");
     assert_eq!(links::missing_sources(root).unwrap(), [""; 0]);
 }
 

@@ -1,1 +1,0 @@
-../../../../../../../crates/kernel-dispatch/examples/custom_kernel.rs

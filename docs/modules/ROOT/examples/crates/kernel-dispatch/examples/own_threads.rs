@@ -1,1 +1,0 @@
-../../../../../../../crates/kernel-dispatch/examples/own_threads.rs

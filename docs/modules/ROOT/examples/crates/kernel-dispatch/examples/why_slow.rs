@@ -1,1 +1,0 @@
-../../../../../../../crates/kernel-dispatch/examples/why_slow.rs

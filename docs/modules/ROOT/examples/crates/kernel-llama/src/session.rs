@@ -1,1 +1,0 @@
-../../../../../../../crates/kernel-llama/src/session.rs

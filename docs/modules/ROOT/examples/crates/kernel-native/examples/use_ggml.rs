@@ -1,1 +1,0 @@
-../../../../../../../crates/kernel-native/examples/use_ggml.rs

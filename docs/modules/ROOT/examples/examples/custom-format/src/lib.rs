@@ -1,1 +1,0 @@
-../../../../../../../examples/custom-format/src/lib.rs

@@ -1,1 +1,0 @@
-../../../../../../../examples/custom-format/tests/log4.rs
