@@ -185,6 +185,17 @@ pub enum ErrorKind {
         /// Why not.
         cause: kernel_api::Error,
     },
+    /// The tensor cannot be had with the number of dimensions asked for.
+    #[error("tensor {name:?} has shape {shape:?}, which cannot be taken as one of rank {rank}")]
+    #[non_exhaustive]
+    WrongRank {
+        /// The tensor.
+        name: String,
+        /// Its dimensions, outermost first.
+        shape: Vec<usize>,
+        /// The number of dimensions asked for.
+        rank: usize,
+    },
 }
 
 pub(crate) fn malformed(reason: String) -> GgufError {

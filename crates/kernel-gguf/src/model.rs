@@ -10,6 +10,7 @@ use kernel_api::{Format, TensorView, Weights};
 use crate::error::{ErrorKind, GgufError};
 #[cfg(any(unix, windows))]
 use crate::files::{self, Files};
+use crate::limits::MAX_RANK;
 use crate::shards::{self, InMemory, Index, Source};
 use crate::{Metadata, TensorInfo};
 
@@ -101,8 +102,29 @@ impl Gguf {
     /// If the model has no such tensor, or its type is unknown.
     pub fn tensor(&self, name: &str) -> Result<Weights, GgufError> {
         let (info, format) = self.find(name)?;
-        let weights = Weights::shared(format, self.shards[info.shard].0.clone(), info.range().start, info.shape());
-        Ok(weights.map_err(|cause| ErrorKind::View { name: name.into(), cause })?.named(name))
+        self.share(info, format, info.shape())
+    }
+
+    /// Like [`tensor`](Self::tensor), with leading dimensions of 1 added or dropped so that there are `rank` in all.
+    ///
+    /// To ggml those are all one shape, and it writes the shortest: a matrix of one row has rank 1 in its files.
+    ///
+    /// # Errors
+    ///
+    /// As for `tensor`, and if the tensor needs more dimensions, or `rank` is 0 or over the [limit](MAX_RANK).
+    pub fn tensor_of_rank(&self, name: &str, rank: usize) -> Result<Weights, GgufError> {
+        let (info, format) = self.find(name)?;
+        let padded = [&[1; MAX_RANK as usize], info.shape()].concat();
+        let (dropped, shape) = padded.split_at(padded.len().saturating_sub(rank));
+        if !(1..=MAX_RANK as usize).contains(&rank) || dropped.iter().any(|&len| len != 1) {
+            return Err(ErrorKind::WrongRank { name: name.into(), shape: info.shape().into(), rank }.into());
+        }
+        self.share(info, format, shape)
+    }
+
+    fn share(&self, info: &TensorInfo, format: Format, shape: &[usize]) -> Result<Weights, GgufError> {
+        let weights = Weights::shared(format, self.shards[info.shard].0.clone(), info.range().start, shape);
+        Ok(weights.map_err(|cause| ErrorKind::View { name: info.name().into(), cause })?.named(info.name()))
     }
 }
 

@@ -18,10 +18,12 @@
 mod attention;
 mod config;
 mod error;
+mod linear;
 mod math;
 mod model;
 mod rotary;
 mod session;
+mod token_kinds;
 mod tokenizer;
 
 pub use error::Error;

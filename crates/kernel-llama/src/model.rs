@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use kernel_dispatch::{Dispatcher, Prepared, Strictness, Weights};
-use kernel_gguf::Gguf;
+use kernel_gguf::{Gguf, TensorInfo};
 
 use crate::config::Config;
+use crate::linear::Linear;
 use crate::{Error, zeroed};
 
 const EMBEDDINGS: &str = "token_embd.weight";
@@ -20,20 +21,22 @@ pub struct Model {
     pub(crate) embeddings: Weights,
     pub(crate) layers: Vec<Layer>,
     pub(crate) output_norm: Vec<f32>,
-    pub(crate) output: Prepared,
+    pub(crate) output: Linear,
+    /// What divides the rotary frequency of each pair of a head's values.
+    pub(crate) rotary_factors: Vec<f32>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Layer {
     pub(crate) attention_norm: Vec<f32>,
-    pub(crate) query: Prepared,
-    pub(crate) key: Prepared,
-    pub(crate) value: Prepared,
-    pub(crate) attention_output: Prepared,
+    pub(crate) query: Linear,
+    pub(crate) key: Linear,
+    pub(crate) value: Linear,
+    pub(crate) attention_output: Linear,
     pub(crate) feed_forward_norm: Vec<f32>,
-    pub(crate) gate: Prepared,
-    pub(crate) up: Prepared,
-    pub(crate) down: Prepared,
+    pub(crate) gate: Linear,
+    pub(crate) up: Linear,
+    pub(crate) down: Linear,
 }
 
 impl Model {
@@ -46,17 +49,19 @@ impl Model {
         // end::dispatcher[]
 
         let mut loader = Loader { file, dispatcher: &dispatcher, used: HashSet::new() };
-        let shape = [file.tensor(EMBEDDINGS)?.shape()[0], config.width];
+        let shape = [file.tensor_of_rank(EMBEDDINGS, 2)?.shape()[0], config.width];
         if !(1..=i32::MAX as usize).contains(&shape[0]) {
             return Err(Error::Malformed(format!("the vocabulary has {} tokens", shape[0])));
         }
         let embeddings = loader.tensor(EMBEDDINGS, &shape)?;
         let layers = (0..config.layers).map(|index| loader.layer(&config, index)).collect::<Result<_, _>>()?;
-        let output_norm = loader.gains("output_norm.weight", config.width)?;
+        let output_norm = loader.vector("output_norm.weight", config.width)?;
         // A model with tied embeddings has no output matrix of its own.
-        let output = loader.matrix(if file.info(OUTPUT).is_some() { OUTPUT } else { EMBEDDINGS }, shape)?;
+        let weights = loader.matrix(if file.info(OUTPUT).is_some() { OUTPUT } else { EMBEDDINGS }, shape)?;
+        let output = Linear { weights, scale: loader.scale("output")?, bias: None };
+        let rotary_factors = loader.rotary_factors(config.head_len / 2)?;
         loader.finish()?;
-        Ok(Self { dispatcher, config, embeddings, layers, output_norm, output })
+        Ok(Self { dispatcher, config, embeddings, layers, output_norm, output, rotary_factors })
     }
 
     /// The number of token ids, which is also the length of a row of logits.
@@ -78,23 +83,53 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     fn layer(&mut self, config: &Config, index: usize) -> Result<Layer, Error> {
-        let name = |part: &str| format!("blk.{index}.{part}.weight");
+        let name = |part: &str| format!("blk.{index}.{part}");
+        if let Some(fused) = self.file.info(&name("attn_qkv.weight")) {
+            return Err(unsupported(fused));
+        }
         let Config { width, hidden, .. } = *config;
         Ok(Layer {
-            attention_norm: self.gains(&name("attn_norm"), width)?,
-            query: self.matrix(&name("attn_q"), [config.query_len(), width])?,
-            key: self.matrix(&name("attn_k"), [config.kv_len(), width])?,
-            value: self.matrix(&name("attn_v"), [config.kv_len(), width])?,
-            attention_output: self.matrix(&name("attn_output"), [width, config.query_len()])?,
-            feed_forward_norm: self.gains(&name("ffn_norm"), width)?,
-            gate: self.matrix(&name("ffn_gate"), [hidden, width])?,
-            up: self.matrix(&name("ffn_up"), [hidden, width])?,
-            down: self.matrix(&name("ffn_down"), [width, hidden])?,
+            attention_norm: self.vector(&name("attn_norm.weight"), width)?,
+            query: self.linear(&name("attn_q"), [config.query_len(), width])?,
+            key: self.linear(&name("attn_k"), [config.kv_len(), width])?,
+            value: self.linear(&name("attn_v"), [config.kv_len(), width])?,
+            attention_output: self.linear(&name("attn_output"), [width, config.query_len()])?,
+            feed_forward_norm: self.vector(&name("ffn_norm.weight"), width)?,
+            gate: self.linear(&name("ffn_gate"), [hidden, width])?.with_scaled_bias(),
+            up: self.linear(&name("ffn_up"), [hidden, width])?.with_scaled_bias(),
+            down: self.linear(&name("ffn_down"), [width, hidden])?.with_scaled_bias(),
         })
     }
 
+    fn linear(&mut self, stem: &str, shape: [usize; 2]) -> Result<Linear, Error> {
+        Ok(Linear {
+            weights: self.matrix(&format!("{stem}.weight"), shape)?,
+            scale: self.scale(stem)?,
+            bias: self.optional(&format!("{stem}.bias"), shape[0])?,
+        })
+    }
+
+    fn scale(&mut self, stem: &str) -> Result<Option<f32>, Error> {
+        // This one is for hardware that rounds activations to four bits. It is no part of the result.
+        self.used.insert(format!("{stem}.input_scale"));
+        Ok(self.optional(&format!("{stem}.scale"), 1)?.map(|scale| scale[0]))
+    }
+
+    fn rotary_factors(&mut self, pairs: usize) -> Result<Vec<f32>, Error> {
+        const NAME: &str = "rope_freqs.weight";
+        let factors = self.optional(NAME, pairs)?.unwrap_or_else(|| vec![1.0; pairs]);
+        match factors.iter().find(|&&factor| factor == 0.0 || factor.is_nan()) {
+            Some(factor) => Err(Error::Malformed(format!("{NAME} divides a frequency by {factor}"))),
+            None => Ok(factors),
+        }
+    }
+
+    fn optional(&mut self, name: &str, len: usize) -> Result<Option<Vec<f32>>, Error> {
+        self.file.info(name).map(|_| self.vector(name, len)).transpose()
+    }
+
     fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<Weights, Error> {
-        let weights = self.file.tensor(name)?;
+        let weights = self.file.tensor_of_rank(name, shape.len())?;
         if weights.shape() != shape {
             return Err(Error::Malformed(format!("{name} has shape {:?}, not {shape:?}", weights.shape())));
         }
@@ -108,22 +143,24 @@ impl Loader<'_> {
         Ok(self.dispatcher.prepare(&weights)?)
     }
 
-    fn gains(&mut self, name: &str, len: usize) -> Result<Vec<f32>, Error> {
+    fn vector(&mut self, name: &str, len: usize) -> Result<Vec<f32>, Error> {
         let weights = self.tensor(name, &[len])?;
-        let mut gains = zeroed(&[len])?;
-        weights.view().decode(&mut gains)?;
-        Ok(gains)
+        let mut values = zeroed(&[len])?;
+        weights.view().decode(&mut values)?;
+        Ok(values)
     }
     // end::load[]
 
-    /// A tensor that the forward pass would ignore, such as a bias, marks a model that it would get wrong.
+    /// A tensor that the forward pass would ignore marks a model that it would get wrong.
     fn finish(self) -> Result<(), Error> {
-        match self.file.tensors().iter().find(|tensor| !self.used.contains(tensor.name())) {
-            None => Ok(()),
-            Some(tensor) => Err(Error::Unsupported {
-                found: format!("the tensor {:?}", tensor.name()),
-                supported: "no biases, rotary frequency factors or other additions to the plain Llama layer",
-            }),
-        }
+        let unused = self.file.tensors().iter().find(|tensor| !self.used.contains(tensor.name()));
+        unused.map_or(Ok(()), |tensor| Err(unsupported(tensor)))
+    }
+}
+
+fn unsupported(tensor: &TensorInfo) -> Error {
+    Error::Unsupported {
+        found: format!("the tensor {:?}", tensor.name()),
+        supported: "only Llama's separate matrices, with their biases and scales, its norms and rope_freqs.weight",
     }
 }

@@ -1,4 +1,4 @@
-//! Plain rotary position embedding.
+//! Rotary position embedding.
 
 use kernel_dispatch::Executor;
 
@@ -13,10 +13,12 @@ pub(crate) struct Rotary {
 }
 
 impl Rotary {
-    pub(crate) fn new(positions: usize, head_len: usize, base: f32) -> Result<Self, Error> {
+    /// Each pair's frequency is divided by its entry in `factors`.
+    pub(crate) fn new(positions: usize, base: f32, factors: &[f32]) -> Result<Self, Error> {
+        let head_len = 2 * factors.len();
         let mut turns = zeroed(&[positions, head_len])?;
-        for pair in 0..head_len / 2 {
-            let frequency = f64::from(base).powf(-2.0 * pair as f64 / head_len as f64);
+        for (pair, &factor) in factors.iter().enumerate() {
+            let frequency = f64::from(base).powf(-2.0 * pair as f64 / head_len as f64) / f64::from(factor);
             for (position, turns) in turns.chunks_exact_mut(head_len).enumerate() {
                 let (sin, cos) = (position as f64 * frequency).sin_cos();
                 turns[2 * pair..][..2].copy_from_slice(&[cos as f32, sin as f32]);

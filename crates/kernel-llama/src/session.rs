@@ -46,7 +46,7 @@ impl<'m> Session<'m> {
             model,
             scope: Scope::new(),
             caches: model.layers.iter().map(|_| Cache::new(config, capacity)).collect::<Result<_, _>>()?,
-            rotary: Rotary::new(capacity, config.head_len, config.rotary_base)?,
+            rotary: Rotary::new(capacity, config.rotary_base, &model.rotary_factors)?,
             attention: Attention::new(config, capacity)?,
             capacity,
             position: 0,
@@ -106,7 +106,7 @@ impl<'m> Session<'m> {
 
     // tag::step[]
     fn step(&mut self, tokens: &[u32], logits: &mut [f32]) -> Result<(), Error> {
-        let Model { dispatcher, config, embeddings, layers, output_norm, output } = self.model;
+        let Model { dispatcher, config, embeddings, layers, output_norm, output, .. } = self.model;
         let wanted = logits.len() / self.model.vocabulary();
 
         embeddings.view().decode_rows(tokens, self.state.resize(tokens.len()))?;
@@ -120,7 +120,8 @@ impl<'m> Session<'m> {
         }
         rms_norm(dispatcher.executor(), self.state.values(), output_norm, config.epsilon, self.normed.resize(wanted));
         let y = TensorViewMut::from_slice(logits, &[wanted, self.model.vocabulary()])?;
-        dispatcher.matmul(self.normed.input()?, output, y, &mut self.scope)?;
+        dispatcher.matmul(self.normed.input()?, &output.weights, y, &mut self.scope)?;
+        output.after_product(dispatcher.executor(), logits);
         self.position += tokens.len();
         Ok(())
     }
@@ -134,17 +135,22 @@ impl<'m> Session<'m> {
 
         rms_norm(executor, state.values(), &layer.attention_norm, model.config.epsilon, normed.resize(tokens));
         let projections = &mut [
-            Projection::new(&layer.query, queries.output(tokens)?),
-            Projection::new(&layer.key, keys.output(tokens)?),
-            Projection::new(&layer.value, values.output(tokens)?),
+            Projection::new(&layer.query.weights, queries.output(tokens)?),
+            Projection::new(&layer.key.weights, keys.output(tokens)?),
+            Projection::new(&layer.value.weights, values.output(tokens)?),
         ];
         dispatcher.matmul_shared(normed.input()?, projections, scope)?;
+        layer.query.after_product(executor, queries.resize(tokens));
+        layer.key.after_product(executor, keys.resize(tokens));
+        layer.value.after_product(executor, values.resize(tokens));
         self.rotary.apply(executor, queries.resize(tokens), model.config.query_len(), start);
         self.rotary.apply(executor, keys.resize(tokens), model.config.kv_len(), start);
 
         cache.store(start, keys.values(), values.values())?;
         self.attention.attend(dispatcher, cache, start, queries.values(), mixed.resize(tokens), scope)?;
-        dispatcher.matmul(mixed.input()?, &layer.attention_output, state.output(tokens)?.accumulating(), scope)?;
+        let output = &layer.attention_output;
+        output.before_accumulating(executor, mixed.resize(tokens), state.resize(tokens));
+        dispatcher.matmul(mixed.input()?, &output.weights, state.output(tokens)?.accumulating(), scope)?;
         Ok(())
     }
     // end::attention_block[]
@@ -156,11 +162,16 @@ impl<'m> Session<'m> {
         let (executor, tokens) = (dispatcher.executor(), state.count);
 
         rms_norm(executor, state.values(), &layer.feed_forward_norm, model.config.epsilon, normed.resize(tokens));
-        let projections =
-            &mut [Projection::new(&layer.gate, gate.output(tokens)?), Projection::new(&layer.up, up.output(tokens)?)];
+        let projections = &mut [
+            Projection::new(&layer.gate.weights, gate.output(tokens)?),
+            Projection::new(&layer.up.weights, up.output(tokens)?),
+        ];
         dispatcher.matmul_shared(normed.input()?, projections, scope)?;
+        layer.gate.after_product(executor, gate.resize(tokens));
+        layer.up.after_product(executor, up.resize(tokens));
         gated_silu(executor, gate.resize(tokens), up.values(), model.config.hidden);
-        dispatcher.matmul(gate.input()?, &layer.down, state.output(tokens)?.accumulating(), scope)?;
+        layer.down.before_accumulating(executor, gate.resize(tokens), state.resize(tokens));
+        dispatcher.matmul(gate.input()?, &layer.down.weights, state.output(tokens)?.accumulating(), scope)?;
         Ok(())
     }
     // end::feed_forward_block[]

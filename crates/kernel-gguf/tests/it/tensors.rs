@@ -103,3 +103,16 @@ fn scalars_stacks_and_empty_tensors_keep_their_shapes() {
     assert_eq!(values(&model, "scalar"), [5.0]);
     assert_eq!(format!("{model:?}"), "Gguf { shards: 1, keys: 0, tensors: 4 }");
 }
+
+#[test]
+fn leading_dimensions_of_one_come_and_go_to_give_the_rank_asked_for() {
+    let file = one_tensor().f32_tensor("row", &[2], &[5.0, 6.0]).f32_tensor("column", &[2, 1], &[0.0; 2]);
+    let model = Gguf::from_bytes(file.finish()).unwrap();
+    let shape = |name, rank| model.tensor_of_rank(name, rank).map(|weights| weights.shape().to_vec());
+    assert_eq!(model.tensor_of_rank("row", 2).unwrap().view().get(&[0, 1]), Ok(6.0));
+    assert_eq!(shape("column", 3).unwrap(), [1, 2, 1]);
+    assert_eq!(shape("a.weight", 1).unwrap(), [4]);
+    for rank in [0, 1, 9, usize::MAX] {
+        assert!(matches!(shape("column", rank).unwrap_err().kind(), ErrorKind::WrongRank { .. }), "{rank}");
+    }
+}

@@ -3,7 +3,7 @@ use kernel_llama::Session;
 use kernel_testkit::{CountingAllocator, count_allocations};
 
 use crate::reference;
-use crate::tiny::{Tiny, VOCABULARY, WIDTH, tokens};
+use crate::tiny::{HEAD_LEN, HEADS, HIDDEN, KV_HEADS, LAYERS, Tiny, VOCABULARY, WIDTH, tokens};
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
@@ -32,6 +32,57 @@ fn dense_logits_match_f64_with_tied_and_separate_output_weights() {
     }
 }
 
+fn with_rotary_factors(tiny: Tiny) -> Tiny {
+    tiny.vector("rope_freqs.weight", &(1..=HEAD_LEN / 2).map(|pair| pair as f32 * 1.5).collect::<Vec<_>>())
+}
+
+fn with_biases(tiny: Tiny) -> Tiny {
+    tiny.companions("bias", |number, rows| (0..rows).map(|row| 0.5 * ((row + number) as f32).sin()).collect())
+}
+
+fn with_scales(tiny: Tiny) -> Tiny {
+    let tiny = tiny.companions("scale", |number, _| vec![0.5 + 0.04 * number as f32]).vector("output.scale", &[3.0]);
+    tiny.companions("input_scale", |_, _| vec![9.0])
+}
+
+fn with_every_companion(tiny: Tiny) -> Tiny {
+    with_scales(with_biases(with_rotary_factors(tiny)))
+}
+
+#[test]
+fn rotary_factors_biases_and_scales_match_f64_alone_and_together() {
+    for (case, add) in [with_rotary_factors, with_biases, with_scales, with_every_companion].iter().enumerate() {
+        let error = worst_error(&add(Tiny::new(Format::F32)));
+        assert!(error < 2e-3, "case {case}: {error}");
+    }
+}
+
+#[test]
+fn a_file_that_says_the_default_in_another_way_gives_the_same_logits() {
+    const KIND: &str = "llama.rope.scaling.type";
+    const FACTOR: &str = "llama.rope.scaling.factor";
+    let tiny = || Tiny::new(Format::F32);
+    let mut padded = tiny();
+    padded.tensors.values_mut().for_each(|tensor| tensor.shape.insert(0, 1));
+    let spellings = [
+        tiny().key(KIND, "linear"),
+        tiny().key(KIND, "linear").key(FACTOR, 0.0f32),
+        tiny().key(KIND, "yarn").key(FACTOR, 1.0f32),
+        tiny().key(KIND, "none").key(FACTOR, 8.0f32),
+        tiny().key(FACTOR, 1.0f32).key("llama.rope.scale_linear", 4.0f32),
+        tiny().key("llama.attention.causal", true),
+        tiny().key("llama.attention.scale", (HEAD_LEN as f64).powf(-0.5) as f32),
+        tiny().key("llama.attention.head_count", vec![HEADS as u32; LAYERS]),
+        tiny().key("llama.attention.head_count_kv", vec![KV_HEADS as i32; LAYERS]),
+        tiny().key("llama.feed_forward_length", vec![HIDDEN as u32; LAYERS]),
+        padded,
+    ];
+    let plain = bits(&tiny().logits(&tokens(3), 3, 1));
+    for (case, tiny) in spellings.iter().enumerate() {
+        assert!(bits(&tiny.logits(&tokens(3), 3, 1)) == plain, "case {case}");
+    }
+}
+
 #[test]
 fn quantised_logits_match_f64_within_the_rounding_of_activations() {
     // Nine products in a row each round their input to int8, at about 0.5% each.
@@ -42,7 +93,7 @@ fn quantised_logits_match_f64_within_the_rounding_of_activations() {
 #[test]
 fn logits_have_the_same_bits_for_any_batch_and_threads() {
     let tokens = tokens(70);
-    for tiny in [Format::F32, Format::Q8_0].map(Tiny::new) {
+    for tiny in [Tiny::new(Format::F32), with_every_companion(Tiny::new(Format::Q8_0))] {
         let whole = bits(&tiny.logits(&tokens, tokens.len(), 1));
         for (batch, threads) in [(1, 1), (7, 2), (33, 1), (70, 3)] {
             assert!(whole == bits(&tiny.logits(&tokens, batch, threads)), "batch {batch}, {threads} threads");
@@ -66,7 +117,7 @@ fn a_long_prompt_gives_logits_for_just_the_last_tokens_asked_for() {
 
 #[test]
 fn generating_a_token_allocates_nothing() {
-    let (model, tokens) = (Tiny::new(Format::Q8_0).load(2).unwrap(), tokens(300));
+    let (model, tokens) = (with_every_companion(Tiny::new(Format::Q8_0)).load(2).unwrap(), tokens(300));
     let (mut session, mut logits) = (Session::new(&model, tokens.len()).unwrap(), vec![0.0; VOCABULARY]);
     let generate = || tokens.chunks(1).for_each(|token| session.feed(token, &mut logits).unwrap());
     assert_eq!(count_allocations(generate), 0);

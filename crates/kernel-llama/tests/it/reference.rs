@@ -6,8 +6,29 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
-fn project(matrix: &[Vec<f64>], x: &[f64]) -> Vec<f64> {
-    matrix.iter().map(|row| dot(row, x)).collect()
+/// A matrix and its companions.
+struct Linear {
+    matrix: Vec<Vec<f64>>,
+    scale: f64,
+    bias: Vec<f64>,
+    /// As llama.cpp's feed-forward block has it.
+    bias_first: bool,
+}
+
+fn vector(tiny: &Tiny, name: &str) -> Option<Vec<f64>> {
+    tiny.tensors.get(name).map(|tensor| tensor.rows().concat())
+}
+
+fn linear(tiny: &Tiny, stem: &str) -> Linear {
+    let matrix = tiny.tensors.get(&format!("{stem}.weight")).unwrap_or(&tiny.tensors["token_embd.weight"]).rows();
+    let scale = vector(tiny, &format!("{stem}.scale")).map_or(1.0, |scale| scale[0]);
+    let bias = vector(tiny, &format!("{stem}.bias")).unwrap_or(vec![0.0; matrix.len()]);
+    Linear { matrix, scale, bias, bias_first: stem.contains("ffn") }
+}
+
+fn project(Linear { matrix, scale, bias, bias_first }: &Linear, x: &[f64]) -> Vec<f64> {
+    let each = matrix.iter().map(|row| dot(row, x)).zip(bias);
+    each.map(|(y, bias)| if *bias_first { (y + bias) * scale } else { y * scale + bias }).collect()
 }
 
 fn norm(gains: &[Vec<f64>], x: &[f64]) -> Vec<f64> {
@@ -15,9 +36,10 @@ fn norm(gains: &[Vec<f64>], x: &[f64]) -> Vec<f64> {
     x.iter().zip(&gains[0]).map(|(x, gain)| x / size * gain).collect()
 }
 
-fn rotate(x: &[f64], position: usize) -> Vec<f64> {
+fn rotate(x: &[f64], position: usize, factors: &[f64]) -> Vec<f64> {
     let pairs = x.chunks(2).enumerate().flat_map(|(index, pair)| {
         let angle = position as f64 / ROTARY_BASE.powf((2 * index % HEAD_LEN) as f64 / HEAD_LEN as f64);
+        let angle = angle / factors[index % (HEAD_LEN / 2)];
         [pair[0] * angle.cos() - pair[1] * angle.sin(), pair[0] * angle.sin() + pair[1] * angle.cos()]
     });
     pairs.collect()
@@ -41,17 +63,20 @@ fn attend(queries: &[f64], keys: &[Vec<f64>], values: &[Vec<f64>]) -> Vec<f64> {
 pub fn logits(tiny: &Tiny, tokens: &[u32]) -> Vec<f64> {
     let tensor = |name: &str| tiny.tensors.get(&format!("{name}.weight")).map(|tensor| tensor.rows());
     let embeddings = tensor("token_embd").unwrap();
+    let factors = vector(tiny, "rope_freqs.weight").unwrap_or(vec![1.0; HEAD_LEN / 2]);
     let mut states: Vec<Vec<f64>> = tokens.iter().map(|&id| embeddings[id as usize].clone()).collect();
     for layer in 0..LAYERS {
-        let [attn_norm, q, k, v, attn_output, ffn_norm, gate, up, down] =
-            ["attn_norm", "attn_q", "attn_k", "attn_v", "attn_output", "ffn_norm", "ffn_gate", "ffn_up", "ffn_down"]
-                .map(|part| tensor(&format!("blk.{layer}.{part}")).unwrap());
+        let [attn_norm, ffn_norm] =
+            ["attn_norm", "ffn_norm"].map(|part| tensor(&format!("blk.{layer}.{part}")).unwrap());
+        let [q, k, v, attn_output, gate, up, down] =
+            ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+                .map(|part| linear(tiny, &format!("blk.{layer}.{part}")));
         let (mut keys, mut values) = (Vec::new(), Vec::new());
         for (position, state) in states.iter_mut().enumerate() {
             let x = norm(&attn_norm, state);
-            keys.push(rotate(&project(&k, &x), position));
+            keys.push(rotate(&project(&k, &x), position, &factors));
             values.push(project(&v, &x));
-            let mixed = attend(&rotate(&project(&q, &x), position), &keys, &values);
+            let mixed = attend(&rotate(&project(&q, &x), position, &factors), &keys, &values);
             state.iter_mut().zip(project(&attn_output, &mixed)).for_each(|(state, change)| *state += change);
 
             let x = norm(&ffn_norm, state);
@@ -60,6 +85,6 @@ pub fn logits(tiny: &Tiny, tokens: &[u32]) -> Vec<f64> {
             state.iter_mut().zip(change).for_each(|(state, change)| *state += change);
         }
     }
-    let (gains, output) = (tensor("output_norm").unwrap(), tensor("output").unwrap_or(embeddings));
+    let (gains, output) = (tensor("output_norm").unwrap(), linear(tiny, "output"));
     states.iter().flat_map(|state| project(&output, &norm(&gains, state))).collect()
 }

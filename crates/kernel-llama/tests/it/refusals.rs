@@ -18,11 +18,19 @@ fn a_model_that_is_no_plain_llama_is_refused_by_name() {
     for (tiny, words) in [
         (tiny().key("general.architecture", "qwen2\x1b"), r#"architecture "qwen2\u{1b}""#),
         (tiny().key("llama.expert_count", 8u32), "llama.expert_count = 8"),
-        (tiny().key("llama.rope.scaling.type", "yarn"), "yarn"),
+        (tiny().key("llama.rope.scaling.type", "yarn").key("llama.rope.scaling.factor", 4.0f32), "yarn"),
+        (tiny().key("llama.rope.scaling.type", "novel"), "novel"),
+        (tiny().key("llama.rope.scaling.attn_factor", 1.2f32), "attn_factor = 1.2"),
+        (tiny().key("llama.attention.causal", false), "llama.attention.causal = false"),
+        (tiny().key("llama.attention.scale", 0.5f32), "llama.attention.scale = 0.5"),
+        (tiny().key("llama.nextn_predict_layers", 1u32), "llama.nextn_predict_layers = 1"),
+        (tiny().key("llama.feed_forward_length", vec![96, 64]), "a varying llama.feed_forward_length"),
         (tiny().key("llama.rope.scale_linear", 4.0f32), "llama.rope.scale_linear = 4"),
         (tiny().key("llama.rope.dimension_count", 8u32), "llama.rope.dimension_count = 8"),
-        (tiny().tensor("rope_freqs.weight", &[12]), "rope_freqs.weight"),
-        (tiny().tensor("blk.1.attn_q.bias", &[96]), "blk.1.attn_q.bias"),
+        (tiny().tensor("rope_factors_long.weight", &[12]), "rope_factors_long.weight"),
+        (tiny().tensor("blk.1.attn_q_norm.weight", &[24]), "blk.1.attn_q_norm.weight"),
+        (tiny().tensor("blk.0.attn_qkv.weight", &[192, WIDTH]), "blk.0.attn_qkv.weight"),
+        (tiny().tensor("token_embd.scale", &[1]), "token_embd.scale"),
     ] {
         assert_says(tiny.load(1), words);
     }
@@ -36,6 +44,9 @@ fn metadata_that_contradicts_the_tensors_is_refused() {
         (tiny().key("llama.attention.key_length", 1u64 << 31 | 1), "in pairs"),
         (tiny().key("llama.attention.layer_norm_rms_epsilon", f32::NAN), "epsilon is NaN"),
         (tiny().key("llama.rope.freq_base", -1.0f32), "base is -1"),
+        (tiny().key("llama.attention.head_count", vec![4]), "1 entries for 2 layers"),
+        (tiny().vector("rope_freqs.weight", &[0.0; 12]), "divides a frequency by 0"),
+        (tiny().tensor("blk.1.attn_k.bias", &[96]), "blk.1.attn_k.bias has shape [96], not [48]"),
         (tiny().key("llama.block_count", u32::MAX), "blk.2.attn_norm.weight"),
         (tiny().tensor("blk.0.ffn_up.weight", &[32, WIDTH]), "blk.0.ffn_up.weight has shape [32, 64], not [96, 64]"),
     ] {
@@ -48,6 +59,8 @@ fn another_kind_of_vocabulary_is_refused_by_name() {
     for (tiny, words) in [
         (tiny().key("tokenizer.ggml.model", "llama"), "the tokenizer \"llama\""),
         (tiny().key("tokenizer.ggml.pre", "tekken"), "the pre-tokenizer \"tekken\""),
+        (tiny().key("tokenizer.ggml.suppress_tokens", vec![5]), "tokenizer.ggml.suppress_tokens"),
+        (tiny().key("tokenizer.ggml.token_type", vec![1]), "1 entries for 264 tokens"),
         (tiny().key("tokenizer.ggml.merges", vec!["he"]), "the merge \"he\""),
         (tiny().key("tokenizer.ggml.merges", vec!["x y"]), "x y"),
     ] {

@@ -37,7 +37,7 @@ pub struct Tiny {
 }
 
 pub struct Tensor {
-    shape: Vec<usize>,
+    pub shape: Vec<usize>,
     format: Format,
     bytes: Vec<u8>,
 }
@@ -118,8 +118,24 @@ impl Tiny {
         };
         let values: Vec<f32> =
             (0..shape.iter().product()).map(|_: usize| centre + spread * self.rng.normal()).collect();
+        self.encoded(name, format, shape, &values)
+    }
+
+    pub fn vector(self, name: &str, values: &[f32]) -> Self {
+        self.encoded(name, Format::F32, &[values.len()], values)
+    }
+
+    /// Gives each of the layers' matrices a tensor `STEM.suffix`, made from the matrix's number and its rows.
+    pub fn companions(self, suffix: &str, make: fn(usize, usize) -> Vec<f32>) -> Self {
+        let matrices = self.tensors.iter().filter(|(name, tensor)| name.starts_with("blk") && tensor.shape.len() == 2);
+        let matrices: Vec<_> =
+            matrices.map(|(name, tensor)| (name.replace("weight", suffix), tensor.shape[0])).collect();
+        matrices.iter().enumerate().fold(self, |tiny, (number, (name, rows))| tiny.vector(name, &make(number, *rows)))
+    }
+
+    fn encoded(mut self, name: &str, format: Format, shape: &[usize], values: &[f32]) -> Self {
         let mut bytes = vec![0; format.row_bytes(values.len()).unwrap()];
-        format.encode(&values, &mut bytes).unwrap();
+        format.encode(values, &mut bytes).unwrap();
         self.tensors.insert(name.into(), Tensor { shape: shape.into(), format, bytes });
         self
     }
