@@ -5,24 +5,12 @@ use std::sync::Arc;
 
 use kernel_api::{Device, Error, Executor, Kernel, KernelKey, Precision, Provider, ProviderDescriptor, Registration};
 
+use crate::search::Strictness;
 use crate::table::{KernelInfo, Rejection, Table};
 use crate::{Dispatcher, Scalar, trace};
 
 /// The environment variable that caps the tier when the builder does not.
 const MAX_TIER_VARIABLE: &str = "KERNELS_MAX_TIER";
-
-/// Which slow paths are errors.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Strictness {
-    /// Gathers and the reference kernel are allowed, and traced.
-    #[default]
-    Lenient,
-    /// A call that would reach the reference kernel fails with [`Error::NoKernel`].
-    NoFallback,
-    /// As `NoFallback`, and a call that would gather an operand fails with [`Error::GatherRefused`].
-    NoGather,
-}
 
 /// Sets up a [`Dispatcher`]. It starts with only the reference kernel, this CPU, and a thread for each core.
 #[derive(Default)]

@@ -48,13 +48,17 @@ pub(crate) struct Gather<'a> {
 
 impl<'a> Gather<'a> {
     /// `None` if a copy would change nothing.
-    pub(crate) fn activations(view: TensorView<'a>) -> Option<Self> {
-        (view.format() != Format::F32 || !is_packed(&view)).then_some(Self { operand: "activations", view })
+    pub(crate) fn unless_packed_f32(operand: &'static str, view: TensorView<'a>) -> Option<Self> {
+        (view.format() != Format::F32 || !is_packed(&view)).then_some(Self { operand, view })
     }
 
-    /// `None` if the weights are not dense, or if nothing but their format would change.
-    pub(crate) fn weights(view: TensorView<'a>) -> Option<Self> {
-        (view.format().is_dense() && !is_packed(&view)).then_some(Self { operand: "weights", view })
+    /// `None` if a copy of these dense values would change nothing but their format.
+    pub(crate) fn unless_packed(operand: &'static str, view: TensorView<'a>) -> Option<Self> {
+        (!is_packed(&view)).then_some(Self { operand, view })
+    }
+
+    pub(crate) fn operand(&self) -> &'static str {
+        self.operand
     }
 
     pub(crate) fn adapter(&self) -> Adapter {

@@ -33,14 +33,14 @@ mod plan;
 #[cfg(not(target_family = "wasm"))]
 #[allow(unsafe_code)]
 mod pool;
+mod product;
 #[cfg(feature = "rayon")]
 mod rayon;
-mod route;
-mod shared;
+mod search;
 mod table;
 mod trace;
 
-pub use builder::{Builder, Strictness};
+pub use builder::Builder;
 pub use dispatcher::Dispatcher;
 pub use gather::Adapter;
 pub use kernel_api::*;
@@ -54,4 +54,5 @@ pub use plan::Plan;
 pub use pool::Pool;
 #[cfg(feature = "rayon")]
 pub use rayon::Rayon;
+pub use search::Strictness;
 pub use table::{KernelInfo, Rejection};

@@ -2,11 +2,12 @@
 
 use std::fmt;
 
-use kernel_api::{Error, Kernel, KernelKey, Operation, Scope, TensorView, WeightsRef};
+use kernel_api::{Error, KernelKey, Scope};
 
-use crate::route::Steps;
-use crate::table::{Fit, Slot, fit, slot};
-use crate::{Adapter, Dispatcher, KernelInfo, Rejection};
+use crate::dispatcher::Dispatcher;
+use crate::gather::Adapter;
+use crate::search::{Family, Steps};
+use crate::table::{self, Fit, KernelInfo, Rejection, Slot, fit};
 
 /// What a call would do. It prints as a short report.
 #[derive(Clone, Debug)]
@@ -70,14 +71,8 @@ struct Notes {
     chosen_at: Option<*const KernelInfo>,
 }
 
-impl Steps for Notes {
-    fn accepted(
-        &mut self,
-        (info, _): (&KernelInfo, &dyn Kernel),
-        _: TensorView<'_>,
-        _: &WeightsRef<'_>,
-        _: &mut Scope,
-    ) -> Result<(), Error> {
+impl<F: Family> Steps<F> for Notes {
+    fn accepted(&mut self, info: &KernelInfo, _: &F::Operands<'_>, _: &mut Scope) -> Result<(), Error> {
         (self.chosen, self.chosen_at) = (Some(info.clone()), Some(std::ptr::from_ref(info)));
         Ok(())
     }
@@ -92,21 +87,16 @@ impl Steps for Notes {
 }
 
 impl Dispatcher {
-    /// Says, without running a kernel, which one would serve these operands and why each other one would not. It
-    /// allocates, and makes any copy that the call would make.
-    pub fn plan<'x, 'w>(
-        &self,
-        operation: Operation,
-        x: impl Into<TensorView<'x>>,
-        w: impl Into<WeightsRef<'w>>,
-    ) -> Plan {
-        let (x, w, mut notes) = (x.into(), w.into(), Notes::default());
-        let request = KernelKey::new(operation, x.key(), w.key())
+    /// The plan for operands in `slot`, or for the error that checking them gave.
+    pub(crate) fn plan_for<F: Family>(&self, slot: Slot, operands: Result<F::Operands<'_>, Error>) -> Plan {
+        let (operation, activations, weights) = slot;
+        let request = KernelKey::new(operation, activations, weights)
             .with_precision(self.precision())
             .with_placement(self.device().placement());
-        let routed = self.route(operation, x, &w, &mut Scope::new(), &mut notes);
+        let mut notes = Notes::default();
+        let routed = operands.and_then(|operands| self.search().route::<F>(&operands, &mut Scope::new(), &mut notes));
         let outcome = routed.map(|()| notes.chosen.take().expect("a search that succeeds has accepted a kernel"));
-        let slots = [slot(&request), slot(outcome.as_ref().map_or(&request, KernelInfo::key))];
+        let slots = [slot, outcome.as_ref().map_or(slot, |kernel| table::slot(kernel.key()))];
         let related = |key: &KernelKey| {
             key.operation() == operation && slots.iter().any(|slot| slot.2.format() == key.weights().format())
         };
@@ -119,7 +109,7 @@ impl Dispatcher {
         let asked = fit(self.precision(), info.key());
         if let Some(&(_, reason)) = notes.declined.iter().rfind(|(declined, _)| std::ptr::eq(*declined, info)) {
             Rejection::Declined(reason)
-        } else if !slots.contains(&slot(info.key())) {
+        } else if !slots.contains(&table::slot(info.key())) {
             Rejection::Operands
         } else if asked != Some(Fit::Asked) {
             Rejection::Precision

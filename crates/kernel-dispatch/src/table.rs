@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::sync::Arc;
 
-use kernel_api::{Device, Kernel, KernelKey, OperandKey, Operation, Placement, Precision, Target};
+use kernel_api::{Device, Error, Kernel, KernelKey, OperandKey, Operation, Placement, Precision, Target};
 use kernel_scalar::Reference;
 use rustc_hash::FxHashMap;
 
@@ -108,6 +108,12 @@ impl KernelInfo {
         self.kernel.as_deref()
     }
 
+    /// The kernel, as one that multiplies.
+    #[inline]
+    pub(crate) fn product_kernel(&self) -> Result<&dyn Kernel, Error> {
+        self.kernel().map_err(|_| Error::Declined { reason: "it cannot multiply on this device" })
+    }
+
     /// Whether one run of this kernel can also carry a projection that `other` would serve.
     pub(crate) fn shares_with(&self, other: &Self) -> bool {
         let family =
@@ -179,13 +185,13 @@ impl Table {
 
     /// The kernels that match, in the order that they are tried.
     #[inline]
-    pub(crate) fn matches(&self, slot: Slot, request: Precision) -> impl Iterator<Item = (&KernelInfo, &dyn Kernel)> {
+    pub(crate) fn matches(&self, slot: Slot, request: Precision) -> impl Iterator<Item = &KernelInfo> {
         let indices = self.usable.get(&slot).map_or(&[][..], Vec::as_slice);
         let with_fit = move |wanted| {
             let kernels = indices.iter().map(|&index| &self.kernels[index]);
             kernels.filter(move |info| fit(request, &info.key) == Some(wanted))
         };
-        with_fit(Fit::Asked).chain(with_fit(Fit::Finer)).filter_map(|info| Some((info, info.kernel().ok()?)))
+        with_fit(Fit::Asked).chain(with_fit(Fit::Finer))
     }
 
     /// The reference kernel, under the key of one call.

@@ -1,9 +1,13 @@
 //! Every span and event. An event's message is its name, so that any subscriber shows it.
 
-use kernel_api::{Call, Error, KernelKey, Weights, WeightsRef};
+use std::cell::LazyCell;
+use std::fmt;
+
+use kernel_api::{Error, Format, KernelKey, Weights};
 use tracing::{Level, Span};
 
-use crate::{Adapter, KernelInfo};
+use crate::gather::Adapter;
+use crate::table::KernelInfo;
 
 const TARGET: &str = "kernel_dispatch";
 
@@ -13,35 +17,40 @@ macro_rules! event {
     };
 }
 
+/// The size of one run of a kernel.
+pub(crate) struct Extent<const N: usize> {
+    pub(crate) shape: [usize; N],
+    /// Of the stored operands, in file order.
+    pub(crate) bytes: u64,
+    pub(crate) projections: usize,
+}
+
+/// `extent` is called only if a subscriber wants the span.
 #[inline]
-pub(crate) fn kernel_run(info: &KernelInfo, call: &Call<'_, '_>) -> Span {
+pub(crate) fn kernel_run<const N: usize>(info: &KernelInfo, extent: impl FnOnce() -> Extent<N>) -> Span {
+    let extent = LazyCell::new(extent);
+    let shape = fmt::from_fn(|f| {
+        extent
+            .shape
+            .iter()
+            .enumerate()
+            .try_for_each(|(axis, len)| write!(f, "{}{len}", if axis == 0 { "" } else { "x" }))
+    });
     tracing::debug_span!(
         target: TARGET,
         "KernelRun",
         key = %info.key(),
         provider = info.provider(),
-        shape = %format_args!("{}x{}x{}", rows(call), columns(call), row_len(call.activations().shape())),
-        bytes = call.all_weights().map(stored_bytes).fold(0, u64::saturating_add),
-        projections = call.all_weights().len(),
+        shape = %shape,
+        bytes = extent.bytes,
+        projections = extent.projections,
     )
 }
 
-fn row_len(shape: &[usize]) -> usize {
-    shape[shape.len() - 1]
-}
-
-fn rows(call: &Call<'_, '_>) -> usize {
-    call.activations().shape().iter().rev().skip(1).product()
-}
-
-fn columns(call: &Call<'_, '_>) -> usize {
-    call.all_weights().map(|w| w.shape()[w.shape().len() - 2]).fold(0, usize::saturating_add)
-}
-
-/// The size of the weights in a file.
-fn stored_bytes(w: &WeightsRef<'_>) -> u64 {
-    let blocks = w.shape().iter().product::<usize>() / w.format().block_len();
-    (blocks as u64).saturating_mul(w.format().block_bytes() as u64)
+/// The size of a tensor in a file.
+pub(crate) fn stored_bytes(format: Format, shape: &[usize]) -> u64 {
+    let blocks = shape.iter().product::<usize>() / format.block_len();
+    (blocks as u64).saturating_mul(format.block_bytes() as u64)
 }
 
 pub(crate) fn adapter_inserted(adapter: &Adapter) {
@@ -59,7 +68,7 @@ pub(crate) fn reference_fallback(key: &KernelKey) {
 
 pub(crate) fn weights_prepared(weights: &Weights, kernel: Option<&KernelInfo>, reordered: bool) {
     let (tensor, provider) = (weights.name(), kernel.map(KernelInfo::provider));
-    let bytes = stored_bytes(&weights.into());
+    let bytes = stored_bytes(weights.format(), weights.shape());
     event!("WeightsPrepared", DEBUG, tensor, format = weights.format().name(), provider, reordered, bytes);
 }
 

@@ -1,17 +1,15 @@
 //! Several products of the same activations.
 
-use kernel_api::{Call, Error, Kernel, Operation, Projection, Scope, TensorView, WeightsRef};
+use kernel_api::{Call, Error, Operation, Projection, Scope, TensorView, WeightsRef};
 
+use crate::dispatcher::Dispatcher;
 use crate::gather::Gather;
-use crate::route::{Operand, Steps};
-use crate::{Dispatcher, KernelInfo, trace};
+use crate::product::operands::{ACTIVATIONS, Factors, Product};
+use crate::search::Dry;
+use crate::table::KernelInfo;
+use crate::trace;
 
 const MATMUL: Operation = Operation::Matmul;
-
-/// The steps of a search that only asks whether a kernel would serve.
-struct Dry;
-
-impl Steps for Dry {}
 
 impl Dispatcher {
     /// Multiplies the same activations by several weights, such as Q, K and V, with the bits of separate products.
@@ -33,22 +31,23 @@ impl Dispatcher {
             Call::matmul(x, chunk)?;
         }
         let needs_copy = |w: &WeightsRef<'_>| {
-            self.server(x, w).is_none() && matches!(self.next_gather(MATMUL, x, w), Some(Operand::Activations(_)))
+            let next = |factors| self.search().next_gather::<Product>(&factors).map(|gather| gather.operand());
+            self.server(x, w).is_none() && Factors::new(MATMUL, x, *w).ok().and_then(next) == Some(ACTIVATIONS)
         };
-        let Some(gather) =
-            Gather::activations(x).filter(|_| projections.iter().map(Projection::weights).any(needs_copy))
-        else {
+        let gather = Gather::unless_packed_f32(ACTIVATIONS, x);
+        let Some(gather) = gather.filter(|_| projections.iter().map(Projection::weights).any(needs_copy)) else {
             return self.run_groups(x, x, projections, scope);
         };
-        let adapter = self.permit(&gather)?;
+        let adapter = self.search().permit(&gather)?;
         gather.with_copy(scope, |copy, scope| {
             trace::adapter_inserted(&adapter);
             self.run_groups(x, copy, projections, scope)
         })
     }
 
-    fn server(&self, x: TensorView<'_>, w: &WeightsRef<'_>) -> Option<(&KernelInfo, &dyn Kernel)> {
-        self.in_place(MATMUL, &x.flatten_rows().unwrap_or(x), w)
+    /// The kernel that reads `x` in place. An error counts as none, and the whole search then reports it.
+    fn server(&self, x: TensorView<'_>, w: &WeightsRef<'_>) -> Option<&KernelInfo> {
+        self.search().in_place::<Product>(&Factors::new(MATMUL, x, *w).ok()?).ok()?
     }
 
     /// `copy` has the values of `x`, and is for the weights whose kernels cannot read `x` in place.
@@ -64,12 +63,12 @@ impl Dispatcher {
             None => (false, self.server(copy, w)),
         };
         for w in projections.iter().map(Projection::weights).filter(|w| choose(w).1.is_none()) {
-            self.route(MATMUL, copy, w, scope, &mut Dry)?;
+            self.search().route::<Product>(&Factors::new(MATMUL, copy, *w)?, scope, &mut Dry)?;
         }
         while let Some((first, others)) = projections.split_first() {
             let (in_place, server) = choose(first.weights());
             let joins = |other: &&Projection<'_>| match (server, choose(other.weights())) {
-                (Some((info, _)), (also, Some((other, _)))) => also == in_place && info.shares_with(other),
+                (Some(info), (also, Some(other))) => also == in_place && info.shares_with(other),
                 _ => false,
             };
             let len = 1 + others.iter().take(Call::MAX_PROJECTIONS - 1).take_while(joins).count();
@@ -83,12 +82,12 @@ impl Dispatcher {
     fn run_group(
         &self,
         x: TensorView<'_>,
-        server: Option<(&KernelInfo, &dyn Kernel)>,
+        server: Option<&KernelInfo>,
         group: &mut [Projection<'_>],
         scope: &mut Scope,
     ) -> Result<(), Error> {
-        if let (Some((info, kernel)), 2..) = (server, group.len()) {
-            match self.run(info, kernel, &mut Call::matmul(x, group)?, scope) {
+        if let (Some(info), 2..) = (server, group.len()) {
+            match self.run_product(info, &mut Call::matmul(x, group)?, scope) {
                 Err(Error::Declined { reason }) => trace::kernel_declined(info, reason),
                 outcome => return outcome,
             }
