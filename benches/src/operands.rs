@@ -4,31 +4,25 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use anyhow::Result;
-use kernel_dispatch::{Format, Operation, Precision, TensorView, Weights};
+use kernel_dispatch::{AlignedBytes, Format, Operation, Precision, TensorView, Weights};
 use kernel_snapshot::Case;
 use kernel_testkit::{Rng, activations, check_sample, weights};
 
 use crate::cases::Job;
-
-const CACHE_LINE: usize = 64;
 
 /// Cold cases cycle through this many bytes of weights, which no cache holds.
 pub(crate) const COLD_BYTES: usize = 400_000_000;
 
 /// f32 values that start on a cache line.
 #[derive(Debug)]
-pub struct Floats {
-    storage: Vec<f32>,
-    start: usize,
-}
+pub struct Floats(AlignedBytes);
 
 impl Floats {
     /// NaNs, so that an output which is never written fails its check.
     pub fn unwritten(len: usize) -> Self {
-        let mut storage = vec![f32::NAN; len + CACHE_LINE];
-        let start = storage.as_ptr().align_offset(CACHE_LINE);
-        storage.truncate(start + len);
-        Self { storage, start }
+        let mut floats = Self(AlignedBytes::zeroed(len * size_of::<f32>()).expect("there is memory for the case"));
+        floats.fill(f32::NAN);
+        floats
     }
 
     /// Bell-shaped values.
@@ -43,13 +37,13 @@ impl Deref for Floats {
     type Target = [f32];
 
     fn deref(&self) -> &[f32] {
-        &self.storage[self.start..]
+        bytemuck::cast_slice(&self.0)
     }
 }
 
 impl DerefMut for Floats {
     fn deref_mut(&mut self) -> &mut [f32] {
-        &mut self.storage[self.start..]
+        bytemuck::cast_slice_mut(&mut self.0)
     }
 }
 
@@ -62,12 +56,10 @@ pub(crate) fn weight_copies(format: Format, case: &Case, cold: bool) -> Result<V
 }
 
 fn repeat(format: Format, bytes: &[u8], shape: &[usize], count: usize) -> Result<Vec<Weights>> {
-    let mut pool = Vec::<u8>::with_capacity(bytes.len() * count + CACHE_LINE);
-    let start = pool.as_ptr().align_offset(CACHE_LINE);
-    pool.resize(start, 0);
-    (0..count).for_each(|_| pool.extend_from_slice(bytes));
+    let mut pool = AlignedBytes::zeroed(bytes.len() * count)?;
+    pool.chunks_mut(bytes.len().max(1)).for_each(|copy| copy.copy_from_slice(bytes));
     let pool = Arc::new(pool);
-    (0..count).map(|copy| Ok(Weights::shared(format, pool.clone(), start + copy * bytes.len(), shape)?)).collect()
+    (0..count).map(|copy| Ok(Weights::shared(format, pool.clone(), copy * bytes.len(), shape)?)).collect()
 }
 
 /// The dense stack `[matrices, n, k]`, stored as `[matrices, k, n]`.

@@ -20,7 +20,7 @@
 //   provider/   descriptors, and the kernel and provider traits
 //   product/    calls and tiles. Each kind of operation has a folder at this level.
 //   tensor/     views, outputs, weights
-//   runtime/    scope, executor, device
+//   runtime/    memory, executor, device
 //   error.rs
 //   key/        keys, which errors name
 //   limits.rs
@@ -45,6 +45,7 @@ pub use product::products::{Products, Tile};
 pub use product::tiling::Tiling;
 pub use provider::descriptor::{KernelDescriptor, Promise, ProviderDescriptor, Target, Variant};
 pub use provider::kernel::{Kernel, Provider, Registration};
+pub use runtime::aligned::AlignedBytes;
 pub use runtime::device::Device;
 pub use runtime::executor::{Executor, Serial, for_each_chunk};
 pub use runtime::scope::Scope;

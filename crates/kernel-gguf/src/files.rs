@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use kernel_api::AlignedBytes;
 use memmap2::Mmap;
 
 use crate::error::{ErrorKind, GgufError};
@@ -91,38 +92,23 @@ pub(crate) fn read_header(file: &File, len: u64, earlier: Totals) -> Result<Shar
 }
 
 /// A whole file, starting on a cache line as a mapped one does.
-pub(crate) struct Contents {
-    buffer: Vec<u8>,
-    start: usize,
-}
-
-impl AsRef<[u8]> for Contents {
-    fn as_ref(&self) -> &[u8] {
-        &self.buffer[self.start..]
-    }
-}
-
-pub(crate) fn read_whole(file: &File, len: u64, earlier: Totals) -> Result<Shard<Contents>, GgufError> {
-    const CACHE_LINE: usize = 64;
-    let mut buffer = Vec::new();
-    reserve(&mut buffer, len.saturating_add(CACHE_LINE as u64)).map_err(ErrorKind::Io)?;
-    let start = buffer.as_ptr().addr().wrapping_neg() % CACHE_LINE;
-    buffer.resize(start, 0);
-    append(file, len, &mut buffer).map_err(ErrorKind::Io)?;
-    Shard::parse(Contents { buffer, start }, earlier)
+pub(crate) fn read_whole(mut file: &File, len: u64, earlier: Totals) -> Result<Shard<AlignedBytes>, GgufError> {
+    let bytes = usize::try_from(len).ok().and_then(|len| AlignedBytes::zeroed(len).ok());
+    let mut bytes = bytes.ok_or_else(|| ErrorKind::Io(no_memory(len)))?;
+    let explain = |error: io::Error| if error.kind() == io::ErrorKind::UnexpectedEof { truncated() } else { error };
+    file.read_exact(&mut bytes).map_err(|error| ErrorKind::Io(explain(error)))?;
+    Shard::parse(bytes, earlier)
 }
 
 fn append(file: &File, len: u64, buffer: &mut Vec<u8>) -> io::Result<()> {
-    reserve(buffer, len)?;
-    if file.take(len).read_to_end(buffer)? as u64 == len {
-        Ok(())
-    } else {
-        Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file was truncated while it was being read"))
-    }
+    usize::try_from(len).ok().and_then(|len| buffer.try_reserve_exact(len).ok()).ok_or_else(|| no_memory(len))?;
+    if file.take(len).read_to_end(buffer)? as u64 == len { Ok(()) } else { Err(truncated()) }
 }
 
-fn reserve(buffer: &mut Vec<u8>, len: u64) -> io::Result<()> {
-    usize::try_from(len).ok().and_then(|len| buffer.try_reserve_exact(len).ok()).ok_or_else(|| {
-        io::Error::new(io::ErrorKind::OutOfMemory, format!("{len} bytes of memory cannot be had; map the file instead"))
-    })
+fn truncated() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the file was truncated while it was being read")
+}
+
+fn no_memory(len: u64) -> io::Error {
+    io::Error::new(io::ErrorKind::OutOfMemory, format!("{len} bytes of memory cannot be had; map the file instead"))
 }

@@ -108,24 +108,19 @@ impl Drop for Pages {
 
 /// Whole cache lines of plain memory.
 #[cfg(not(unix))]
-struct Pages {
-    buffer: Vec<u8>,
-    lines: Range<usize>,
-}
+struct Pages(kernel_api::AlignedBytes);
 
 #[cfg(not(unix))]
 impl Pages {
     fn new(at_least: usize) -> Self {
-        let buffer = vec![0u8; at_least.saturating_add(128)];
-        let start = buffer.as_ptr().addr().wrapping_neg() % 64;
-        Self { buffer, lines: start..start + at_least.next_multiple_of(64) }
+        Self(kernel_api::AlignedBytes::zeroed(at_least.next_multiple_of(64)).expect("there is memory"))
     }
 
     fn bytes(&self) -> &[u8] {
-        &self.buffer[self.lines.clone()]
+        &self.0
     }
 
     fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.buffer[self.lines.clone()]
+        &mut self.0
     }
 }

@@ -9,9 +9,10 @@ use crate::limits::MAX_PROJECTIONS;
 use crate::product::call::{Call, Projection, batch_matrix};
 use crate::product::claims::{ClaimedTile, TileClaims};
 use crate::product::tiling::{Grid, Runs, Tiling};
+use crate::runtime::aligned::ALIGNMENT;
 use crate::runtime::chunks::Chunks;
 use crate::runtime::executor::{Executor, run_workers};
-use crate::runtime::scope::{ALIGNMENT, Scope};
+use crate::runtime::scope::Scope;
 use crate::tensor::view::TensorView;
 use crate::tensor::weights::WeightsRef;
 

@@ -1,5 +1,6 @@
 //! What a caller lends to a kernel: memory, threads and a device.
 
+pub(crate) mod aligned;
 #[allow(unsafe_code)]
 pub(crate) mod chunks;
 pub(crate) mod device;

@@ -3,15 +3,13 @@
 use std::fmt;
 
 use crate::error::Error;
-
-/// Scratch buffers start on a cache line.
-pub(crate) const ALIGNMENT: usize = 64;
+use crate::runtime::aligned::{ALIGNMENT, AlignedBytes};
 
 /// Scratch memory for one caller at a time. It grows to what its calls need and keeps that, so a warm call allocates
 /// nothing.
 pub struct Scope {
     /// Buffers that are not lent out. Borrowing nests, so each depth gets the same buffer on every call.
-    idle: Vec<Vec<u8>>,
+    idle: Vec<AlignedBytes>,
     lent: usize,
     limit: usize,
 }
@@ -29,7 +27,7 @@ impl Scope {
 
     /// The bytes that the scope keeps between calls.
     pub fn capacity(&self) -> usize {
-        self.idle.iter().map(|buffer| buffer.len().saturating_sub(ALIGNMENT)).sum()
+        self.idle.iter().map(|buffer| buffer.len()).sum()
     }
 
     /// Lends `len` values of scratch to `work`, which may borrow more. They start on a 64-byte boundary, and hold
@@ -45,32 +43,31 @@ impl Scope {
         if needed > self.limit {
             return Err(Error::ScratchLimit { needed, limit: self.limit });
         }
-        let buffer = self.idle.pop().unwrap_or_default();
-        let mut loan = Loan { buffer, lent_before: std::mem::replace(&mut self.lent, needed), scope: self };
-        let padded = bytes.saturating_add(ALIGNMENT);
-        if loan.buffer.len() < padded {
-            // Attention needs a little more at each token, so growing by a half saves most of its allocations.
-            let outgrown = std::mem::take(&mut loan.buffer).len();
-            let size = if loan.scope.limit == usize::MAX { padded.max(outgrown + outgrown / 2) } else { padded };
-            loan.buffer.try_reserve_exact(size).map_err(|_| Error::OutOfMemory { bytes })?;
-            loan.buffer.resize(size, 0);
-        }
-        let start = loan.buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        work(bytemuck::cast_slice_mut(&mut loan.buffer[start..][..bytes]), loan.scope)
+        let buffer = match self.idle.pop() {
+            Some(buffer) if buffer.len() >= bytes => buffer,
+            outgrown => {
+                // Attention needs a little more at each token, so growing by a half saves most of its allocations.
+                let outgrown = outgrown.map_or(0, |buffer| buffer.len());
+                let size = if self.limit == usize::MAX { bytes.max(outgrown + outgrown / 2) } else { bytes };
+                AlignedBytes::zeroed(size)?
+            }
+        };
+        let mut loan = Loan { buffer: None, lent_before: std::mem::replace(&mut self.lent, needed), scope: self };
+        work(bytemuck::cast_slice_mut(&mut loan.buffer.insert(buffer)[..bytes]), loan.scope)
     }
 }
 
 /// Returns a buffer to its scope, after a panic too.
 struct Loan<'a> {
     scope: &'a mut Scope,
-    buffer: Vec<u8>,
+    buffer: Option<AlignedBytes>,
     lent_before: usize,
 }
 
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
         self.scope.lent = self.lent_before;
-        self.scope.idle.push(std::mem::take(&mut self.buffer));
+        self.scope.idle.extend(self.buffer.take());
         // Different calls can grow different buffers, each within the limit.
         if self.scope.capacity() > self.scope.limit {
             self.scope.idle.clear();

@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use kernel_dispatch::{
-    Dispatcher, Error, Format, Layout, Operation, Prepared, Scope, TensorView, TensorViewMut, Weights, WeightsRef,
+    AlignedBytes, Dispatcher, Error, Format, Layout, Operation, Prepared, Scope, TensorView, TensorViewMut, Weights,
+    WeightsRef,
 };
 use serde::Serialize;
 
-use crate::memory::{self, Aligned};
+use crate::memory;
 
 const DURATION: Duration = Duration::from_millis(400);
 const LEAST_CYCLES: usize = 2;
@@ -36,7 +37,7 @@ impl Matrix {
     }
 
     fn filled(self, fill: impl FnOnce(&mut [u8])) -> Result<Weights> {
-        let mut bytes = Aligned::zeros(self.bytes()?)?;
+        let mut bytes = AlignedBytes::zeroed(self.bytes()?)?;
         fill(bytes.as_mut());
         Ok(Weights::new(self.format, bytes, &[self.n, self.k])?)
     }
