@@ -20,6 +20,9 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(target_endian = "big")]
+compile_error!("kernel-formats needs a little-endian target: weights are read in place, in GGUF's byte order");
+
 mod builtin;
 mod dense;
 mod error;
