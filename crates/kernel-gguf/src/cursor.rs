@@ -1,7 +1,7 @@
 //! Reads a header's little-endian fields, never past the file's end or the limit on headers.
 
-use crate::error::{ErrorKind, GgufError, malformed, within};
-use crate::limits::{MAX_HEADER_BYTES, MAX_NAME_BYTES};
+use crate::error::{ErrorKind, GgufError, within};
+use crate::limits::MAX_HEADER_BYTES;
 
 #[derive(Clone)]
 pub(crate) struct Cursor<'a> {
@@ -52,11 +52,17 @@ impl<'a> Cursor<'a> {
         self.array().map(u64::from_le_bytes)
     }
 
-    /// A key or a tensor's name.
-    pub(crate) fn name(&mut self) -> Result<&'a str, GgufError> {
-        let len = within("the length of a name", self.u64()?, MAX_NAME_BYTES)?;
+    /// A key or a tensor's name, with `\xNN` for each byte that is not UTF-8. The limit holds for that spelling too.
+    pub(crate) fn name(&mut self, what: &'static str, limit: u64) -> Result<Box<str>, GgufError> {
+        let len = within(what, self.u64()?, limit)?;
         let bytes = self.take(len)?;
-        str::from_utf8(bytes).map_err(|_| malformed(format!("the name \"{}\" is not UTF-8", bytes.escape_ascii())))
+        let mut name = String::with_capacity(bytes.len());
+        for chunk in bytes.utf8_chunks() {
+            name.push_str(chunk.valid());
+            name.extend(chunk.invalid().escape_ascii().map(char::from));
+        }
+        within(what, name.len() as u64, limit)?;
+        Ok(name.into())
     }
 
     #[cold]

@@ -7,6 +7,8 @@ use std::{fmt, io};
 
 use kernel_api::Format;
 
+use crate::types::Type;
+
 /// A refusal: its cause and, where one file is at fault, that file. Its message is safe to print to a terminal.
 #[derive(Debug)]
 pub struct GgufError(Box<(ErrorKind, Option<PathBuf>)>);
@@ -154,7 +156,7 @@ pub enum ErrorKind {
         nearest: Option<String>,
     },
     /// The tensor is in none of the built-in formats. The model's other tensors still work.
-    #[error("tensor {name:?} has GGUF type {gguf_type}, which is not a weight format that this library knows")]
+    #[error("tensor {name:?} has GGUF type {gguf_type}{}, which is not a weight format that this library knows", Type::from_number(*gguf_type).map_or(String::new(), |kind| format!(" ({})", kind.name)))]
     UnknownType {
         /// The tensor.
         name: String,

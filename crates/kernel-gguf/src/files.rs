@@ -1,5 +1,6 @@
 //! Finds a model's files, and maps or reads them.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -28,9 +29,21 @@ impl<'a, B> Files<'a, B> {
     }
 
     fn sibling(&self, number: u64, count: u64) -> Option<PathBuf> {
-        let stem = self.first.file_name()?.to_str()?.strip_suffix(&format!("00001-of-{count:05}.gguf"))?;
-        Some(self.first.with_file_name(format!("{stem}{number:05}-of-{count:05}.gguf")))
+        let mut name = strip_suffix(self.first.file_name()?, &format!("00001-of-{count:05}.gguf"))?.to_owned();
+        name.push(format!("{number:05}-of-{count:05}.gguf"));
+        Some(self.first.with_file_name(name))
     }
+}
+
+#[cfg(unix)]
+fn strip_suffix<'a>(name: &'a OsStr, suffix: &str) -> Option<&'a OsStr> {
+    use std::os::unix::ffi::OsStrExt;
+    name.as_bytes().strip_suffix(suffix.as_bytes()).map(OsStr::from_bytes)
+}
+
+#[cfg(windows)]
+fn strip_suffix<'a>(name: &'a OsStr, suffix: &str) -> Option<&'a OsStr> {
+    name.to_str()?.strip_suffix(suffix).map(OsStr::new)
 }
 
 impl<B: AsRef<[u8]>> Source for Files<'_, B> {
@@ -62,7 +75,12 @@ impl<B: AsRef<[u8]>> Source for Files<'_, B> {
 pub(crate) fn map(file: &File, _len: u64, earlier: Totals) -> Result<Shard<Mmap>, GgufError> {
     // SAFETY: the mapping is read-only, so it is sound as long as nobody alters or shortens the file. No library can
     // enforce that; `Gguf::open` documents it and offers `Gguf::read` in its place.
-    Shard::parse(unsafe { Mmap::map(file) }.map_err(ErrorKind::Io)?, earlier)
+    Shard::parse(unsafe { Mmap::map(file) }.map_err(cannot_map)?, earlier)
+}
+
+fn cannot_map(cause: io::Error) -> ErrorKind {
+    let message = format!("it cannot be mapped: {cause}; read it into memory instead, with Gguf::read or --no-map");
+    ErrorKind::Io(io::Error::new(cause.kind(), message))
 }
 
 /// Reads little more than the header, so that a bad file is refused before memory is spent on the rest of it.

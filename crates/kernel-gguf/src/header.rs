@@ -3,15 +3,15 @@
 //! `"GGUF" version(4) tensor_count(8) key_count(8) keys tensors`, then padding to the alignment, then the tensors' data.
 
 use crate::cursor::Cursor;
-use crate::error::{ErrorKind, GgufError, malformed, within};
-use crate::limits::{MAX_KEYS, MAX_TENSORS};
+use crate::error::{ErrorKind, GgufError, within};
+use crate::layout::{self, DEFAULT_ALIGNMENT, Layout};
+use crate::limits::{MAX_KEYS, MAX_TENSORS, MAX_TOTAL_KEY_BYTES};
 use crate::metadata::{Entry, Metadata};
-use crate::named::Named;
+use crate::named::{HasName, Named};
 use crate::sniff;
 use crate::tensor::TensorInfo;
 
 const MAGIC: &[u8] = b"GGUF";
-const DEFAULT_ALIGNMENT: u32 = 32;
 
 /// What a model's shards hold so far. The limits apply to these sums, so that many shards cost no more than one.
 #[derive(Clone, Copy, Default)]
@@ -19,7 +19,9 @@ pub(crate) struct Totals {
     pub(crate) shards: usize,
     pub(crate) tensors: u64,
     keys: u64,
+    key_bytes: u64,
     pub(crate) header_bytes: u64,
+    first_alignment: Option<u64>,
 }
 
 pub(crate) struct Header {
@@ -41,19 +43,31 @@ impl Header {
         let tensors = within("the number of tensors", cursor.u64()?.saturating_add(earlier.tensors), MAX_TENSORS)?;
         let keys = within("the number of keys", cursor.u64()?.saturating_add(earlier.keys), MAX_KEYS)?;
 
-        let entries = (earlier.keys..keys).map(|_| Entry::read(&mut cursor)).collect::<Result<_, _>>()?;
+        let (mut entries, mut key_bytes) = (Vec::new(), earlier.key_bytes);
+        for _ in earlier.keys..keys {
+            let entry = Entry::read(&mut cursor)?;
+            key_bytes = within("the length of all keys", key_bytes + entry.name().len() as u64, MAX_TOTAL_KEY_BYTES)?;
+            entries.push(entry);
+        }
         let entries = Named::new("key", entries)?;
-        let alignment = alignment(Metadata::new(&entries, start))?;
+        let stated = layout::stated_alignment(Metadata::new(&entries, start))?;
+        let first_alignment = earlier.first_alignment.or(stated).unwrap_or(DEFAULT_ALIGNMENT);
 
         let infos = (earlier.tensors..tensors).map(|_| TensorInfo::read(&mut cursor, earlier.shards));
         let mut infos = infos.collect::<Result<Vec<_>, _>>()?;
-        let header_bytes = cursor.position() as u64;
-        for info in &mut infos {
-            info.place(header_bytes.next_multiple_of(alignment), alignment, file_len)?;
-        }
+        let header_len = cursor.position() as u64;
+        let layout = Layout { tensors: &mut infos, header_len, file_len };
+        let alignment = stated.map_or_else(|| layout.infer_alignment(first_alignment), Ok)?;
+        layout.place(alignment)?;
 
-        let header_bytes = earlier.header_bytes + header_bytes;
-        let totals = Totals { shards: earlier.shards + 1, tensors, keys, header_bytes };
+        let totals = Totals {
+            shards: earlier.shards + 1,
+            tensors,
+            keys,
+            key_bytes,
+            header_bytes: earlier.header_bytes + header_len,
+            first_alignment: Some(first_alignment),
+        };
         Ok(Self { entries, tensors: infos, totals })
     }
 }
@@ -63,15 +77,5 @@ fn check_version(version: u32) -> Result<(), ErrorKind> {
         2 | 3 => Ok(()),
         _ if (1..=3).contains(&version.swap_bytes()) => Err(ErrorKind::BigEndian),
         _ => Err(ErrorKind::UnsupportedVersion { version }),
-    }
-}
-
-/// The specification asks for a multiple of 8, and ggml for a power of two. Either will do.
-fn alignment(metadata: Metadata<'_>) -> Result<u64, GgufError> {
-    let alignment = metadata.optional("general.alignment")?.unwrap_or(DEFAULT_ALIGNMENT);
-    if alignment.is_power_of_two() || (alignment > 0 && alignment.is_multiple_of(8)) {
-        Ok(alignment.into())
-    } else {
-        Err(malformed(format!("general.alignment is {alignment}, not a power of two or a positive multiple of 8")))
     }
 }

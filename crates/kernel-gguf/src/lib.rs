@@ -32,6 +32,7 @@ mod error;
 #[cfg(any(unix, windows))]
 mod files;
 mod header;
+mod layout;
 pub mod limits;
 mod metadata;
 mod model;
@@ -42,6 +43,7 @@ mod tensor;
 #[cfg(feature = "test-support")]
 #[doc(hidden)]
 pub mod test_support;
+mod types;
 mod value;
 
 pub use error::{ErrorKind, GgufError};

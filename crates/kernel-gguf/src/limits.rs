@@ -8,8 +8,14 @@ pub const MAX_TENSORS: u64 = 1 << 16;
 /// Metadata keys in a model, over all its shards.
 pub const MAX_KEYS: u64 = 1 << 16;
 
-/// Bytes in a key or a tensor's name.
+/// Bytes in a tensor's name.
 pub const MAX_NAME_BYTES: u64 = 512;
+
+/// Bytes in a key.
+pub const MAX_KEY_BYTES: u64 = 1 << 20;
+
+/// Bytes in all the keys of a model, over all its shards.
+pub const MAX_TOTAL_KEY_BYTES: u64 = 32 << 20;
 
 /// Bytes in a string value. Some models embed a whole `tokenizer.json` as one.
 pub const MAX_STRING_BYTES: u64 = 64 << 20;

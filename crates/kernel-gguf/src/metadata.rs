@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::cursor::Cursor;
 use crate::error::{ErrorKind, GgufError};
+use crate::limits::MAX_KEY_BYTES;
 use crate::named::{HasName, Named};
 use crate::value::{FromValue, Value};
 
@@ -16,9 +17,10 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn read(cursor: &mut Cursor<'_>) -> Result<Self, GgufError> {
-        let (key, kind, at) = (cursor.name()?, cursor.u32()?, cursor.position());
+        let key = cursor.name("the length of a key", MAX_KEY_BYTES)?;
+        let (kind, at) = (cursor.u32()?, cursor.position());
         Value::read(cursor, kind)?;
-        Ok(Self { key: key.into(), kind, at })
+        Ok(Self { key, kind, at })
     }
 }
 
@@ -71,7 +73,7 @@ impl<'a> Metadata<'a> {
         Ok(Some(value.to().ok_or_else(wrong_type)?))
     }
 
-    /// Every key and value, in file order.
+    /// Every key and value, in file order. A byte of a key that is not UTF-8 is spelled `\xNN`.
     pub fn iter(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
         let this = *self;
         self.entries.items().iter().map_while(move |entry| Some((entry.name(), this.value(entry).ok()?)))

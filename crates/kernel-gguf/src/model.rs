@@ -97,6 +97,9 @@ impl Gguf {
 
     /// A tensor, without copying. It keeps its file's bytes alive, so it may outlive the model.
     ///
+    /// These are the stored values. If `STEM.weight` has a `STEM.scale` beside it, as NVFP4 weights do, the model's
+    /// values are these times that scale: multiply the product by it.
+    ///
     /// # Errors
     ///
     /// If the model has no such tensor, or its type is unknown.

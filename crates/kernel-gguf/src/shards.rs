@@ -21,21 +21,9 @@ impl<B: AsRef<[u8]>> Shard<B> {
         Ok(Self { header: Header::parse(file, file.len() as u64, earlier)?, bytes })
     }
 
-    fn split(&self) -> Result<Split, GgufError> {
-        let metadata = Metadata::new(&self.header.entries, self.bytes.as_ref());
-        Ok(Split {
-            index: metadata.optional("split.no")?.unwrap_or(0),
-            count: within("the number of shards", metadata.optional("split.count")?.unwrap_or(0), MAX_SHARDS)?,
-            tensors: metadata.optional("split.tensors.count")?,
-        })
+    fn split_key(&self, key: &str) -> Result<Option<u64>, GgufError> {
+        Metadata::new(&self.header.entries, self.bytes.as_ref()).optional(key)
     }
-}
-
-/// A file's `split.*` keys. A count of 0 or 1 is a whole model: merging shards leaves a 0 behind.
-struct Split {
-    index: u64,
-    count: u64,
-    tensors: Option<u64>,
 }
 
 /// Where the shards of a model come from.
@@ -70,32 +58,36 @@ pub(crate) struct Index {
 }
 
 pub(crate) fn join<S: Source>(source: &mut S) -> Result<(Vec<S::Bytes>, Index), GgufError> {
-    let (shards, header, split) = load_all(source).map_err(|error| error.in_file(source.path()))?;
-    if let Some(stated) = split.tensors.filter(|_| split.count > 1) {
+    let (shards, header) = load_all(source).map_err(|error| error.in_file(source.path()))?;
+    if shards.len() > 1
+        && let Some(stated) = Metadata::new(&header.entries, shards[0].as_ref()).optional("split.tensors.count")?
+    {
         expect("the number of tensors", header.totals.tensors, stated)?;
     }
     Ok((shards, Index { entries: header.entries, tensors: Named::new("tensor", header.tensors)? }))
 }
 
 /// Returns the first shard's header, with the others' tensors added.
-fn load_all<S: Source>(source: &mut S) -> Result<(Vec<S::Bytes>, Header, Split), GgufError> {
+///
+/// As in llama.cpp, only the first shard's counts matter, and a later one need only give its own number.
+fn load_all<S: Source>(source: &mut S) -> Result<(Vec<S::Bytes>, Header), GgufError> {
     let first = source.load(Totals::default(), 1)?;
-    let split = first.split()?;
-    if split.count > 1 && split.index > 0 {
-        return Err(ErrorKind::NotFirstShard { number: split.index.saturating_add(1), count: split.count }.into());
+    // A count of 0 or 1 is a whole model: merging shards leaves a 0 behind.
+    let count = within("the number of shards", first.split_key("split.count")?.unwrap_or(0), MAX_SHARDS)?;
+    if count > 1
+        && let Some(index @ 1..) = first.split_key("split.no")?
+    {
+        return Err(ErrorKind::NotFirstShard { number: index.saturating_add(1), count }.into());
     }
     let (mut shards, mut header) = (vec![first.bytes], first.header);
-    for index in 1..split.count {
-        let next = source.load(header.totals, split.count)?;
-        let theirs = next.split()?;
-        expect("split.count", theirs.count, split.count)?;
-        expect("split.no", theirs.index, index)?;
-        expect("split.tensors.count", theirs.tensors.unwrap_or(0), split.tensors.unwrap_or(0))?;
+    for index in 1..count {
+        let next = source.load(header.totals, count)?;
+        expect("split.no", next.split_key("split.no")?.unwrap_or(0), index)?;
         header.tensors.extend(next.header.tensors);
         header.totals = next.header.totals;
         shards.push(next.bytes);
     }
-    Ok((shards, header, split))
+    Ok((shards, header))
 }
 
 pub(crate) fn expect(what: &'static str, found: u64, expected: u64) -> Result<(), GgufError> {

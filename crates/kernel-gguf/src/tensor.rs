@@ -6,8 +6,9 @@ use kernel_api::Format;
 
 use crate::cursor::Cursor;
 use crate::error::{ErrorKind, GgufError, malformed, within};
-use crate::limits::MAX_RANK;
+use crate::limits::{MAX_NAME_BYTES, MAX_RANK};
 use crate::named::HasName;
+use crate::types::Type;
 
 /// A tensor's name, shape and format.
 #[derive(Clone, Debug)]
@@ -18,12 +19,12 @@ pub struct TensorInfo {
     /// 0 for an unknown type.
     byte_len: usize,
     /// From the start of the shard's tensor data until [`Self::place`], and from the start of its file afterwards.
-    offset: u64,
+    pub(crate) offset: u64,
     pub(crate) shard: usize,
 }
 
 impl TensorInfo {
-    /// The name. It is the file's own text: escape it before printing it.
+    /// The name. It is the file's own text: escape it before printing it. A byte that is not UTF-8 is spelled `\xNN`.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -44,14 +45,19 @@ impl TensorInfo {
         self.gguf_type
     }
 
-    /// The size in bytes, if the format is known.
+    /// The name of the type, if ggml has it. Some types, such as `I32` and `F64`, have no [`format`](Self::format).
+    pub fn type_name(&self) -> Option<&'static str> {
+        Type::from_number(self.gguf_type).map(|kind| kind.name)
+    }
+
+    /// The size in bytes, if the type has a [name](Self::type_name).
     pub fn byte_len(&self) -> Option<usize> {
-        self.format().map(|_| self.byte_len)
+        self.type_name().map(|_| self.byte_len)
     }
 
     /// `name rank(4) dimensions(8 each, innermost first) type(4) offset(8)`
     pub(crate) fn read(cursor: &mut Cursor<'_>, shard: usize) -> Result<Self, GgufError> {
-        let name = cursor.name()?;
+        let name = cursor.name("the length of a name", MAX_NAME_BYTES)?;
         let rank = within("the rank of a tensor", cursor.u32()?.into(), MAX_RANK)?;
         let mut stated = (0..rank).map(|_| cursor.u64()).collect::<Result<Vec<_>, _>>()?;
         stated.reverse();
@@ -60,23 +66,28 @@ impl TensorInfo {
         }
         let (gguf_type, offset) = (cursor.u32()?, cursor.u64()?);
 
-        let overflow = || ErrorKind::Overflow { name: name.into(), shape: stated.clone() };
+        let overflow = || ErrorKind::Overflow { name: name.to_string(), shape: stated.clone() };
         // A zero must not excuse the other dimensions: strides are their products.
         let extent = stated.iter().try_fold(1_isize, |extent, &len| extent.checked_mul(len.max(1).try_into().ok()?));
         let extent = extent.ok_or_else(overflow)?.cast_unsigned();
         let shape: Box<[usize]> = stated.iter().map(|&len| len as usize).collect();
 
         let mut byte_len = 0;
-        if let Some(format) = Format::from_gguf_type(gguf_type) {
+        if let Some(Type { name: kind, block_len, block_bytes }) = Type::from_number(gguf_type) {
             let row_len = shape[shape.len() - 1];
-            if !row_len.is_multiple_of(format.block_len()) {
-                return Err(ErrorKind::PartialBlock { name: name.into(), format, row_len }.into());
+            if !row_len.is_multiple_of(block_len) {
+                return Err(match Format::from_gguf_type(gguf_type) {
+                    Some(format) => ErrorKind::PartialBlock { name: name.into(), format, row_len }.into(),
+                    None => malformed(format!(
+                        "tensor {name:?} has rows of {row_len} values, but {kind} stores blocks of {block_len}"
+                    )),
+                });
             }
-            let blocks = extent / row_len.max(1) * (row_len / format.block_len()).max(1);
-            let bytes = blocks.checked_mul(format.block_bytes()).ok_or_else(overflow)?;
+            let blocks = extent / row_len.max(1) * (row_len / block_len).max(1);
+            let bytes = blocks.checked_mul(block_bytes).ok_or_else(overflow)?;
             byte_len = if shape.contains(&0) { 0 } else { bytes };
         }
-        Ok(Self { name: name.into(), shape, gguf_type, byte_len, offset, shard })
+        Ok(Self { name, shape, gguf_type, byte_len, offset, shard })
     }
 
     /// Makes the offset absolute, and checks that the tensor lies inside a file of `file_len` bytes.
@@ -91,6 +102,11 @@ impl TensorInfo {
             return Err(ErrorKind::Truncated { what: format!("tensor {name:?}"), needed, len: file_len }.into());
         }
         Ok(())
+    }
+
+    /// The offset just past the tensor, or that of its start if its type is unknown.
+    pub(crate) fn end(&self) -> u64 {
+        self.offset.saturating_add(self.byte_len as u64)
     }
 
     /// Where the tensor lies in a shard that is in memory, whose length therefore fits a `usize`.

@@ -77,7 +77,12 @@ impl Writer {
 
     /// A file with its own `general.alignment`.
     pub fn aligned(alignment: u32) -> Self {
-        Self { alignment: Some(alignment as usize), ..Self::default() }.key("general.alignment", alignment)
+        Self::padded_to(alignment).key("general.alignment", alignment)
+    }
+
+    /// A file that is padded to `alignment` and does not say so.
+    pub fn padded_to(alignment: u32) -> Self {
+        Self { alignment: Some(alignment as usize), ..Self::default() }
     }
 
     /// Marks the file as shard `index`, from 0, of a model with `count` shards and `tensors` tensors.
@@ -100,12 +105,16 @@ impl Writer {
     }
 
     /// Adds a tensor and its data. The shape is outermost first.
-    pub fn tensor(mut self, name: &str, format: Format, shape: &[usize], data: &[u8]) -> Self {
+    pub fn tensor(self, name: &str, format: Format, shape: &[usize], data: &[u8]) -> Self {
+        self.typed_tensor(name, format.gguf_type().expect("a built-in format"), shape, data)
+    }
+
+    pub fn typed_tensor(mut self, name: &str, gguf_type: u32, shape: &[usize], data: &[u8]) -> Self {
         let offset = self.padded(self.data.len());
         self.data.resize(offset, 0);
         self.data.extend(data);
         let shape: Vec<u64> = shape.iter().map(|&len| len as u64).collect();
-        self.raw_tensor(name, format.gguf_type().expect("a built-in format"), &shape, offset as u64)
+        self.raw_tensor(name, gguf_type, &shape, offset as u64)
     }
 
     pub fn f32_tensor(self, name: &str, shape: &[usize], values: &[f32]) -> Self {

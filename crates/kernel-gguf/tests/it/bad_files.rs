@@ -1,3 +1,4 @@
+use kernel_api::Format;
 use kernel_gguf::test_support::Writer;
 use kernel_gguf::{ErrorKind, Gguf};
 
@@ -46,7 +47,10 @@ fn other_byte_orders_and_versions_are_refused() {
 fn duplicate_names_are_refused() {
     let keys = Writer::new().key("k", 1_u8).key("other", 1_u8).key("k", 2_u8);
     assert_refused(&keys.finish(), r#"the key "k" occurs twice"#);
-    assert_refused(&one_tensor().raw_tensor("a.weight", 0, &[1], 0).finish(), r#"the tensor "a.weight" occurs twice"#);
+    assert_refused(
+        &one_tensor().f32_tensor("a.weight", &[1], &[0.0]).finish(),
+        r#"the tensor "a.weight" occurs twice"#,
+    );
 }
 
 #[test]
@@ -55,6 +59,38 @@ fn offsets_outside_the_file_or_off_the_alignment_are_refused() {
         assert_refused(&one_tensor().raw_tensor("far", gguf_type, &[1], offset).finish(), r#"tensor "far" needs"#);
     }
     assert_refused(&one_tensor().raw_tensor("odd", 0, &[1], 4).finish(), "offset 4, but the alignment is 32");
+}
+
+#[test]
+fn tensors_that_overlap_are_refused_in_any_order_and_of_any_type() {
+    let long = || Writer::new().f32_tensor("a", &[16], &[0.0; 16]);
+    for (gguf_type, offset) in [(0, 0), (0, 32), (26, 32), (36, 32)] {
+        assert_refused(&long().raw_tensor("b", gguf_type, &[8], offset).finish(), "overlaps");
+    }
+    let listed_first = Writer::new().raw_tensor("b", 0, &[8], 32).f32_tensor("a", &[16], &[0.0; 16]);
+    assert_refused(&listed_first.finish(), r#""a" overlaps "b": as F32 it has 64 bytes, but the file gives it 32"#);
+}
+
+#[test]
+fn a_forks_smaller_or_larger_block_under_a_known_number_is_refused() {
+    let with_blocks_of = |bytes: usize| {
+        let file = Writer::new().tensor("a", Format::Q4_0, &[16, 32], &vec![0; 16 * bytes]);
+        file.f32_tensor("b", &[16], &[0.0; 16]).finish()
+    };
+    Gguf::from_bytes(with_blocks_of(18)).unwrap();
+    assert_refused(&with_blocks_of(16), r#""a" overlaps "b": as Q4_0 it has 288 bytes, but the file gives it 256"#);
+    assert_refused(
+        &with_blocks_of(20),
+        r#""a" stops short of "b": as Q4_0 it has 288 bytes, but the file gives it 320"#,
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_file_system_that_cannot_map_gets_the_way_out() {
+    let error = Gguf::open("/proc/self/status").unwrap_err();
+    assert!(matches!(error.kind(), ErrorKind::Io(_)), "{error}");
+    assert!(error.to_string().ends_with("with Gguf::read or --no-map"), "{error}");
 }
 
 #[test]
@@ -76,6 +112,7 @@ fn sizes_that_overflow_are_refused_even_beside_an_empty_dimension() {
 fn a_row_that_ends_inside_a_block_is_refused() {
     let file = one_tensor().raw_tensor("ragged", 12, &[256, 100], 0).finish();
     assert_refused(&file, "rows of 100 values, but Q4_K stores blocks of 256");
+    assert_refused(&Writer::new().raw_tensor("ragged", 15, &[100], 0).finish(), "but Q8_K stores blocks of 256");
 }
 
 #[test]
@@ -88,9 +125,6 @@ fn unknown_value_types_are_refused() {
 fn names_reach_messages_as_plain_text() {
     let name = "\x1b[2J\n\u{202e}";
     assert_refused(&Writer::new().key(name, 1_u8).key(name, 1_u8).finish(), r#""\u{1b}[2J\n\u{202e}""#);
-    let mut file = Writer::new().key("\x1bk", 1_u8).finish();
-    file[33] = 0xff;
-    assert_refused(&file, r#""\x1b\xff" is not UTF-8"#);
 }
 
 #[test]
@@ -101,7 +135,7 @@ fn no_change_to_one_header_byte_panics_or_yields_an_unusable_tensor() {
             let mut file = file.clone();
             file[at] = byte;
             let Ok(model) = Gguf::from_slice(&file) else { continue };
-            for info in model.tensors() {
+            for info in model.tensors().iter().filter(|info| info.format().is_some()) {
                 assert_eq!(model.view(info.name()).ok().map(|view| view.bytes().len()), info.byte_len());
             }
         }

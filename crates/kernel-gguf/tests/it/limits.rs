@@ -66,7 +66,8 @@ fn a_claim_at_a_limit_is_believed_and_one_past_it_is_not() {
     };
     check(65_536, "the number of tensors", |count| counts(count, 0));
     check(65_536, "the number of keys", |count| counts(0, count));
-    check(512, "the length of a name", |len| [counts(0, 1), len.to_le_bytes().into()].concat());
+    check(512, "the length of a name", |len| [counts(1, 0), len.to_le_bytes().into()].concat());
+    check(1_048_576, "the length of a key", |len| [counts(0, 1), len.to_le_bytes().into()].concat());
     check(67_108_864, "the length of a string", |len| value(8, &len.to_le_bytes()));
     check(16_777_216, "the length of an array", |len| value(9, &array_header(8, len)));
 }
@@ -78,9 +79,20 @@ fn nesting_and_rank_are_limited_to_eight() {
     assert_refused(&nested(9), "9 as the nesting of arrays");
     assert_refused(&nested(100_000), "9 as the nesting of arrays");
 
-    let of_rank = |rank: usize| one_tensor().raw_tensor("deep", 0, &vec![1; rank], 0).finish();
+    let of_rank = |rank: usize| one_tensor().f32_tensor("deep", &vec![1; rank], &[0.0]).finish();
     assert_eq!(Gguf::from_bytes(of_rank(8)).unwrap().tensor("deep").unwrap().shape().len(), 8);
     assert_refused(&of_rank(9), "9 as the rank");
+}
+
+#[test]
+fn names_cost_no_more_than_their_limits_however_they_are_spelled() {
+    let keys = (0..33)
+        .fold(Writer::new(), |file, index| file.key(&(format!("{index:02}") + &"k".repeat((1 << 20) - 2)), 0_u8));
+    assert!(Gguf::from_bytes(keys.finish()).unwrap_err().to_string().contains("34603008 as the length of all keys"));
+    assert_refused(
+        &[counts(1, 0), 129_u64.to_le_bytes().into(), vec![0xff; 129]].concat(),
+        "516 as the length of a name",
+    );
 }
 
 #[test]

@@ -4,7 +4,7 @@ use kernel_api::Format;
 use kernel_gguf::test_support::Writer;
 use kernel_gguf::{ErrorKind, Gguf};
 
-use crate::{one_tensor, values};
+use crate::{assert_refused, one_tensor, values};
 
 /// Written out field by field from the specification, so that the reader and the test writer cannot share a mistake.
 #[test]
@@ -115,4 +115,48 @@ fn leading_dimensions_of_one_come_and_go_to_give_the_rank_asked_for() {
     for rank in [0, 1, 9, usize::MAX] {
         assert!(matches!(shape("column", rank).unwrap_err().kind(), ErrorKind::WrongRank { .. }), "{rank}");
     }
+}
+
+#[test]
+fn types_that_are_no_weight_format_have_ggmls_name_and_size() {
+    // The bytes of 256 values, by ggml's `ggml_row_size`.
+    let types = [
+        (9, "Q8_1", 288),
+        (15, "Q8_K", 292),
+        (24, "I8", 256),
+        (25, "I16", 512),
+        (26, "I32", 1024),
+        (27, "I64", 2048),
+        (28, "F64", 2048),
+    ];
+    for (number, name, len) in types {
+        let file = one_tensor().typed_tensor("t", number, &[256], &vec![0; len]).finish();
+        let model = Gguf::from_slice(&file).unwrap();
+        let info = model.info("t").unwrap();
+        assert_eq!((info.type_name(), info.byte_len(), info.format()), (Some(name), Some(len), None));
+        assert!(model.view("t").unwrap_err().to_string().contains(&format!("type {number} ({name})")));
+        assert_refused(&file[..file.len() - 1], "truncated");
+    }
+}
+
+#[test]
+fn dense_tensors_may_lie_in_any_order_and_apart() {
+    let data = [[1.0; 16], [2.0; 16]].concat();
+    let file = Writer::new().raw_tensor("late", 0, &[1], 64).f32_tensor("early", &[1], &data);
+    let model = Gguf::from_bytes(file.finish()).unwrap();
+    assert_eq!((values(&model, "early"), values(&model, "late")), (vec![1.0], vec![2.0]));
+}
+
+#[test]
+fn names_may_be_long_or_not_utf_8() {
+    let long = "k".repeat(100_000);
+    let file = Writer::new().key(&long, 1_u8).key("é~", 2_u8).key("é^", 3_u8).f32_tensor("w~", &[1], &[4.0]);
+    let spoil = |byte| match byte {
+        b'~' => 0xff,
+        b'^' => 0xfe,
+        other => other,
+    };
+    let model = Gguf::from_bytes(file.finish().into_iter().map(spoil).collect::<Vec<_>>()).unwrap();
+    assert_eq!([&long, r"é\xff", r"é\xfe"].map(|key| model.metadata().get::<u8>(key).unwrap()), [1, 2, 3]);
+    assert_eq!(values(&model, r"w\xff"), [4.0]);
 }
