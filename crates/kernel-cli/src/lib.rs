@@ -15,6 +15,7 @@
 #![forbid(unsafe_code)]
 
 pub mod npy;
+mod output;
 
 /// Compiles the example in the repository's README.
 #[cfg(all(doctest, feature = "command"))]

@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser};
+use kernel_cli::npy::NpyError;
 use kernel_gguf::Gguf;
 use kernel_llama::{Model, Session, Tokenizer};
 
@@ -59,11 +60,14 @@ struct Source {
     /// The most threads to run on [default: one for each core].
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// Read the model into memory, for files that cannot be mapped or may change.
+    #[arg(long)]
+    no_map: bool,
 }
 
 impl Source {
     fn load(&self) -> Result<(Gguf, Model)> {
-        let file = Gguf::open(&self.model)?;
+        let file = if self.no_map { Gguf::read(&self.model) } else { Gguf::open(&self.model) }?;
         let model = Model::load(&file, self.threads.map_or(0, usize::from))?;
         Ok((file, model))
     }
@@ -75,14 +79,21 @@ fn main() -> ExitCode {
         Command::Logits { source, tokens, output, batch } => logits(&source, &tokens, &output, batch),
         Command::Speed { source, json } => speed(&source, json),
     };
-    let closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match result {
-        Err(error) if !error.downcast_ref().is_some_and(closed_pipe) => {
+        Err(error) if !is_closed_pipe(&error) => {
             let _ = writeln!(io::stderr(), "error: {error:#}");
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
     }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let cause = match error.downcast_ref() {
+        Some(NpyError::Io(cause)) => Some(cause),
+        _ => error.downcast_ref::<io::Error>(),
+    };
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
 fn generate(source: &Source, prompt: &str, max_tokens: usize) -> Result<()> {
@@ -151,7 +162,7 @@ fn logits(source: &Source, tokens: &Path, output: &Path, batch: Option<NonZeroUs
     for (tokens, logits) in tokens.chunks(batch).zip(logits.chunks_mut(batch * model.vocabulary())) {
         session.feed(tokens, logits)?;
     }
-    Ok(kernel_cli::npy::write(output, &shape, &logits)?)
+    kernel_cli::npy::write(output, &shape, &logits).with_context(|| format!("cannot write {output:?}"))
 }
 
 fn read_ids(path: &Path) -> Result<Vec<u32>> {

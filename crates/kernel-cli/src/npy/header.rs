@@ -7,7 +7,7 @@ use std::io::{self, Read};
 
 use npyz::NpyHeader;
 
-use super::NpyError;
+use super::{NpyError, spelling};
 
 /// NumPy's own default limit.
 const MAX_LEN: u32 = 10_000;
@@ -25,8 +25,10 @@ pub(super) fn read(file: &mut impl Read) -> Result<NpyHeader, NpyError> {
     if len > MAX_LEN {
         return Err(corrupt(format!("it claims {len} bytes, but the limit is {MAX_LEN}")));
     }
-    screen(append(file, len, &mut bytes)?).map_err(corrupt)?;
-    NpyHeader::from_reader(&bytes[..]).map_err(|error| corrupt(first_line(&error)))
+    let text = spelling::canonical(&String::from_utf8_lossy(append(file, len, &mut bytes)?));
+    screen(text.as_bytes()).map_err(corrupt)?;
+    let respelled = [&bytes[..8], &text.len().to_le_bytes()[..width as usize], text.as_bytes()].concat();
+    NpyHeader::from_reader(&respelled[..]).map_err(|error| corrupt(first_line(&error)))
 }
 
 fn append<'a>(file: &mut impl Read, len: u32, bytes: &'a mut Vec<u8>) -> Result<&'a [u8], NpyError> {

@@ -2,6 +2,7 @@
 
 mod header;
 mod read;
+mod spelling;
 mod write;
 
 use std::io;

@@ -3,6 +3,8 @@
 mod cases;
 mod matmul;
 mod npy;
+#[cfg(target_os = "linux")]
+mod output;
 mod reports;
 
 use std::fs::{self, File};

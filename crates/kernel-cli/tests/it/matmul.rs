@@ -8,6 +8,7 @@ fn model() -> Folder {
     let model = Writer::new().f32_tensor("w", &[3, 2], &[1.0, 0.0, 0.0, 1.0, 1.0, 1.0]);
     let model = model.f32_tensor("experts", &[3, 1, 2], &[1.0, 0.0, 0.0, 1.0, 10.0, 10.0]);
     let model = model.f32_tensor("norm", &[2], &[1.0; 2]).tensor("ones", Format::Q8_0, &[1, 32], &ones);
+    let model = model.f32_tensor("batch", &[2, 1, 1, 2], &[1.0; 4]);
     Folder::with(&model.f32_tensor("no_columns", &[2, 0], &[]).raw_tensor("vast", 0, &[1 << 60, 0], 0))
 }
 
@@ -96,10 +97,10 @@ fn a_refusal_gives_its_numbers_and_leaves_the_old_output() {
         (&[1, 5], "w", "w has rows of 2 values, but the activations have 5"),
         (&[], "w", "a single number"),
         (&[2], "norms", "the nearest is \"norm\""),
-        (&[2], "norm", "needs a matrix"),
+        (&[2], "batch", "needs a matrix"),
         (&[2], "experts", "--experts"),
         (&[1, 0], "vast", "not enough memory"),
-        (&[1, 2], "w --experts ids.npy", "needs [experts, n, k]"),
+        (&[1, 2], "batch --experts ids.npy", "needs [experts, n, k]"),
         (&[1, 2], "experts --experts ids.npy", "expert 3 is out of range"),
         (&[3, 2], "experts --experts ids.npy", "need [1, k] or [1, 2, k]"),
         (&[1, 2], "experts --experts flat.npy", "must be [tokens, used]"),
@@ -112,4 +113,31 @@ fn a_refusal_gives_its_numbers_and_leaves_the_old_output() {
     }
     folder.assert_refused(&matmul("w").replace("y.npy", "absent/y.npy"), "cannot write \"absent/y.npy\"");
     folder.assert_refused(&matmul("w").replace("x.npy", "absent.npy"), "cannot read \"absent.npy\"");
+}
+
+#[test]
+fn dimensions_of_one_that_ggml_leaves_out_are_restored() {
+    let folder = model();
+    let y = folder.input(&[2, 2], &[1.0, 2.0, 3.0, 4.0]).product(&matmul("norm"));
+    assert_eq!((y.shape(), y.values()), (&[2, 1][..], &[3.0, 7.0][..]));
+    folder.save("ids.npy", &npy::file("|i1", "False", "(1, 1)", &[0]));
+    let y = folder.input(&[1, 2], &[2.0, 3.0]).product(&matmul("w --experts ids.npy"));
+    assert_eq!((y.shape(), y.values()), (&[1, 1, 3][..], &[2.0, 3.0, 5.0][..]));
+}
+
+#[test]
+fn a_scale_beside_the_weights_is_applied_or_warned_of() {
+    let mut model = Writer::new();
+    for (stem, shape, scale) in
+        [("one", &[2, 1][..], &[0.5][..]), ("each", &[2, 1, 1], &[10.0, 100.0]), ("odd", &[2, 1], &[7.0, 7.0])]
+    {
+        model = model.f32_tensor(&format!("{stem}.weight"), shape, &[1.0, 2.0]);
+        model = model.f32_tensor(&format!("{stem}.scale"), &[scale.len()], scale);
+    }
+    let folder = Folder::with(&model);
+    folder.input(&[1, 1], &[3.0]).save("ids.npy", &npy::file("|i1", "False", "(1, 2)", &[1, 0]));
+    assert_eq!(folder.product(&matmul("one.weight")).values(), [1.5, 3.0]);
+    assert_eq!(folder.product(&matmul("each.weight --experts ids.npy")).values(), [600.0, 30.0]);
+    assert_eq!(folder.product(&matmul("odd.weight")).values(), [3.0, 6.0]);
+    assert!(text(&folder.run(&matmul("odd.weight")).stderr).contains("warning: the product leaves out \"odd.scale\""));
 }

@@ -36,6 +36,39 @@ fn floats_of_every_width_and_endianness_are_read() {
 }
 
 #[test]
+fn every_name_that_numpy_has_for_a_type_is_read() {
+    let minus_two: [(&str, &[u8]); 4] = [
+        ("=f2 f2 e <e half float16", b"\0\xc0"),
+        ("=f4 |f4 f4 f =f single float32", b"\0\0\0\xc0"),
+        (">f", b"\xc0\0\0\0"),
+        ("=f8 d double float float64", b"\0\0\0\0\0\0\0\xc0"),
+    ];
+    for (names, data) in minus_two {
+        for name in names.split(' ') {
+            assert_eq!(npy::read_floats(&file(name, "False", "(1,)", data)[..]).unwrap().values(), [-2.0], "{name}");
+        }
+    }
+    for (names, width) in [("i1 b B >u1 int8 ubyte", 1), ("h H uint16", 2), ("=i4 i I int32", 4), ("q Q int64", 8)] {
+        let data = [7_u64, 9].map(|id| id.to_le_bytes()[..width].to_vec()).concat();
+        for name in names.split(' ') {
+            assert_eq!(npy::read_ids(&file(name, "False", "(2,)", &data)[..]).unwrap().values(), [7, 9], "{name}");
+        }
+    }
+}
+
+#[test]
+fn headers_from_python_2_and_from_other_writers_are_read() {
+    for header in [
+        "{'descr': '<f4', 'fortran_order': False, 'shape': (1L, 2L), }\n",
+        "{u'descr': u'<f4', u'fortran_order': False, u'shape': (1, 2)}",
+        " {\"shape\":(1,2,),\r\n\t\"fortran_order\":False,\n\"descr\":\"<f4\"} # it's 1-by-2\n  ",
+    ] {
+        let array = npy::read_floats(&with_header(header, b"\0\0\x80\x3f\0\0\0\xc0")[..]).unwrap();
+        assert_eq!((array.shape(), array.values()), (&[1, 2][..], &[1.0, -2.0][..]), "{header}");
+    }
+}
+
+#[test]
 fn fortran_order_becomes_row_major() {
     let ids = npy::read_ids(&file("|u1", "True", "(2, 3, 2)", &[0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11])[..]).unwrap();
     assert_eq!((ids.shape(), ids.values()), (&[2, 3, 2][..], &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11][..]));

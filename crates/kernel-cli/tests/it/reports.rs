@@ -100,3 +100,15 @@ fn bench_refuses_what_it_cannot_time() {
         folder.assert_refused(&format!("bench {options}"), words);
     }
 }
+
+#[test]
+fn explain_names_a_type_that_no_kernel_multiplies() {
+    let rows = Folder::with(&Writer::new().typed_tensor("ids", 26, &[1, 4], &[0; 16])).json("explain model.gguf");
+    assert_eq!((&rows[0]["format"], &rows[0]["provider"]), (&json!("I32"), &json!(null)));
+}
+
+#[test]
+fn every_command_that_opens_a_model_can_do_without_mapping() {
+    assert_eq!(model().json("explain model.gguf --no-map"), model().json("explain model.gguf"));
+    Folder::with(&Writer::new()).assert_refused("bench model.gguf --no-map", "no matrix");
+}

@@ -41,7 +41,7 @@ fn logits_writes_a_row_for_each_id_however_the_ids_were_saved() {
     let expected: Vec<u8> = tiny.logits(&[5, 200, 17], 3, 1).iter().flat_map(|logit| logit.to_le_bytes()).collect();
     let utf_16: Vec<u8> = "\u{feff}5 200 17\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for (ids, flags) in
-        [(&b"5 200 17"[..], ""), (b"\xef\xbb\xbf5\r\n\r\n200\t17\r\n", " --batch 2"), (&utf_16, " --batch 9")]
+        [(&b"5 200 17"[..], ""), (b"\xef\xbb\xbf5\r\n\r\n200\t17\r\n", " --batch 2"), (&utf_16, " --batch 9 --no-map")]
     {
         let folder = Folder::new(&tiny);
         folder.write("ids.txt", ids);
@@ -50,6 +50,25 @@ fn logits_writes_a_row_for_each_id_however_the_ids_were_saved() {
         let header = file.strip_suffix(&expected[..]).unwrap();
         assert!(String::from_utf8_lossy(header).contains("(3, 264"));
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn logits_may_go_to_standard_output_whose_reader_may_leave() {
+    let folder = Folder::new(&Tiny::new(Format::Q8_0));
+    folder.write("ids.txt", b"5");
+    folder.run(LOGITS);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kernel-llama"));
+    command.args(LOGITS.replace("l.npy", "/dev/stdout").split(' ')).current_dir(&folder.0);
+
+    let mut file = tempfile::tempfile().unwrap();
+    assert!(command.stdout(file.try_clone().unwrap()).status().unwrap().success());
+    let mut written = Vec::new();
+    std::io::Read::read_to_end(&mut file, &mut written).unwrap();
+    assert_eq!(written, folder.read("l.npy"));
+
+    let Output { status, stderr, .. } = command.stdout(std::io::pipe().unwrap().1).output().unwrap();
+    assert!(status.success() && stderr.is_empty(), "{status} {}", String::from_utf8_lossy(&stderr));
 }
 
 #[test]

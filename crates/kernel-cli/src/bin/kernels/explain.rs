@@ -4,11 +4,10 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use kernel_dispatch::{Dispatcher, Format, KernelInfo, Operation, TensorView};
-use kernel_gguf::Gguf;
+use kernel_dispatch::{Dispatcher, KernelInfo, Operation, TensorView};
 use serde::Serialize;
 
-use crate::options::{Arithmetic, Providers};
+use crate::options::{Arithmetic, Loading, Providers};
 use crate::{memory, text};
 
 #[derive(clap::Args)]
@@ -19,6 +18,8 @@ pub struct Args {
     providers: Providers,
     #[command(flatten)]
     arithmetic: Arithmetic,
+    #[command(flatten)]
+    loading: Loading,
     /// Print a JSON array, with an object for each tensor
     #[arg(long)]
     json: bool,
@@ -37,14 +38,14 @@ struct Row<'a> {
 }
 
 pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
-    let (model, dispatcher) = (Gguf::open(&args.model)?, args.providers.dispatcher()?);
+    let (model, dispatcher) = (args.loading.open(&args.model)?, args.providers.dispatcher()?);
     let rows = model.tensors().iter().map(|tensor| {
         let kernel = model.view(tensor.name()).map_err(anyhow::Error::from);
         let kernel =
             kernel.and_then(|weights| kernel_for(&args.arithmetic.apply(&dispatcher, weights.format()), weights));
         Row {
             name: tensor.name(),
-            format: tensor.format().map(Format::name),
+            format: tensor.type_name(),
             shape: tensor.shape(),
             provider: kernel.as_ref().ok().map(KernelInfo::provider),
             key: kernel.as_ref().ok().map(|kernel| kernel.key().to_string()),
@@ -74,7 +75,7 @@ fn kernel_for(dispatcher: &Dispatcher, weights: TensorView<'_>) -> Result<Kernel
         [_, k] => (Operation::Matmul, k),
         [_, _, k] => (Operation::IndexedMatmul, k),
         [.., _, k] => (Operation::BatchedMatmul, k),
-        _ => bail!("not a matrix"),
+        _ => bail!("not a matrix, unless of one row"),
     };
     let row = memory::zeros::<f32>(&[k])?;
     let plan = dispatcher.plan(operation, TensorView::from_slice(&row, &[1, k])?, weights);

@@ -8,6 +8,7 @@ mod info;
 mod matmul;
 mod memory;
 mod options;
+mod scale;
 mod text;
 
 use std::io;

@@ -5,18 +5,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use kernel_cli::npy::{self, Array, NpyError};
-use kernel_dispatch::{Dispatcher, Prepared, Scope, TensorView, TensorViewMut};
+use kernel_dispatch::{Dispatcher, Prepared, Scope, TensorView, TensorViewMut, Weights};
+use kernel_gguf::Gguf;
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::fmt::format::FmtSpan;
 
 use crate::memory;
 use crate::options::{Arithmetic, Loading, Providers};
+use crate::scale::Scale;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A GGUF file, or the first shard of one
     model: PathBuf,
-    /// The name of the weights: [n, k], or [experts, n, k] with --experts
+    /// The name of the weights: [n, k], or [experts, n, k] with --experts. A .scale beside a .weight is applied
     tensor: String,
     /// The activations, [..., k], as float16, float32 or float64
     #[arg(long, value_name = "X.npy")]
@@ -46,25 +48,34 @@ type Product = (Vec<usize>, Vec<f32>);
 
 pub fn run(args: &Args) -> Result<()> {
     start_tracing(args);
-    let weights = args.loading.open(&args.model)?.tensor(&args.tensor)?;
+    let model = args.loading.open(&args.model)?;
+    let weights = weights(&model, &args.tensor, args.experts.is_some())?;
     let x = read(&args.input, npy::read_floats)?;
     let ids = args.experts.as_deref().map(|path| read(path, npy::read_ids)).transpose()?;
-
-    let (name, shape) = (&args.tensor, weights.shape());
-    let n = match (shape, &ids) {
-        (&[n, _], None) | (&[_, n, _], Some(_)) => n,
-        ([_, _, _], None) => bail!("{name:?} is a stack of matrices, {shape:?}; choose among them with --experts"),
-        (_, None) => bail!("{name:?} has shape {shape:?}, but a product needs a matrix"),
-        (_, Some(_)) => bail!("{name:?} has shape {shape:?}, but --experts needs [experts, n, k]"),
-    };
+    let (stack, matrix) = weights.shape().split_at(weights.shape().len() - 2);
+    let (n, scale) = (matrix[0], Scale::find(&model, &args.tensor, stack.iter().product())?);
 
     let dispatcher = args.arithmetic.apply(&args.providers.dispatcher()?, weights.format());
     let weights = if args.prepare { dispatcher.prepare(&weights)? } else { Prepared::unchanged(weights) };
-    let (shape, y) = match &ids {
+    let (shape, mut y) = match &ids {
         None => plain(&dispatcher, &x, &weights, n)?,
         Some(ids) => indexed(&dispatcher, &x, &weights, ids, n)?,
     };
+    if let Some(scale) = scale {
+        scale.apply(&mut y, n, ids.as_ref().map_or(&[], Array::values));
+    }
     npy::write(&args.output, &shape, &y).with_context(|| format!("cannot write {:?}", args.output))
+}
+
+/// The tensor as `[n, k]`, or with `experts` as `[experts, n, k]`.
+fn weights(model: &Gguf, name: &str, experts: bool) -> Result<Weights> {
+    let stored = model.tensor(name)?;
+    match (model.tensor_of_rank(name, 2 + usize::from(experts)), stored.shape()) {
+        (Ok(weights), _) => Ok(weights),
+        (_, shape) if experts => bail!("{name:?} has shape {shape:?}, but --experts needs [experts, n, k]"),
+        (_, shape @ [_, _, _]) => bail!("{name:?} is a stack of matrices, {shape:?}; choose among them with --experts"),
+        (_, shape) => bail!("{name:?} has shape {shape:?}, but a product needs a matrix"),
+    }
 }
 
 fn read<T>(path: &Path, parse: fn(File) -> Result<T, NpyError>) -> Result<T> {

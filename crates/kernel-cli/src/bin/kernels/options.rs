@@ -91,7 +91,7 @@ impl Arithmetic {
 
 #[derive(clap::Args)]
 pub struct Loading {
-    /// Read the model into memory, for files that may change while the command runs
+    /// Read the model into memory, for files that cannot be mapped or may change while the command runs
     #[arg(long)]
     no_map: bool,
 }

@@ -7,10 +7,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use kernel_dispatch::{Dispatcher, Format};
-use kernel_gguf::Gguf;
 
 use self::timing::{Bench, Matrix, Timing};
-use crate::options::{Arithmetic, Providers};
+use crate::options::{Arithmetic, Loading, Providers};
 use crate::text;
 
 /// One token, a small batch and a prompt.
@@ -34,6 +33,8 @@ pub struct Args {
     providers: Providers,
     #[command(flatten)]
     arithmetic: Arithmetic,
+    #[command(flatten)]
+    loading: Loading,
     /// First copy the weights into the order that their kernel reads fastest
     #[arg(long)]
     prepare: bool,
@@ -106,7 +107,7 @@ fn matrices(args: &Args) -> Result<Vec<Matrix>> {
         return Ok(matrices);
     };
     let mut matrices = Vec::new();
-    for tensor in Gguf::open(path)?.tensors() {
+    for tensor in args.loading.open(path)?.tensors() {
         if let (Some(format), Some(1..), &[.., n, k]) = (tensor.format(), tensor.byte_len(), tensor.shape()) {
             matrices.push(Matrix { format, n, k });
         }
