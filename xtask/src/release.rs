@@ -3,6 +3,7 @@
 mod api;
 mod outside;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,7 +17,7 @@ use crate::util;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Part {
-    /// The public API equals the snapshots in api/
+    /// The public API equals the listings in api/, and keeps all that those in api/released/ offer
     Api,
     /// Every dependency has a licence that deny.toml allows (needs cargo-deny)
     Deny,
@@ -32,7 +33,7 @@ enum Part {
 pub struct Args {
     /// The parts to run [default: all, or api with --bless]
     parts: Vec<Part>,
-    /// Rewrite the snapshots in api/, after a deliberate change
+    /// Rewrite the listings in api/, after a deliberate addition. A break of the release fails all the same
     #[arg(long)]
     bless: bool,
     /// The bin folder of the oldest supported Rust, for api and features [default: the PATH]
@@ -48,7 +49,7 @@ struct Crate {
     rust_version: Option<String>,
     description: Option<String>,
     license: Option<String>,
-    features: serde_json::Map<String, serde_json::Value>,
+    features: BTreeMap<String, Vec<String>>,
     /// The registries that it may go to. `None` is any.
     publish: Option<Vec<String>>,
 }
@@ -59,7 +60,7 @@ pub fn run(args: Args) -> Result<()> {
         ([], false) => Part::value_variants(),
         (parts, _) => parts,
     };
-    let (crates, toolchain) = (published_crates()?, args.toolchain.as_deref());
+    let (crates, toolchain) = (published_crates(util::root())?, args.toolchain.as_deref());
     for part in parts {
         let name = format!("{part:?}").to_lowercase();
         let result = match part {
@@ -75,12 +76,13 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn published_crates() -> Result<Vec<Crate>> {
+fn published_crates(workspace: &Path) -> Result<Vec<Crate>> {
     #[derive(Deserialize)]
     struct Workspace {
         packages: Vec<Crate>,
     }
-    let json = util::output(util::cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
+    let json =
+        util::output(util::cargo().current_dir(workspace).args(["metadata", "--no-deps", "--format-version=1"]))?;
     let mut crates = serde_json::from_str::<Workspace>(&json)?.packages;
     crates.retain(|each| each.publish.as_ref().is_none_or(|registries| !registries.is_empty()));
     ensure!(!crates.is_empty(), "the workspace has no crate to publish");

@@ -1,86 +1,99 @@
-//! The snapshots of the public API: a file for each crate, with a line for each item, from rustdoc's JSON.
+//! The guard of the public API.
+//!
+//! `api/` has a listing of each crate as it is today, which `--bless` rewrites, so that every addition is deliberate.
+//! `api/released/` has those of the last release, which nothing here writes, and today's must keep all that they offer.
 
-use std::collections::HashSet;
-use std::fmt::Write;
+mod breaks;
+mod listing;
+mod paths;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+use self::paths::PublicPaths;
 use super::{Crate, cargo_into, scratch, select};
 use crate::util;
 
-/// The automatic traits, other than `Send` and `Sync`. Compilers differ in which of them they list.
-const UNLISTED_TRAITS: [&str; 6] =
-    ["Freeze", "Unpin", "UnsafeUnpin", "UnwindSafe", "RefUnwindSafe", "StructuralPartialEq"];
+/// The text of each crate's listing, by the crate's name.
+type Listings = BTreeMap<String, String>;
 
 pub fn check(crates: &[Crate], toolchain: Option<&Path>, bless: bool) -> Result<()> {
-    let (builds, snapshots) = (scratch("api"), util::root().join("api"));
-    let mut cargo = cargo_into(&builds, toolchain)?;
-    cargo.args(["doc", "--quiet", "--lib", "--no-deps", "--all-features"]).args(select(crates));
+    let now = list(util::root(), crates, &scratch("api"), toolchain)?;
+    guard(&util::root().join("api"), &now, bless)
+}
+
+/// Runs rustdoc on the crates of a workspace, building into `builds`.
+fn list(workspace: &Path, crates: &[Crate], builds: &Path, toolchain: Option<&Path>) -> Result<Listings> {
+    let mut cargo = cargo_into(builds, toolchain)?;
+    cargo.current_dir(workspace).args(["doc", "--quiet", "--lib", "--no-deps", "--all-features"]).args(select(crates));
     // The JSON output is unstable, and this variable lets a stable rustdoc write it.
     util::run(cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTDOCFLAGS", "-Zunstable-options --output-format=json"))?;
 
-    let mut changed = Vec::new();
-    for each in crates {
-        let json = builds.join("doc").join(each.name.replace('-', "_") + ".json");
-        let (now, path) = (describe(each, &json)?, snapshots.join(format!("{}.txt", each.name)));
+    let parse = |each: &Crate| {
+        let json = fs::read(builds.join("doc").join(each.name.replace('-', "_") + ".json"))?;
+        serde_json::from_slice(&json)
+            .context("cannot read this rustdoc's JSON; choose the oldest supported Rust with --toolchain")
+    };
+    let docs: Vec<rustdoc_types::Crate> = crates.iter().map(parse).collect::<Result<_>>()?;
+    let paths = PublicPaths::new(&docs);
+    crates.iter().zip(docs).map(|(each, doc)| Ok((each.name.clone(), listing::describe(each, doc, &paths)?))).collect()
+}
+
+/// Holds today's listings against those in `folder`. A break fails before anything is blessed.
+fn guard(folder: &Path, now: &Listings, bless: bool) -> Result<()> {
+    let mut broken = Vec::new();
+    for (name, released) in read(&folder.join("released"))? {
+        let found = match now.get(&name) {
+            Some(now) => breaks::between(&released, now),
+            None => vec!["the crate is no longer published".to_owned()],
+        };
+        broken.extend(found.iter().map(|each| format!("{name}: {each}")));
+    }
+    ensure!(
+        broken.is_empty(),
+        "programs written against the last release would break, which --bless cannot allow; \
+         keep the released item, and add the new one beside it\n  {}",
+        broken.join("\n  ")
+    );
+
+    let mut changes = Vec::new();
+    for (name, now) in now {
+        let path = folder.join(format!("{name}.txt"));
         if bless {
-            fs::create_dir_all(&snapshots)?;
-            util::write_atomically(&path, now.as_bytes())?;
-            continue;
-        }
-        let changes = differences(&fs::read_to_string(&path).unwrap_or_default(), &now);
-        if !changes.is_empty() {
-            println!("api/{}.txt\n{}", each.name, changes.join("\n"));
-            changed.push(each.name.as_str());
+            util::write_atomically(&path, now)?;
+        } else {
+            let before = fs::read_to_string(&path).unwrap_or_default();
+            changes.extend(only_in(&before, now).map(|line| format!("{name}: - {line}")));
+            changes.extend(only_in(now, &before).map(|line| format!("{name}: + {line}")));
         }
     }
     ensure!(
-        changed.is_empty(),
-        "the public API of {} has changed; if that is meant, run `cargo xtask release --bless`",
-        changed.join(", ")
+        changes.is_empty(),
+        "the public API has changed; if that is meant, run `cargo xtask release --bless`\n  {}",
+        changes.join("\n  ")
     );
     Ok(())
 }
 
-fn describe(each: &Crate, json: &Path) -> Result<String> {
-    let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build();
-    let api = api.context("cannot read this rustdoc's JSON; choose the oldest supported Rust with --toolchain")?;
-    let mut text = String::new();
-    for feature in each.features.keys() {
-        writeln!(text, "feature {feature}")?;
-    }
-    let mut trait_impls = HashSet::new();
-    for item in api.items() {
-        let line = item.to_string();
-        if line.starts_with("impl") && line.contains(" for ") {
-            trait_impls.insert(item.id());
-        }
-        // A trait fixes the signatures of its methods, so the line of the `impl` says it all.
-        let repeated = line.starts_with("pub fn ") && item.parent_id().is_some_and(|id| trait_impls.contains(&id));
-        if !repeated && !UNLISTED_TRAITS.iter().any(|name| line.contains(&format!("::{name} for "))) {
-            writeln!(text, "{line}")?;
+fn read(folder: &Path) -> Result<Listings> {
+    let mut listings = Listings::new();
+    for entry in fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))? {
+        let entry = entry?;
+        if let Some(name) = entry.file_name().to_string_lossy().strip_suffix(".txt") {
+            listings.insert(name.to_owned(), fs::read_to_string(entry.path())?);
         }
     }
-    Ok(text)
+    ensure!(!listings.is_empty(), "{} holds no listing of the last release; restore it", folder.display());
+    Ok(listings)
 }
 
-/// The lines that went, then those that came. Order and line endings do not count.
-fn differences(before: &str, now: &str) -> Vec<String> {
-    let only_in = |sign, one: &str, other: &str| -> Vec<String> {
-        let other: HashSet<&str> = other.lines().collect();
-        one.lines().filter(|line| !other.contains(line)).map(|line| format!("{sign} {line}")).collect()
-    };
-    [only_in('-', before, now), only_in('+', now, before)].concat()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::differences;
-
-    #[test]
-    fn a_changed_item_is_a_difference_but_order_and_line_endings_are_not() {
-        assert_eq!(differences("a\r\nb\r\nf(u8)\r\n", "b\na\nf(u16)\n"), ["- f(u8)", "+ f(u16)"]);
-    }
+/// The lines of `one` that `other` lacks. Order and line endings do not count.
+fn only_in<'a>(one: &'a str, other: &'a str) -> impl Iterator<Item = &'a str> {
+    let other: HashSet<&str> = other.lines().collect();
+    one.lines().filter(move |line| !other.contains(line))
 }
