@@ -1,6 +1,6 @@
 //! What a run prints.
 
-use kernel_snapshot::{Bound, Limits, Row};
+use kernel_snapshot::{Bound, Limits, Row, Timing};
 
 pub(crate) const LEGEND: &str =
     "Each figure is the faster layout's (* prepared, ! untuned), with its share of the machine's limit.";
@@ -21,6 +21,9 @@ pub(crate) fn row(row: &Row) -> String {
     }
     for yardstick in Row::YARDSTICKS {
         line.extend(row.ratio("simd", yardstick).map(|ratio| format!(" | {ratio:.2}x {yardstick}")));
+    }
+    if Timing::ggml_disagrees(&row.timings) {
+        line += &format!(" | native and ggml still disagree after {} rounds", row.rounds);
     }
     line
 }

@@ -2,7 +2,7 @@
 
 use std::io::{Write, stdout};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -69,6 +69,7 @@ fn measure(options: &Options, cpu: Cpu, threads: &[usize], jobs: &[Job]) -> Resu
     let peers = Peers::load(options, jobs)?;
     let mut snapshot = Snapshot {
         format_version: FORMAT_VERSION,
+        taken_at: Some(UNIX_EPOCH.elapsed().context("the clock is set before 1970")?.as_secs()),
         cpu,
         compiler: COMPILER.to_owned(),
         peers: peers.describe(),
@@ -97,13 +98,15 @@ fn measure(options: &Options, cpu: Cpu, threads: &[usize], jobs: &[Job]) -> Resu
         for job in jobs {
             progress.set_message(job.case.to_string());
             let pass = Pass::new(job, copies);
+            let (timings, rounds) =
+                timing::alternate(&contenders, &pass, rounds).with_context(|| job.case.to_string())?;
             let row = Row {
                 case: job.case.clone(),
                 weight_bytes: pass.weight_bytes(),
                 limit: limit(&job.case, pass.weight_bytes(), &snapshot.limits)?,
                 rounds,
                 compiler: COMPILER.to_owned(),
-                timings: timing::alternate(&contenders, &pass, rounds).with_context(|| job.case.to_string())?,
+                timings,
             };
             progress.suspend(|| writeln!(stdout(), "{}", report::row(&row)))?;
             progress.inc(1);

@@ -55,6 +55,6 @@ impl Snapshot {
 }
 
 fn noisy_ratio(row: &Row, name: &str, yardstick: &str) -> Option<(f64, f64)> {
-    let (ours, theirs) = (row.best(name)?, row.best(yardstick)?);
+    let (ours, theirs) = (row.best(name)?, row.rival(name, yardstick)?);
     (!theirs.untuned).then(|| (theirs.seconds / ours.seconds, ours.spread + theirs.spread))
 }

@@ -27,6 +27,9 @@ pub const FORMAT_VERSION: u32 = 1;
 pub struct Snapshot {
     /// The version of this format.
     pub format_version: u32,
+    /// When the last whole run began, or else the first filtered one, in seconds since 1970. A file may lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_at: Option<u64>,
     /// The machine.
     pub cpu: Cpu,
     /// The compiler of the last whole run. Each row names its own as well.

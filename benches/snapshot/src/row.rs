@@ -105,6 +105,25 @@ pub struct Timing {
     pub untuned: bool,
 }
 
+impl Timing {
+    /// By how much the two timings of ggml may differ before one of them is taken to have met a slow moment.
+    pub const GGML_TOLERANCE: f64 = 0.15;
+
+    /// Whether one case's two timings of ggml, bare and through the native provider, differ by over
+    /// [`GGML_TOLERANCE`](Self::GGML_TOLERANCE). They run the same kernels, and each counts in its faster layout.
+    pub fn ggml_disagrees(timings: &[Self]) -> bool {
+        let [bare, native] = GGML.map(|name| Some(fastest(timings, &[name])?.seconds));
+        bare.zip(native).is_some_and(|(a, b)| a.max(b) > a.min(b) * (1.0 + Self::GGML_TOLERANCE))
+    }
+}
+
+/// The contenders that run ggml's kernels.
+const GGML: [&str; 2] = ["ggml", "native"];
+
+fn fastest<'a>(timings: &'a [Timing], names: &[&str]) -> Option<&'a Timing> {
+    timings.iter().filter(|timing| names.contains(&timing.name.as_str())).min_by(|a, b| a.seconds.total_cmp(&b.seconds))
+}
+
 /// A resource that bounds a case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -150,12 +169,22 @@ impl Row {
 
     /// A contender's timing in its faster layout.
     pub fn best(&self, name: &str) -> Option<&Timing> {
-        self.timings.iter().filter(|timing| timing.name == name).min_by(|a, b| a.seconds.total_cmp(&b.seconds))
+        fastest(&self.timings, &[name])
     }
 
-    /// How many times as fast `name` is as `other`, each in its faster layout.
+    /// The fastest that ggml ran, bare or through the native provider, so that a slow moment of one flatters nobody.
+    pub fn ggml(&self) -> Option<&Timing> {
+        fastest(&self.timings, &GGML)
+    }
+
+    /// The timing of `other` that `name` is held against: its faster layout's, and for ggml [its fastest](Self::ggml).
+    pub fn rival(&self, name: &str, other: &str) -> Option<&Timing> {
+        if other == "ggml" && !GGML.contains(&name) { self.ggml() } else { self.best(other) }
+    }
+
+    /// How many times as fast `name` is, in its faster layout, as its [rival](Self::rival) `other`.
     pub fn ratio(&self, name: &str, other: &str) -> Option<f64> {
-        Some(self.best(other)?.seconds / self.best(name)?.seconds)
+        Some(self.rival(name, other)?.seconds / self.best(name)?.seconds)
     }
 
     /// A timing in 10⁹ operations a second.

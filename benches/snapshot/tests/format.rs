@@ -1,6 +1,6 @@
 //! The stored format, against a sample of each version.
 
-use kernel_snapshot::{Snapshot, Suite};
+use kernel_snapshot::{Snapshot, Suite, Timing};
 
 const VERSION_1: &str = include_str!("version-1.json");
 
@@ -50,6 +50,7 @@ fn a_filtered_run_replaces_only_its_own_rows() {
     let (mut snapshot, mut run) = (sample(), slowed("simd", 2.0));
     run.rows.truncate(1);
     (run.compiler, run.dispatch_nanoseconds, run.limits[0].f32_gops) = ("another".into(), Some(1.0), 1.0);
+    run.taken_at = Some(1);
     let mut expected = sample();
     expected.rows[0] = run.rows[0].clone();
     snapshot.merge(run);
@@ -63,6 +64,17 @@ fn a_fall_counts_only_beyond_the_noise_and_against_a_tuned_peer() {
     let (_, falls) = sample().compare(&slowed("simd", 1.25));
     let falls: Vec<_> = falls.iter().map(ToString::to_string).collect();
     assert_eq!(falls, ["formats Q4_0 int8 1x4000x4000 cold t1: simd over ggml fell from 2.00x to 1.60x"]);
+}
+
+#[test]
+fn we_are_held_against_the_faster_timing_of_ggml_and_the_native_provider_against_the_bare_one() {
+    // Ours takes 1 ms, and bare ggml 2 ms.
+    for (native, ours_over_ggml, native_over_ggml) in [(0.001, 1.0, 2.0), (0.004, 2.0, 0.5)] {
+        let mut row = sample().rows.remove(0);
+        row.timings.push(Timing { name: "native".into(), seconds: native, ..row.timings[0].clone() });
+        assert_eq!(row.ratio("simd", "ggml"), Some(ours_over_ggml));
+        assert_eq!(row.ratio("native", "ggml"), Some(native_over_ggml));
+    }
 }
 
 #[test]

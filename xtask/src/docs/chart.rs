@@ -27,7 +27,7 @@ const SERIES: [Series; 4] = [
         style: r##"stroke="#56a3e0" stroke-dasharray="7 4""##,
         seconds: |row| Some(speeds::in_file_order(row, "simd")?.seconds),
     },
-    Series { name: "ggml", style: r##"stroke="#d1600b""##, seconds: |row| Some(row.best("ggml")?.seconds) },
+    Series { name: "ggml", style: r##"stroke="#d1600b""##, seconds: |row| Some(row.ggml()?.seconds) },
 ];
 
 /// Draws rows that differ in `m`, which has a logarithmic axis. `None` unless there are two.

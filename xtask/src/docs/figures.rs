@@ -1,6 +1,6 @@
 //! Tables of measurements. Each is of one snapshot, and is `None` if that lacks its suite.
 
-use kernel_snapshot::{Row, Snapshot, Suite};
+use kernel_snapshot::{Row, Snapshot, Suite, Timing};
 
 use super::adoc::{self, text};
 use super::speeds::{self, distinct, number, or_dash, ratio};
@@ -14,17 +14,21 @@ const SHAPE: Column =
 const THREADS: Column = (">Threads", |row| Some(row.case.threads.to_string()));
 const SCALAR: Column = (">scalar", |row| gops(row, "scalar"));
 const SIMD: Column = (">simd", |row| gops(row, "simd"));
-const GGML: Column = (">ggml", |row| gops(row, "ggml"));
+const GGML: Column = (">ggml", |row| Some(figure(row, row.ggml()?)));
 const OVER_SCALAR: Column = (">simd ÷ scalar", |row| times(row, "simd", "scalar"));
 const OVER_GGML: Column = (">simd ÷ ggml", |row| times(row, "simd", "ggml"));
 const SHARE: Column = (">simd ÷ limit", share);
 
 fn gops(row: &Row, name: &str) -> Option<String> {
-    row.best(name).map(|timing| number(row.gops(timing)) + if timing.untuned { speeds::UNTUNED } else { "" })
+    Some(figure(row, row.best(name)?))
+}
+
+fn figure(row: &Row, timing: &Timing) -> String {
+    number(row.gops(timing)) + if timing.untuned { speeds::UNTUNED } else { "" }
 }
 
 fn times(row: &Row, name: &str, other: &str) -> Option<String> {
-    Some(ratio(row.best(name)?, row.best(other)?))
+    Some(ratio(row.best(name)?, row.rival(name, other)?))
 }
 
 fn share(row: &Row) -> Option<String> {
@@ -117,7 +121,7 @@ pub fn formats(snapshot: &Snapshot, threads: usize) -> Option<String> {
         "The simd provider's speed, its share of the limit, and its ratio to ggml (in brackets, from file order)";
     grid(snapshot, title, &speeds::sweep(snapshot, threads), |row| {
         let mut cell = format!("{}, {}", speeds::speed(row, row.best("simd")?), share(row)?);
-        if let Some(ggml) = row.best("ggml") {
+        if let Some(ggml) = row.ggml() {
             cell += &format!(", *{}*", ratio(row.best("simd")?, ggml));
             cell.extend(speeds::in_file_order(row, "simd").map(|ours| format!(" ({})", ratio(ours, ggml))));
         }
@@ -126,9 +130,11 @@ pub fn formats(snapshot: &Snapshot, threads: usize) -> Option<String> {
 }
 
 pub fn native_standing(snapshot: &Snapshot) -> Option<String> {
-    let title = "The native provider's speed, then as a multiple of bare ggml's, then of the simd provider's";
+    let title = "The native provider's speed, then as a multiple of bare ggml's (? where the two timings disagree), \
+                 then of the simd provider's";
     grid(snapshot, title, &speeds::sweep(snapshot, 1), |row| {
         let [ggml, simd] = ["ggml", "simd"].map(|other| or_dash(times(row, "native", other)));
-        Some(format!("{}, {ggml}, {simd}", speeds::speed(row, row.best("native")?)))
+        let doubt = if Timing::ggml_disagrees(&row.timings) { "?" } else { "" };
+        Some(format!("{}, {ggml}{doubt}, {simd}", speeds::speed(row, row.best("native")?)))
     })
 }

@@ -22,14 +22,22 @@ struct Headline {
     rows: Vec<Vec<String>>,
 }
 
+/// Writes the headline of the most recent snapshot that has one.
 pub fn generate(out: &mut Generated, root: &Path, speeds: &Speeds) -> Result<()> {
-    out.add("partials/generated/headline.adoc", speeds.for_each_cpu(|cpu| Some(Headline::of(cpu)?.asciidoc())))?;
+    let latest = speeds.snapshots.iter().find_map(Headline::of);
+    let written = |write: fn(&Headline) -> String| latest.as_ref().map_or(speeds::NOT_MEASURED.to_owned(), write);
+    out.add("partials/generated/headline.adoc", written(Headline::asciidoc))?;
     let readme = files::read(root, "README.md")?;
     let parts = readme.split_once(OPEN).and_then(|(before, rest)| Some((before, rest.split_once(CLOSE)?.1)));
     let (before, after) = parts.with_context(|| format!("README.md needs the line {OPEN}, then the line {CLOSE}"))?;
-    let block = speeds.for_each_cpu(|cpu| Some(Headline::of(cpu)?.markdown()));
+    let block = written(Headline::markdown);
     out.files.insert("README.md".to_owned(), format!("{before}{OPEN}\n{block}{CLOSE}{after}"));
     Ok(())
+}
+
+/// One snapshot's headline, as AsciiDoc.
+pub fn table(snapshot: &Snapshot) -> Option<String> {
+    Some(Headline::of(snapshot)?.asciidoc())
 }
 
 impl Headline {
@@ -56,7 +64,7 @@ impl Headline {
             lines.push(line(format, &|m| {
                 let row = speeds::find(&rows, format, m)?;
                 let ours = row.best("simd")?;
-                Some(format!("{}, {}", speeds::speed(row, ours), speeds::ratio(ours, row.best("ggml")?)))
+                Some(format!("{}, {}", speeds::speed(row, ours), speeds::ratio(ours, row.ggml()?)))
             }));
         }
         let all = format!("Geometric mean (lowest) of the quantised formats, {} measured", formats.len());
@@ -89,7 +97,7 @@ impl Headline {
 /// The geometric mean and the least of the ratios to ggml at one `m`.
 fn summary(rows: &[&Row], m: usize, ours: fn(&Row) -> Option<&Timing>) -> Option<String> {
     let pairs: Vec<_> =
-        rows.iter().filter(|row| row.case.m == m).map(|row| ours(row).zip(row.best("ggml"))).collect::<Option<_>>()?;
+        rows.iter().filter(|row| row.case.m == m).map(|row| ours(row).zip(row.ggml())).collect::<Option<_>>()?;
     let ratios = pairs.iter().map(|(ours, ggml)| ggml.seconds / ours.seconds);
     let lowest = ratios.clone().reduce(f64::min)?;
     let mean = (ratios.map(f64::ln).sum::<f64>() / pairs.len() as f64).exp();

@@ -5,7 +5,7 @@ use kernel_snapshot::Snapshot;
 
 use super::adoc::{self, prose, text};
 use super::files::Generated;
-use super::headline::FEATURED;
+use super::headline::{self, FEATURED};
 use super::speeds::{self, Speeds, number};
 use super::{chart, figures};
 
@@ -28,8 +28,8 @@ xref:explanation/perf/simd-kernels.adoc[] and xref:explanation/perf/quantized-si
 `m` is the number of rows of activations: 1 when generating a token, and the batch's length when reading a prompt.
 GOPS is 10^9^ multiplications or additions a second, and GB/s counts the bytes of weights.
 Unless a figure says otherwise, each side runs in the faster of its layouts: file order, or prepared.
+ggml is timed both bare and through the native provider, and the faster of the two counts.
 
-include::partial$generated/headline.adoc[]
 ";
 
 pub fn generate(out: &mut Generated, speeds: &Speeds) -> Result<()> {
@@ -54,7 +54,8 @@ pub fn generate(out: &mut Generated, speeds: &Speeds) -> Result<()> {
         ("method", "Method and machines", speeds.for_each_cpu(|snapshot| Some(method(snapshot)))),
     ];
     let sections = sections.map(|(anchor, title, body)| format!("\n[#{anchor}]\n== {title}\n\n{}\n", body.trim_end()));
-    out.add("pages/reference/performance.adoc", format!("{INTRODUCTION}{}", sections.concat()))
+    let headlines = speeds.for_each_cpu(headline::table);
+    out.add("pages/reference/performance.adoc", format!("{INTRODUCTION}{headlines}{}", sections.concat()))
 }
 
 /// Adds the charts of one CPU, and returns the paragraph that shows them.

@@ -17,7 +17,7 @@ pub const NOT_MEASURED: &str = "Not measured yet: `cargo xtask bench` records th
 pub const UNTUNED: &str = " (untuned)";
 
 pub struct Speeds {
-    /// One for each CPU model.
+    /// One for each CPU model, the most recent first. Those without a date come last.
     pub snapshots: Vec<Snapshot>,
 }
 
@@ -42,7 +42,9 @@ impl Throughput<'_> {
 
 impl Speeds {
     pub fn load(root: &Path) -> Result<Self> {
-        Ok(Self { snapshots: Snapshot::read_all(&root.join(kernel_snapshot::FOLDER))? })
+        let mut snapshots = Snapshot::read_all(&root.join(kernel_snapshot::FOLDER))?;
+        snapshots.sort_by_key(|snapshot| Reverse(snapshot.taken_at));
+        Ok(Self { snapshots })
     }
 
     /// For each CPU that has one: the default precision on one thread, at the largest `m` of the first suite that has

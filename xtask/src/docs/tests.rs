@@ -6,6 +6,7 @@ use kernel_api::{
     Capabilities, Error, Format, FormatSpec, Kernel, KernelDescriptor, KernelKey, Layout, Operation, Placement,
     Precision, Provider, ProviderDescriptor, Target, Variant,
 };
+use kernel_snapshot::{Snapshot, Timing};
 use tempfile::TempDir;
 
 use super::files::{Generated, MODULE};
@@ -134,6 +135,39 @@ fn the_readme_gets_ratios_to_the_faster_ggml_and_keeps_its_own_text() {
     // 9 MB in 1 ms prepared and 1.25 ms in file order, against 2 ms.
     assert!(readme.contains("| Q4_0 | 9.0 GB/s, 2.00× |") && readme.contains("prepared | 1.60× (1.60×) |"), "{readme}");
     assert!(!readme.contains("\nold\n"), "{readme}");
+}
+
+#[test]
+fn the_headline_is_the_most_recent_one_and_the_performance_page_has_all() {
+    let root = repository();
+    let sample = Speeds::load(root.path()).unwrap().snapshots.remove(0);
+    for (model, taken_at, rows) in [("Older", 1, 0..2), ("Recent", 2, 0..2), ("Without a sweep", 3, 1..2)] {
+        let mut snapshot = Snapshot { taken_at: Some(taken_at), rows: sample.rows[rows].to_vec(), ..sample.clone() };
+        snapshot.cpu.model = model.to_owned();
+        snapshot.write(&root.path().join("benches/results").join(snapshot.cpu.file_name())).unwrap();
+    }
+    let out = generated(root.path(), &[SAMPLED]);
+    for path in ["README.md", &format!("{MODULE}/partials/generated/headline.adoc")] {
+        let text = &out.files[path];
+        assert!(text.contains("one thread, Recent, avx2") && text.matches("one thread").count() == 1, "{text}");
+    }
+    for model in ["Recent", "Older", "Example"] {
+        assert_has(&out, "pages/reference/performance.adoc", &format!("weights, one thread, {model}"));
+    }
+}
+
+#[test]
+fn a_slow_moment_of_bare_ggml_raises_no_ratio() {
+    let root = repository();
+    let mut snapshot = Speeds::load(root.path()).unwrap().snapshots.remove(0);
+    // Ours takes 1 ms. Bare ggml took 2 ms, but only 1.5 ms through the native provider.
+    let timings = &mut snapshot.rows[0].timings;
+    timings.push(Timing { name: "native".into(), build: "ggml".into(), seconds: 0.0015, ..timings[0].clone() });
+    snapshot.write(&root.path().join("benches/results/sample.json")).unwrap();
+    let out = generated(root.path(), &[SAMPLED]);
+    assert!(out.files["README.md"].contains("| Q4_0 | 9.0 GB/s, 1.50× |"));
+    assert_has(&out, "partials/generated/native-standing.adoc", "1.33×?");
+    out.files.iter().for_each(|(path, text)| assert!(!text.contains("2.00×"), "{path}:\n{text}"));
 }
 
 #[test]
