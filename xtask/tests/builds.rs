@@ -1,0 +1,29 @@
+//! Cargo compiles a crate again when a feature changes anywhere among its dependencies, and `kernel-simd` is the
+//! slowest crate to compile.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+/// `kernel-simd` and all that it is built from, each with the features that `cargo build -p PACKAGE` gives it.
+fn simd_as_built_for(package: &str) -> BTreeSet<String> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["tree", "--locked", "--no-dedupe", "--edges=normal,build", "--prefix=depth", "--format= {p} [{f}]"]);
+    let output = cargo.args(["--package", package]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    let tree = String::from_utf8(output.stdout).unwrap();
+    let nodes = tree.lines().map(|line| line.split_once(' ').unwrap());
+    let nodes = nodes.map(|(depth, name)| (depth.parse::<usize>().unwrap(), name));
+    let mut nodes = nodes.skip_while(|(_, name)| !name.starts_with("kernel-simd "));
+    let (top, simd) = nodes.next().expect("the package depends on kernel-simd");
+    let below = nodes.take_while(|&(depth, _)| depth > top).map(|(_, name)| name);
+    below.chain([simd]).map(str::to_owned).collect()
+}
+
+#[test]
+fn the_command_and_the_example_engine_share_one_build_of_kernel_simd() {
+    let (command, engine) = (simd_as_built_for("kernel-cli"), simd_as_built_for("kernel-llama"));
+    assert!(command.iter().any(|name| name.contains("(proc-macro)")), "the tree lacks macros' crates: {command:#?}");
+    let different: Vec<_> = command.symmetric_difference(&engine).collect();
+    assert!(different.is_empty(), "turn on the same features for both: {different:#?}");
+}
