@@ -27,11 +27,11 @@ impl<'a, 'v> TileClaims<'a, 'v> {
             assert_eq!(projection.output.geometry.rows(), grid.positions());
             starts[index] = projection.output.values.as_mut_ptr();
         }
-        Self { starts, projections, tickets: Tickets::new(grid.tiles()), grid }
+        Self { starts, projections, tickets: Tickets::new(grid.numbers()), grid }
     }
 
     pub(crate) fn claim(&self) -> Option<ClaimedTile<'_, 'v>> {
-        let bounds = self.grid.tile(self.tickets.claim()?);
+        let bounds = std::iter::from_fn(|| self.tickets.claim()).find_map(|number| self.grid.tile(number))?;
         let projection = &self.projections[bounds.projection];
         assert!(bounds.columns.end <= projection.output.geometry.row_len());
         let row_stride = projection.output.geometry.flatten().map(|flat| flat.strides()[0]);

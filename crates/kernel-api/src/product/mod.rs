@@ -4,4 +4,5 @@ pub(crate) mod call;
 #[allow(unsafe_code)]
 pub(crate) mod claims;
 pub(crate) mod products;
+mod runs;
 pub(crate) mod tiling;

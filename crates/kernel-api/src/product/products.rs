@@ -8,7 +8,8 @@ use crate::key::kernel_key::{OperandKey, Operation};
 use crate::limits::MAX_PROJECTIONS;
 use crate::product::call::{Call, Projection, batch_matrix};
 use crate::product::claims::{ClaimedTile, TileClaims};
-use crate::product::tiling::{Grid, Runs, Tiling};
+use crate::product::runs::Runs;
+use crate::product::tiling::{Grid, Tiling};
 use crate::runtime::aligned::ALIGNMENT;
 use crate::runtime::chunks::Chunks;
 use crate::runtime::executor::{Executor, run_workers};
@@ -66,9 +67,7 @@ impl<'v> Call<'_, 'v> {
             Operation::BatchedMatmul => shared_rows(view.shape(), weights.shape()),
             Operation::IndexedMatmul => {
                 return scope.with_scratch(total.saturating_add(weights.shape()[0]), |scratch, scope| {
-                    let (order, ends) = scratch.split_at_mut(total);
-                    sort_by_expert(ids, order, ends);
-                    let rows = ActivationRows { view, runs: Runs::Sorted { order, ends } };
+                    let rows = ActivationRows { view, runs: Runs::by_expert(ids, scratch) };
                     work(Products { rows, operation, ids, projections }, scope)
                 });
             }
@@ -88,17 +87,6 @@ fn shared_rows(x: &[usize], w: &[usize]) -> usize {
         }
     }
     rows
-}
-
-/// A stable counting sort of the rows by their ids.
-fn sort_by_expert(ids: &[u32], order: &mut [usize], ends: &mut [usize]) {
-    ends.fill(0);
-    ids.iter().for_each(|&id| ends[id as usize] += 1);
-    ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-    for (row, &id) in ids.iter().enumerate() {
-        order[ends[id as usize]] = row;
-        ends[id as usize] += 1;
-    }
 }
 
 impl<'a, 'v> Products<'a, 'v> {

@@ -3,12 +3,10 @@
 use std::ops::Range;
 
 use crate::limits::MAX_PROJECTIONS;
+use crate::product::runs::Runs;
 
 /// Enough tiles that a slow core delays the end by a fraction of its share only.
 const TILES_PER_THREAD: usize = 6;
-
-/// Reading and decoding a matrix costs about as much as multiplying it by this many rows.
-const READ_COST: usize = 6;
 
 /// The sizes of tile that a kernel works best on.
 #[derive(Clone, Copy, Debug)]
@@ -57,89 +55,6 @@ impl Tiling {
         let mut counts = least..=steps.min(least.saturating_add(workers.min(least / 2)));
         counts.find(|parts| parts.saturating_mul(bands).is_multiple_of(workers)).unwrap_or(least)
     }
-}
-
-/// How a call's rows form runs that share a matrix of weights. A *position* is a row's place in that order, and
-/// a *band* is the rows of a run that one tile holds.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Runs<'a> {
-    /// `count` runs of `len` rows, in the output's own order.
-    Even { count: usize, len: usize },
-    /// `order` lists each output row once, and run `i` ends at position `ends[i]`.
-    Sorted { order: &'a [usize], ends: &'a [usize] },
-}
-
-impl Runs<'_> {
-    pub(crate) fn positions(&self) -> usize {
-        match *self {
-            Self::Even { count, len } => count * len,
-            Self::Sorted { order, .. } => order.len(),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn row(&self, position: usize) -> usize {
-        match self {
-            Self::Even { .. } => position,
-            Self::Sorted { order, .. } => order[position],
-        }
-    }
-
-    pub(crate) fn longest(&self) -> usize {
-        match *self {
-            Self::Even { len, .. } => len,
-            Self::Sorted { ends, .. } => ranges(ends).map(|run| run.len()).max().unwrap_or(0),
-        }
-    }
-
-    /// How many bands of at most `rows` rows cover the runs.
-    fn bands(&self, rows: usize) -> usize {
-        match *self {
-            Self::Even { count, len } => count * len.div_ceil(rows),
-            Self::Sorted { ends, .. } => ranges(ends).map(|run| run.len().div_ceil(rows)).sum(),
-        }
-    }
-
-    /// The work for each weight, in rows, when bands have at most `rows` rows.
-    fn cost(&self, rows: usize) -> usize {
-        self.bands(rows).saturating_mul(READ_COST).saturating_add(self.positions())
-    }
-
-    /// The bands, with short ones counted by their share of a full one. One popular expert can hold most of a call.
-    fn full_bands(&self, rows: usize) -> usize {
-        match self {
-            Self::Even { .. } => self.bands(rows),
-            Self::Sorted { .. } => self.cost(rows) / (rows.min(self.longest()) + READ_COST),
-        }
-        .max(1)
-    }
-
-    fn band(&self, rows: usize, mut index: usize) -> Range<usize> {
-        match *self {
-            Self::Even { len, .. } => {
-                let (run, band) = (index / len.div_ceil(rows), index % len.div_ceil(rows));
-                nth(run * len..(run + 1) * len, rows, band)
-            }
-            Self::Sorted { ends, .. } => {
-                for run in ranges(ends) {
-                    match index.checked_sub(run.len().div_ceil(rows)) {
-                        Some(rest) => index = rest,
-                        None => return nth(run, rows, index),
-                    }
-                }
-                unreachable!("the index is below the band count")
-            }
-        }
-    }
-}
-
-fn ranges(ends: &[usize]) -> impl Iterator<Item = Range<usize>> {
-    ends.iter().scan(0, |start, &end| Some(std::mem::replace(start, end)..end))
-}
-
-fn nth(range: Range<usize>, size: usize, index: usize) -> Range<usize> {
-    let start = range.start + index * size;
-    start..start + size.min(range.end - start)
 }
 
 /// The size that cuts `len` into the fewest equal parts of at most `max`, in whole steps.
@@ -224,14 +139,21 @@ impl<'a> Grid<'a> {
         self.runs.bands(self.rows) * self.across
     }
 
+    /// The bound on the numbers of tiles, a few of which stand for none.
+    pub(crate) fn numbers(&self) -> usize {
+        self.runs.band_numbers(self.rows) * self.across
+    }
+
     /// Columns run fastest, so that a thread's next tile finds the same activations in its cache.
-    pub(crate) fn tile(&self, index: usize) -> TileBounds {
-        let rows = self.runs.band(self.rows, index / self.across);
+    pub(crate) fn tile(&self, index: usize) -> Option<TileBounds> {
+        let rows = self.runs.band(self.rows, index / self.across)?;
         let mut index = index % self.across;
         for (projection, (&n, &parts)) in self.widths.iter().zip(&self.parts).enumerate() {
             match index.checked_sub(parts) {
                 Some(rest) => index = rest,
-                None => return TileBounds { projection, rows, columns: nth_part(n, self.column_step, parts, index) },
+                None => {
+                    return Some(TileBounds { projection, rows, columns: nth_part(n, self.column_step, parts, index) });
+                }
             }
         }
         unreachable!("the index is below the tile count")
