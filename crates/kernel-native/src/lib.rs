@@ -30,10 +30,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use kernel_api::{Error, Format, Kernel, KernelKey, Precision, Provider, ProviderDescriptor};
+use kernel_api::{Error, Format, Kernel, KernelKey, Precision, Provider, ProviderDescriptor, Target};
 
 pub use crate::descriptor::DESCRIPTOR;
-use crate::ffi::Ggml;
+use crate::ffi::{Ggml, INSTRUCTION_SETS, host_has};
 
 const NAME: &str = "native";
 
@@ -96,13 +96,12 @@ impl Native {
     /// This CPU's vector instructions that the backend was built without. Unless this is empty, ggml runs far below
     /// its real speed.
     pub fn missing_features(&self) -> Vec<&'static str> {
-        let unused = |name: &&str| !self.features().iter().any(|feature| feature == name);
-        ffi::host_features()
-            .into_iter()
-            .filter(|feature| feature.present)
-            .map(|each| each.name)
-            .filter(unused)
-            .collect()
+        let wanted = INSTRUCTION_SETS.iter().filter(|set| set.matters_for_speed && host_has(set.name) == Some(true));
+        wanted.map(|set| set.name).filter(|name| !self.was_built_with(name)).collect()
+    }
+
+    fn was_built_with(&self, name: &str) -> bool {
+        self.features().iter().any(|feature| feature == name)
     }
 
     /// Whether this version of ggml knows `format`.
@@ -123,6 +122,10 @@ impl Provider for Native {
         }
         self.ggml.type_of(key.weights().format())?;
         Ok(Arc::new(kernel::GgmlKernel::new(self.ggml)))
+    }
+
+    fn capabilities_in_use(&self, _: &Target) -> Vec<&'static str> {
+        INSTRUCTION_SETS.iter().filter(|set| self.was_built_with(set.name)).filter_map(|set| set.capability).collect()
     }
 }
 

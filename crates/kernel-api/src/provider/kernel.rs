@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::error::Error;
 use crate::key::kernel_key::KernelKey;
 use crate::product::call::Call;
-use crate::provider::descriptor::ProviderDescriptor;
+use crate::provider::descriptor::{ProviderDescriptor, Target};
 use crate::runtime::executor::Executor;
 use crate::runtime::scope::Scope;
 use crate::tensor::view::TensorView;
@@ -44,6 +44,12 @@ pub trait Provider: Send + Sync {
     /// The kernel for one of the descriptor's keys, or [`Error::Unavailable`] with the reason why this machine or
     /// this build cannot run it.
     fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error>;
+
+    /// The capabilities that a target's kernels use, which a tier cap is compared with. A provider that learns them
+    /// only at run time, as by loading a library, gives them here.
+    fn capabilities_in_use(&self, target: &Target) -> Vec<&'static str> {
+        target.capabilities().iter().collect()
+    }
 }
 
 /// A provider that is linked into the program and has announced itself with

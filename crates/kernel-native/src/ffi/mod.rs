@@ -9,7 +9,7 @@ mod memory;
 #[cfg(feature = "tools")]
 mod rows;
 
-pub(crate) use features::host_features;
+pub(crate) use features::{INSTRUCTION_SETS, host_has};
 pub use graph::{Graph, Source};
 pub(crate) use graph::{check_size, repeats_an_expert, strides_of};
 pub(crate) use library::Ggml;

@@ -100,3 +100,13 @@ fn it_wins_at_its_own_priority_but_never_serves_exact() {
     let last = Dispatcher::builder().default_providers().install_at(native(), -1).build().unwrap();
     assert_ne!(chosen(&last, key(Format::Q4_K)), "native");
 }
+
+#[test]
+#[ignore = "needs ggml: KERNELS_GGML=$(cargo xtask ggml) cargo test -p kernel-native -- --ignored"]
+fn a_tier_cap_excludes_a_build_that_uses_more() {
+    let serves = |cap| Dispatcher::builder().install(native()).max_tier(cap).build().unwrap().kernels().count() > 0;
+    let built_with = |names: &[&str]| native().features().iter().any(|feature| names.contains(&feature.as_str()));
+    assert_eq!(serves("portable"), !built_with(&["SSE3", "NEON"]));
+    assert_eq!(serves("avx2"), !built_with(&["AVX512", "AVX_VNNI", "NEON"]));
+    assert!(serves("ggml"));
+}
