@@ -3,8 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use kernel_api::{Device, Error, Executor, Kernel, KernelKey, Precision, Provider, ProviderDescriptor, Registration};
+use kernel_api::{
+    Capabilities, Device, Error, Executor, Kernel, KernelKey, Placement, Precision, Provider, Registration,
+};
 
+use crate::cap::TierCap;
 use crate::search::Strictness;
 use crate::table::{KernelInfo, Rejection, Table};
 use crate::{Dispatcher, Scalar, trace};
@@ -12,7 +15,8 @@ use crate::{Dispatcher, Scalar, trace};
 /// The environment variable that caps the tier when the builder does not.
 const MAX_TIER_VARIABLE: &str = "KERNELS_MAX_TIER";
 
-/// Sets up a [`Dispatcher`]. It starts with only the reference kernel, this CPU, and a thread for each core.
+/// Sets up a [`Dispatcher`]. It starts with only the reference kernel, this CPU, and a thread for each physical
+/// performance core.
 #[derive(Default)]
 #[must_use]
 pub struct Builder {
@@ -21,6 +25,7 @@ pub struct Builder {
     device: Option<Device>,
     masked: Vec<String>,
     max_tier: Option<String>,
+    threads: usize,
     executor: Option<Arc<dyn Executor>>,
     precision: Precision,
     strictness: Strictness,
@@ -67,7 +72,8 @@ impl Builder {
         self
     }
 
-    /// Chooses kernels for this device, rather than for [`Device::host`].
+    /// Chooses kernels for this device. One at the host's placement stands for [`Device::host`]. One elsewhere, such
+    /// as a GPU, sits beside this CPU, and priority decides between their kernels.
     pub fn device(self, device: Device) -> Self {
         Self { device: Some(device), ..self }
     }
@@ -78,17 +84,20 @@ impl Builder {
         self
     }
 
-    /// Drops a provider's targets above the one with this name, such as `"avx2"`. Without this option, the
-    /// environment variable `KERNELS_MAX_TIER` gives the name.
+    /// Uses no kernel above the target with this name, such as `"avx2"`. Its own provider loses its higher tiers, and
+    /// every other kernel at that placement goes if it uses a capability that the remaining tiers do not. Without
+    /// this option, the environment variable `KERNELS_MAX_TIER` gives the name.
     pub fn max_tier(self, target: &str) -> Self {
         Self { max_tier: Some(target.to_owned()), ..self }
     }
 
-    /// Uses up to this many threads, the caller's included, in place of any executor. It never uses more than one for
-    /// each core, which 0 asks for: more would only take turns. For an exact count, pass a `Pool` as the executor.
-    /// WebAssembly always has one thread.
+    /// Uses up to this many threads, the caller's included, in place of any executor. 0 asks for the default, one for
+    /// each physical performance core.
+    ///
+    /// More threads than the process has logical CPUs would only take turns, so such a request is cut, with a
+    /// `ThreadsLimited` warning. For an exact count, pass a `Pool` as the executor. WebAssembly always has one thread.
     pub fn threads(self, threads: usize) -> Self {
-        Self { executor: Some(own_threads(threads)), ..self }
+        Self { threads, executor: None, ..self }
     }
 
     /// Uses the caller's threads, and starts none.
@@ -118,58 +127,68 @@ impl Builder {
     }
 
     /// The target that the option or the environment names.
-    pub(crate) fn cap(&self) -> Result<Option<&'static str>, Error> {
+    pub(crate) fn cap(&self) -> Result<Option<TierCap>, Error> {
         let variable = || std::env::var_os(MAX_TIER_VARIABLE).filter(|name| !name.is_empty());
-        let Some(name) = self.max_tier.clone().or_else(|| Some(variable()?.to_string_lossy().into_owned())) else {
-            return Ok(None);
-        };
+        let name = self.max_tier.clone().or_else(|| Some(variable()?.to_string_lossy().into_owned()));
         // The variable is set for a whole program, in which some dispatchers may lack the provider that it is for.
-        let (built_in, mut known) = (built_in_providers(), Vec::new());
+        let built_in = built_in_providers();
         let providers = built_in.iter().chain(self.providers.iter().map(|(provider, _)| provider));
-        for target in providers.flat_map(|provider| provider.descriptor().targets()) {
-            if target.name().eq_ignore_ascii_case(&name) {
-                return Ok(Some(target.name()));
-            } else if !known.contains(&target.name()) {
-                known.push(target.name());
-            }
-        }
-        Err(Error::UnknownTier { name, known })
+        name.map(|name| TierCap::named(name, providers.map(Box::as_ref))).transpose()
     }
 
-    pub(crate) fn build_capped(self, cap: Option<&'static str>) -> Dispatcher {
-        let device = self.masked.iter().fold(self.device.unwrap_or_else(Device::host), |all, name| all.without(name));
+    pub(crate) fn build_capped(self, cap: Option<TierCap>) -> Dispatcher {
+        let mask = |device| self.masked.iter().fold(device, |all: Device, name| all.without(name));
+        let device = mask(self.device.unwrap_or_else(Device::host));
+        // A device at the host's placement comes first, and so stands for this CPU.
+        let limits = Limits { devices: [device.clone(), mask(Device::host())], cap };
         let mut kernels = self.kernels;
         kernels.reverse();
         for kernel in &mut kernels {
-            if let Some(rejection) = Rejection::by_device(&device, kernel.key()) {
+            let (placement, required) = (kernel.key().placement(), kernel.key().capabilities());
+            if let Some(rejection) = limits.reject(placement, required, |cap| cap.excludes(placement, required.iter()))
+            {
                 kernel.reject(rejection);
             }
         }
         for (provider, priority) in &self.providers {
-            enumerate(&**provider, *priority, &device, cap, &mut kernels);
+            enumerate(&**provider, *priority, &limits, &mut kernels);
         }
-        let executor = self.executor.unwrap_or_else(|| own_threads(0));
-        Dispatcher::assemble(Table::new(kernels, device, cap), executor, self.precision, self.strictness)
+        let table = Table::new(kernels, device, limits.cap.as_ref().map(TierCap::name));
+        let executor = self.executor.unwrap_or_else(|| own_threads(self.threads));
+        Dispatcher::assemble(table, executor, self.precision, self.strictness)
+    }
+}
+
+/// What decides, for all calls alike, whether a kernel can be chosen.
+struct Limits {
+    devices: [Device; 2],
+    cap: Option<TierCap>,
+}
+
+impl Limits {
+    fn reject(
+        &self,
+        placement: Placement,
+        required: Capabilities,
+        is_above: impl Fn(&TierCap) -> bool,
+    ) -> Option<Rejection> {
+        let Some(device) = self.devices.iter().find(|device| device.placement() == placement) else {
+            return Some(Rejection::Placement(placement));
+        };
+        let missing = required.iter().find(|name| !device.capabilities().contains(name));
+        let capped = || self.cap.as_ref().filter(|cap| is_above(cap)).map(|cap| Rejection::AboveCap(cap.name()));
+        missing.map(Rejection::MissingCapability).or_else(capped)
     }
 }
 
 /// Lists each of a provider's keys, with its kernel or the reason why there is none.
-fn enumerate(
-    provider: &dyn Provider,
-    priority: i32,
-    device: &Device,
-    cap: Option<&'static str>,
-    all: &mut Vec<KernelInfo>,
-) {
-    let descriptor: &ProviderDescriptor = provider.descriptor();
-    let ceiling = descriptor.targets().iter().find(|target| Some(target.name()) == cap);
+fn enumerate(provider: &dyn Provider, priority: i32, limits: &Limits, all: &mut Vec<KernelInfo>) {
+    let descriptor = provider.descriptor();
     for target in descriptor.targets() {
-        let mut keys = descriptor.kernels().iter().flat_map(|kernel| kernel.keys(target)).peekable();
-        let capped = ceiling.filter(|ceiling| target.tier() > ceiling.tier());
-        let excluded = keys.peek().and_then(|key| Rejection::by_device(device, key));
-        let excluded = excluded.or(capped.map(|ceiling| Rejection::AboveCap(ceiling.name())));
+        let excluded =
+            limits.reject(target.placement(), target.capabilities(), |cap| cap.excludes_target(provider, target));
         let mut traced = false;
-        all.extend(keys.map(|key| {
+        all.extend(descriptor.kernels().iter().flat_map(|kernel| kernel.keys(target)).map(|key| {
             let kernel = match &excluded {
                 Some(rejection) => Err(rejection.clone()),
                 None => provider.kernel(&key).map_err(|error| {
@@ -194,11 +213,14 @@ fn built_in_providers() -> Vec<Box<dyn Provider>> {
 
 #[cfg(not(target_family = "wasm"))]
 fn own_threads(threads: usize) -> Arc<dyn Executor> {
-    Arc::new(crate::Pool::new(threads.min(crate::pool::cores())))
+    Arc::new(crate::Pool::within_cpus(threads))
 }
 
 #[cfg(target_family = "wasm")]
-fn own_threads(_: usize) -> Arc<dyn Executor> {
+fn own_threads(threads: usize) -> Arc<dyn Executor> {
+    if threads > 1 {
+        trace::threads_limited(threads, 1);
+    }
     Arc::new(kernel_api::Serial)
 }
 

@@ -23,7 +23,8 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    /// The scalar and simd providers, and a thread for each core, started when a call first needs it.
+    /// The scalar and simd providers, and a thread for each physical performance core, started when a call first
+    /// needs it.
     ///
     /// The environment variable `KERNELS_MAX_TIER` caps the tier. An unknown name there is ignored, with a warning.
     pub fn new() -> Self {
@@ -69,7 +70,7 @@ impl Dispatcher {
         self.table.kernels.iter().filter(|info| info.kernel().is_ok())
     }
 
-    /// The device, without its masked capabilities.
+    /// The device that the builder was given, or else this CPU, without its masked capabilities.
     pub fn device(&self) -> &Device {
         &self.table.device
     }

@@ -27,6 +27,7 @@
 #![deny(unsafe_code)]
 
 mod builder;
+mod cap;
 mod dispatcher;
 mod gather;
 mod plan;

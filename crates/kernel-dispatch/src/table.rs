@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rejection {
-    /// It runs at this placement, which is not the device's.
+    /// It runs at this placement, where the dispatcher has no device.
     Placement(Placement),
     /// It requires this capability, which the device lacks or has masked.
     MissingCapability(&'static str),
@@ -28,15 +28,6 @@ pub enum Rejection {
     Declined(&'static str),
     /// It matches, but another kernel comes first.
     Outranked,
-}
-
-impl Rejection {
-    pub(crate) fn by_device(device: &Device, key: &KernelKey) -> Option<Self> {
-        if key.placement() != device.placement() {
-            return Some(Self::Placement(key.placement()));
-        }
-        key.capabilities().iter().find(|name| !device.capabilities().contains(name)).map(Self::MissingCapability)
-    }
 }
 
 impl fmt::Display for Rejection {
@@ -116,8 +107,9 @@ impl KernelInfo {
 
     /// Whether one run of this kernel can also carry a projection that `other` would serve.
     pub(crate) fn shares_with(&self, other: &Self) -> bool {
-        let family =
-            |info: &Self| (info.provider, info.key.capabilities(), info.key.precision(), info.key.activations());
+        let family = |info: &Self| {
+            (info.provider, info.key.placement(), info.key.capabilities(), info.key.precision(), info.key.activations())
+        };
         // Kernels that were registered alone have nothing in common but a name.
         let related = std::ptr::eq(self, other) || (self.target.is_some() && family(self) == family(other));
         related && [self, other].iter().all(|info| info.kernel().is_ok_and(Kernel::shares_activations))

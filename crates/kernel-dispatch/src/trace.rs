@@ -80,6 +80,10 @@ pub(crate) fn tier_cap_ignored(error: &Error) {
     event!("TierCapIgnored", WARN, reason = %error);
 }
 
+pub(crate) fn threads_limited(asked: usize, threads: usize) {
+    event!("ThreadsLimited", WARN, asked, threads);
+}
+
 #[cfg(not(target_family = "wasm"))]
 pub(crate) fn thread_refused(threads: usize, error: &std::io::Error) {
     event!("ThreadRefused", WARN, threads, reason = %error);

@@ -1,103 +1,65 @@
 //! A thread pool for calls of some 50 µs.
-//!
-//! The caller posts a job with a number of open *seats*, and starts on the tasks itself. A worker takes a seat, helps
-//! until no task is left, and leaves. The caller then closes the seats that nobody took, and waits only for the
-//! workers that are inside. So a worker that is asleep, or has no core, delays nobody.
 
+mod cpus;
+mod fork;
 #[cfg(all(test, loom))]
 mod model;
+mod seats;
 mod sync;
 
-use std::any::Any;
 use std::fmt;
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::PoisonError;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use kernel_api::{Executor, Serial};
 
-use self::sync::{Arc, AtomicPtr, AtomicU32, AtomicUsize, Builder, Condvar, JoinHandle, Mutex, spin_until};
-
-// The state is one word, so that its changes have one order: of a thread that goes to sleep and a thread that gives it
-// a reason to wake, the later one always sees the earlier. It holds three counts and two flags.
-const MAX_COUNT: u32 = (1 << 10) - 1;
-const SEAT: u32 = 1;
-const INSIDE: u32 = 1 << 10;
-const ASLEEP: u32 = 1 << 20;
-const CALLER_ASLEEP: u32 = 1 << 30;
-const STOPPED: u32 = 1 << 31;
-
-fn count(state: u32, unit: u32) -> u32 {
-    (state / unit) & MAX_COUNT
-}
-
-/// The cores that this process may use.
-pub(crate) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
+use self::cpus::Cpus;
+use self::fork::Generation;
+use self::seats::{MAX_COUNT, Seats};
+use self::sync::{Arc, Builder, JoinHandle, Mutex};
+use crate::trace;
 
 /// The default [`Executor`]. Its threads start when a call first needs them, sleep when idle, and end when it is
 /// dropped.
 ///
 /// It serves one call at a time. A call that finds it busy, such as one from inside a task, runs on its own thread.
 /// A task's panic reaches the caller once all tasks have ended, and the pool stays usable.
+///
+/// On Linux its threads run on the CPUs that the process had when the pool was made, whichever thread calls first. In
+/// the child of a `fork` it starts new threads.
 pub struct Pool {
     threads: usize,
-    shared: Arc<Shared>,
-    /// Whoever holds this lock is the one caller.
+    /// Whoever holds this lock is the one caller. A child that inherits it locked runs its calls alone.
     workers: Mutex<Workers>,
 }
 
-#[derive(Default)]
 struct Workers {
+    seats: Arc<Seats>,
     handles: Vec<JoinHandle<()>>,
     /// The system has refused a thread, so the pool makes do with those that it has.
     refused: bool,
-}
-
-struct Shared {
-    state: AtomicU32,
-    /// Points to a live [`Job`] while a seat is open or a worker is inside.
-    job: AtomicPtr<()>,
-    /// Held from a sleeper's last look at the state until it waits.
-    bed: Mutex<()>,
-    seat_opened: Condvar,
-    all_left: Condvar,
-}
-
-struct Job<'a> {
-    task: &'a (dyn Fn(usize) + Sync),
-    tasks: usize,
-    next: AtomicUsize,
-    workers: u32,
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
+    cpus: Cpus,
+    generation: Generation,
 }
 
 impl Pool {
-    /// A pool of `threads` threads, the caller's included, up to 1,024. 0 means one for each core.
+    /// A pool of `threads` threads, the caller's included, up to 1,024. 0 means one for each physical performance
+    /// core, within the process's affinity and its cgroup's quota.
     pub fn new(threads: usize) -> Self {
-        let threads = if threads == 0 { cores() } else { threads }.min(MAX_COUNT as usize + 1);
-        let shared = Shared {
-            state: AtomicU32::new(0),
-            job: AtomicPtr::new(std::ptr::null_mut()),
-            bed: Mutex::new(()),
-            seat_opened: Condvar::new(),
-            all_left: Condvar::new(),
-        };
-        Self { threads, shared: Arc::new(shared), workers: Mutex::new(Workers::default()) }
+        Self::limited(threads, |_| usize::MAX)
     }
 
-    fn grow(&self, workers: &mut Workers, wanted: usize) {
-        while workers.handles.len() < wanted && !workers.refused {
-            let (shared, name) = (self.shared.clone(), format!("kernels-{}", workers.handles.len() + 1));
-            match Builder::new().name(name).spawn(move || shared.serve()) {
-                Ok(handle) => workers.handles.push(handle),
-                Err(error) => {
-                    crate::trace::thread_refused(workers.handles.len() + 1, &error);
-                    workers.refused = true;
-                }
-            }
+    /// As [`new`](Self::new), with no more threads than can run at once.
+    pub(crate) fn within_cpus(threads: usize) -> Self {
+        Self::limited(threads, Cpus::logical)
+    }
+
+    fn limited(asked: usize, limit: fn(&Cpus) -> usize) -> Self {
+        let cpus = Cpus::of_process();
+        let threads = if asked == 0 { cpus.default_threads() } else { asked.min(limit(&cpus)) };
+        let threads = threads.min(MAX_COUNT as usize + 1);
+        if threads < asked {
+            trace::threads_limited(asked, threads);
         }
+        Self { threads, workers: Mutex::new(Workers::new(cpus)) }
     }
 }
 
@@ -111,130 +73,68 @@ impl Executor for Pool {
         let Some(mut workers) = (wanted > 0).then(|| self.workers.try_lock().ok()).flatten() else {
             return Serial.run(tasks, task);
         };
-        self.grow(&mut workers, wanted);
+        if !workers.generation.is_current() {
+            *workers = Workers::new(Cpus::of_process());
+        }
+        workers.grow(wanted);
         let started = workers.handles.len();
-        let job = Job { task, tasks, next: AtomicUsize::new(0), workers: started as u32, panic: Mutex::new(None) };
-        {
-            let _posting = self.shared.post(&job, wanted.min(started) as u32);
-            job.work();
-        }
+        // SAFETY: only the holder of the lock runs jobs on these seats.
+        let panic = unsafe { workers.seats.run(tasks, task, wanted.min(started) as u32, started as u32) };
         drop(workers);
-        if let Some(payload) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
-            panic::resume_unwind(payload);
+        if let Some(payload) = panic {
+            std::panic::resume_unwind(payload);
         }
     }
 }
 
-impl Job<'_> {
-    fn work(&self) {
-        let advance = |next: usize| (next < self.tasks).then(|| next + 1);
-        while let Ok(index) = self.next.fetch_update(Relaxed, Relaxed, advance) {
-            if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| (self.task)(index))) {
-                self.panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(payload);
-            }
-        }
-    }
-}
-
-/// Calls a function when it goes out of scope, in a panic too.
-struct Finally<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for Finally<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
-}
-
-impl Shared {
-    /// Lets workers into `job` until the result is dropped, which waits for them to leave.
-    fn post<'a>(&'a self, job: &'a Job<'_>, seats: u32) -> Finally<impl FnMut() + 'a> {
-        self.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
-        let posting = Finally(|| self.close());
-        self.wake(self.state.fetch_add(seats * SEAT, Release) + seats * SEAT, job.workers, 1);
-        posting
-    }
-
-    /// Wakes up to `most` sleepers, for the seats that the workers who are awake cannot fill. Each of those wakes two
-    /// more, so the caller makes one system call however large the pool is.
-    fn wake(&self, state: u32, workers: u32, most: u32) {
-        let idle = workers - count(state, INSIDE) - count(state, ASLEEP);
-        for _ in 0..count(state, SEAT).saturating_sub(idle).min(most) {
-            self.wait_for_sleepers();
-            self.seat_opened.notify_one();
+impl Workers {
+    fn new(cpus: Cpus) -> Self {
+        Self {
+            seats: Arc::new(Seats::new()),
+            handles: Vec::new(),
+            refused: false,
+            cpus,
+            generation: Generation::current(),
         }
     }
 
-    /// Once the lock has been free, every thread that has said it will sleep is waiting, and hears a notification.
-    fn wait_for_sleepers(&self) {
-        drop(self.bed.lock());
-    }
-
-    fn close(&self) {
-        let empty = |state| count(state, INSIDE) == 0;
-        if empty(self.state.fetch_and(!(MAX_COUNT * SEAT), Acquire)) || spin_until(|| empty(self.state.load(Acquire))) {
-            return;
-        }
-        let mut bed = self.bed.lock().unwrap_or_else(PoisonError::into_inner);
-        while !empty(self.state.fetch_or(CALLER_ASLEEP, Acquire)) {
-            bed = self.all_left.wait(bed).unwrap_or_else(PoisonError::into_inner);
-        }
-        self.state.fetch_and(!CALLER_ASLEEP, Relaxed);
-    }
-
-    /// A worker's whole life.
-    fn serve(&self) {
-        let called = |state| count(state, SEAT) > 0 || state & STOPPED != 0;
-        loop {
-            let enter = |state| (count(state, SEAT) > 0).then(|| state - SEAT + INSIDE);
-            match self.state.fetch_update(Acquire, Relaxed, enter) {
-                Ok(before) => self.help(before - SEAT + INSIDE),
-                Err(state) if state & STOPPED != 0 => return,
-                Err(_) if spin_until(|| called(self.state.load(Relaxed))) => {}
-                Err(_) => {
-                    let mut bed = self.bed.lock().unwrap_or_else(PoisonError::into_inner);
-                    if !called(self.state.fetch_add(ASLEEP, Relaxed)) {
-                        bed = self.seat_opened.wait(bed).unwrap_or_else(PoisonError::into_inner);
-                    }
-                    self.state.fetch_sub(ASLEEP, Relaxed);
-                    drop(bed);
+    fn grow(&mut self, wanted: usize) {
+        while self.handles.len() < wanted && !self.refused {
+            let (seats, cpus, name) = (self.seats.clone(), self.cpus, format!("kernels-{}", self.handles.len() + 1));
+            let serve = move || {
+                cpus.adopt();
+                seats.serve();
+            };
+            match Builder::new().name(name).spawn(serve) {
+                Ok(handle) => self.handles.push(handle),
+                Err(error) => {
+                    trace::thread_refused(self.handles.len() + 1, &error);
+                    self.refused = true;
                 }
             }
         }
     }
+}
 
-    /// Works on the job in which this thread has just taken a seat, and leaves.
-    fn help(&self, state: u32) {
-        let _leaving = Finally(|| {
-            let before = self.state.fetch_sub(INSIDE, AcqRel);
-            if before & CALLER_ASLEEP != 0 && count(before, INSIDE) == 1 {
-                self.wait_for_sleepers();
-                self.all_left.notify_one();
-            }
-        });
-        // SAFETY: taking the seat acquired the store in `post`, so this is that caller's job. The caller keeps it alive
-        // until `close` has seen every worker leave, which this one does after its last use. `Job` is `Sync`.
-        let job = unsafe { &*self.job.load(Relaxed).cast::<Job<'_>>() };
-        self.wake(state, job.workers, 2);
-        job.work();
+impl Drop for Workers {
+    fn drop(&mut self) {
+        let handles = std::mem::take(&mut self.handles);
+        if !self.generation.is_current() {
+            // The threads stayed in the parent, and one may have held the seats' lock. Their clones keep the seats.
+            return std::mem::forget(handles);
+        }
+        self.seats.stop();
+        for handle in handles {
+            // A worker catches its tasks' panics, so it has none to report.
+            let _ = handle.join();
+        }
     }
 }
 
 impl Default for Pool {
-    /// One thread for each core.
+    /// One thread for each physical performance core.
     fn default() -> Self {
         Self::new(0)
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        self.shared.state.fetch_or(STOPPED, Relaxed);
-        self.shared.wait_for_sleepers();
-        self.shared.seat_opened.notify_all();
-        for handle in self.workers.lock().unwrap_or_else(PoisonError::into_inner).handles.drain(..) {
-            // A worker catches its tasks' panics, so it has none to report.
-            let _ = handle.join();
-        }
     }
 }
 

@@ -111,14 +111,44 @@ fn a_device_that_lacks_a_capability_or_a_placement_never_selects_the_kernel() {
 }
 
 #[test]
-fn a_tier_cap_drops_only_that_providers_higher_tiers() {
+fn a_tier_cap_drops_its_providers_higher_tiers() {
     let capped = toy_device().install(Toy).max_tier("narrow").build().unwrap();
     assert_eq!((mark(&capped, Format::Q8_0), capped.max_tier()), (Ok(2.0), Some("narrow")));
     assert_eq!(capped.kernels().count(), 4);
-    assert_eq!(winner(toy_device().install(Toy).max_tier("portable")), 3.0);
     let error = bare().install(Toy).max_tier("avx3").build().unwrap_err().to_string();
     assert!(error.starts_with("no provider has a tier named \"avx3\"; the tiers are portable, fma, "), "{error}");
     assert!(error.ends_with("narrow, narrow+b, wide, unbuilt"), "{error}");
+}
+
+#[test]
+fn a_tier_cap_binds_every_provider_and_kernel() {
+    for cap in ["portable", "fma"] {
+        let dispatcher = standard().max_tier(cap).build().unwrap();
+        assert!(dispatcher.kernels().all(|kernel| kernel.provider() == "scalar"), "{cap}");
+        assert_eq!(winner(toy_device().install(Toy).max_tier(cap)), 0.0);
+    }
+    let alone = |needs| {
+        let key = Q8_0.with_capabilities(Capabilities::new(needs));
+        winner(toy_device().install(Toy).register(key, 99, Fill(7.0)).max_tier("narrow"))
+    };
+    assert_eq!([alone(&["b"]), alone(&["c"])], [7.0, 2.0]);
+    let capped = plan(toy_device().install(Toy).max_tier("portable"));
+    assert_eq!(capped.rejected()[0].1, Rejection::AboveCap("portable"));
+}
+
+#[test]
+fn a_gpu_sits_beside_the_cpus_kernels_and_outside_their_cap() {
+    let (gpu, tensor_cores) = (Placement::new("gpu"), Capabilities::new(&["mma"]));
+    let on_gpu = Q8_0.with_placement(gpu).with_capabilities(tensor_cores);
+    let beside = |priority| {
+        standard()
+            .device(Device::new(gpu).with("mma"))
+            .register(on_gpu, priority, Fill(7.0))
+            .strictness(Strictness::NoFallback)
+    };
+    assert_eq!([beside(100), beside(-1), beside(100).max_tier("portable")].map(winner), [7.0, 0.0, 7.0]);
+    let (y, traces) = traced(|| mark(&beside(100).build().unwrap(), Format::Q4_0));
+    assert_eq!((y, traces.providers()), (Ok(0.0), vec![fastest()]));
 }
 
 #[test]

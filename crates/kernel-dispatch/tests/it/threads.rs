@@ -15,7 +15,7 @@ use crate::support::*;
 use crate::traces::traced;
 
 /// Runs `task` on `threads` threads at once, and fails if the executor does not supply them.
-fn on_threads(executor: &dyn Executor, threads: usize, task: impl Fn() + Sync) {
+pub fn on_threads(executor: &dyn Executor, threads: usize, task: impl Fn() + Sync) {
     let (arrived, all_here) = (Mutex::new(0), Condvar::new());
     executor.run(threads, &|_| {
         let mut count = arrived.lock().unwrap();
@@ -27,7 +27,7 @@ fn on_threads(executor: &dyn Executor, threads: usize, task: impl Fn() + Sync) {
     });
 }
 
-fn assert_runs_each_task_once(executor: &dyn Executor, tasks: usize) {
+pub fn assert_runs_each_task_once(executor: &dyn Executor, tasks: usize) {
     let counts: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
     executor.run(tasks, &|index| _ = counts[index].fetch_add(1, Relaxed));
     assert!(counts.iter().all(|count| count.load(Relaxed) == 1), "{counts:?}");
@@ -64,18 +64,25 @@ fn a_pool_runs_each_task_once() {
 }
 
 #[test]
-fn a_pools_size_is_what_was_asked_or_the_number_of_cores() {
-    let cores = thread::available_parallelism().unwrap().get();
-    assert_eq!([3, 0, usize::MAX].map(|threads| Pool::new(threads).threads()), [3, cores, 1024]);
+fn a_pools_size_is_what_was_asked_or_the_default() {
     crate::traces::install();
-    assert_eq!(Dispatcher::new().executor().threads(), cores);
+    assert_eq!([3, usize::MAX].map(|threads| Pool::new(threads).threads()), [3, 1024]);
+    let default = Pool::new(0).threads();
+    assert!((1..=thread::available_parallelism().unwrap().get()).contains(&default));
+    assert_eq!(
+        [Dispatcher::new(), bare().threads(0).build().unwrap()].map(|each| each.executor().threads()),
+        [default; 2]
+    );
 }
 
 #[test]
-fn a_builder_starts_no_more_threads_than_cores() {
-    let cores = thread::available_parallelism().unwrap().get();
-    let threads = |asked| bare().threads(asked).build().unwrap().executor().threads();
-    assert_eq!([1, cores, 0, cores + 1, usize::MAX].map(threads), [1, cores, cores, cores, cores]);
+fn a_builder_starts_no_more_threads_than_cpus_and_says_when_it_cuts() {
+    let cpus = thread::available_parallelism().unwrap().get();
+    let threads = |asked| {
+        let (dispatcher, traces) = traced(|| bare().threads(asked).build().unwrap());
+        (dispatcher.executor().threads(), traces.named("ThreadsLimited").len())
+    };
+    assert_eq!([1, cpus, cpus + 1, usize::MAX].map(threads), [(1, 0), (cpus, 0), (cpus, 1), (cpus, 1)]);
 }
 
 #[test]
