@@ -30,13 +30,13 @@ formats! {
     /// The upper half of an IEEE single.
     BF16 = dense(30, 2, dense::decode_bf16) encoded by dense::encode_bf16;
     /// 4-bit codes with a step for each 32.
-    Q4_0 = quantized(2, 32, 18, Unpacker::new(linear::q4_0));
+    Q4_0 = quantized(2, 32, 18, Unpacker::new(linear::q4_0)) encoded by quantize::q4_0;
     /// 4-bit codes with a step and a base for each 32.
-    Q4_1 = quantized(3, 32, 20, Unpacker::new(linear::q4_1).with_minimums());
+    Q4_1 = quantized(3, 32, 20, Unpacker::new(linear::q4_1).with_minimums()) encoded by quantize::q4_1;
     /// 5-bit codes with a step for each 32.
-    Q5_0 = quantized(6, 32, 22, Unpacker::new(linear::q5_0));
+    Q5_0 = quantized(6, 32, 22, Unpacker::new(linear::q5_0)) encoded by quantize::q5_0;
     /// 5-bit codes with a step and a base for each 32.
-    Q5_1 = quantized(7, 32, 24, Unpacker::new(linear::q5_1).with_minimums());
+    Q5_1 = quantized(7, 32, 24, Unpacker::new(linear::q5_1).with_minimums()) encoded by quantize::q5_1;
     /// 8-bit codes with a step for each 32.
     Q8_0 = quantized(8, 32, 34, Unpacker::new(linear::q8_0)) encoded by quantize::q8_0;
     /// 2-bit codes with a scale and a minimum for each 16.
@@ -58,7 +58,7 @@ formats! {
     /// Ternary cells of 8 from a code book of 2,048, with a scale for each 32.
     IQ1_S = quantized(19, 256, 50, Unpacker::new(grid::iq1_s));
     /// Unevenly spaced 4-bit codes with a step for each 32.
-    IQ4_NL = quantized(20, 32, 18, Unpacker::new(lookup::iq4_nl));
+    IQ4_NL = quantized(20, 32, 18, Unpacker::new(lookup::iq4_nl)) encoded by quantize::iq4_nl;
     /// Signed cells of 4 from a code book of 512.
     IQ3_S = quantized(21, 256, 110, Unpacker::new(grid::iq3_s));
     /// Signed cells of 8 from a code book of 1,024.

@@ -193,7 +193,9 @@ impl Format {
         Ok(())
     }
 
-    /// Encodes whole blocks of F32, F16, BF16 or Q8_0 as ggml's reference quantisers do, without allocating.
+    /// Encodes whole blocks, without allocating. F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0 and Q5_1 get the bytes of ggml's
+    /// reference quantisers, and IQ4_NL a short search of its own. A quantised block with a value that is not finite
+    /// decodes as NaN.
     ///
     /// # Errors
     ///

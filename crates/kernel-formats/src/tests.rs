@@ -34,7 +34,7 @@ fn wrong_lengths_are_refused_before_anything_is_written() {
     assert_eq!(out, [7.0; 64]);
     assert!(format.encode(&out, &mut [0; 69]).is_err());
     assert!(format.integer_form().unwrap().unpack(&[0; 68], &mut IntegerBlock::default()).is_err());
-    assert_eq!(Format::Q4_0.encode(&out, &mut [0; 36]), Err(FormatError::NoEncoder { format: Format::Q4_0 }));
+    assert_eq!(Format::Q2_0.encode(&out, &mut [0; 18]), Err(FormatError::NoEncoder { format: Format::Q2_0 }));
 }
 
 #[test]
