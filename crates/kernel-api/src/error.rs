@@ -46,6 +46,12 @@ pub enum Error {
     /// An indexed product has the wrong number of ids.
     #[error("{tokens} tokens with {used} experts each need {} ids, not {ids}", tokens.saturating_mul(*used))]
     IdCount { tokens: usize, used: usize, ids: usize },
+    /// An operand of attention, or what is appended to a cache, has a shape that does not suit the others.
+    #[error("the shape of the {operand} is {actual:?}, but attention needs {expected}")]
+    AttentionShape { operand: &'static str, actual: Vec<usize>, expected: String },
+    /// An option of attention is out of range, or does not suit the operands.
+    #[error("attention cannot use the {option}: {reason}")]
+    AttentionOption { option: &'static str, reason: String },
     /// A call needs more scratch memory than its [`Scope`](crate::Scope) allows.
     #[error("this call needs {needed} bytes of scratch, but its scope is limited to {limit}; raise the limit")]
     ScratchLimit { needed: usize, limit: usize },

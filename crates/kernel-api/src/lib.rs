@@ -19,11 +19,13 @@
 //
 //   provider/   descriptors, and the kernel and provider traits
 //   product/    calls and tiles. Each kind of operation has a folder at this level.
+//   attention/  options, the cache, calls and blocks
 //   tensor/     views, outputs, weights
 //   runtime/    memory, executor, device
 //   error.rs
 //   key/        keys, which errors name
 //   limits.rs
+mod attention;
 mod error;
 mod key;
 mod limits;
@@ -32,6 +34,10 @@ mod provider;
 mod runtime;
 mod tensor;
 
+pub use attention::cache::KvCache;
+pub use attention::call::{AttentionCall, QueryBlock};
+pub use attention::inputs::AttentionInputs;
+pub use attention::options::Attention;
 pub use error::Error;
 pub use half::{bf16, f16};
 #[doc(hidden)]
@@ -44,7 +50,7 @@ pub use product::call::{Call, Projection};
 pub use product::products::{Products, Tile};
 pub use product::tiling::Tiling;
 pub use provider::descriptor::{KernelDescriptor, Promise, ProviderDescriptor, Target, Variant};
-pub use provider::kernel::{Kernel, Provider, Registration};
+pub use provider::kernel::{AttentionKernel, Kernel, Provider, Registration};
 pub use runtime::aligned::AlignedBytes;
 pub use runtime::device::Device;
 pub use runtime::executor::{Executor, Serial, for_each_chunk};

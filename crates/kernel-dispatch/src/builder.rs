@@ -4,12 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use kernel_api::{
-    Capabilities, Device, Error, Executor, Kernel, KernelKey, Placement, Precision, Provider, Registration,
+    AttentionKernel, Capabilities, Device, Error, Executor, Kernel, KernelKey, Operation, Placement, Precision,
+    Provider, Registration,
 };
 
 use crate::cap::TierCap;
 use crate::search::Strictness;
-use crate::table::{KernelInfo, Rejection, Table};
+use crate::table::{AnyKernel, KernelInfo, Rejection, Table};
 use crate::{Dispatcher, Scalar, trace};
 
 /// The environment variable that caps the tier when the builder does not.
@@ -68,7 +69,13 @@ impl Builder {
 
     /// Adds one kernel, whose provider is shown as `custom`. Between equals, the one registered last wins.
     pub fn register(mut self, key: KernelKey, priority: i32, kernel: impl Kernel + 'static) -> Self {
-        self.kernels.push(KernelInfo::custom(key, priority, Arc::new(kernel)));
+        self.kernels.push(KernelInfo::custom(key, priority, AnyKernel::Product(Arc::new(kernel))));
+        self
+    }
+
+    /// As [`register`](Self::register), for a key of [`Operation::Attention`].
+    pub fn register_attention(mut self, key: KernelKey, priority: i32, kernel: impl AttentionKernel + 'static) -> Self {
+        self.kernels.push(KernelInfo::custom(key, priority, AnyKernel::Attention(Arc::new(kernel))));
         self
     }
 
@@ -120,8 +127,17 @@ impl Builder {
     /// # Errors
     ///
     /// [`Error::UnknownTier`] if the tier cap names no target of an installed or built-in provider. A provider that is
-    /// unavailable is no error: [`Dispatcher::plan`] gives its reason.
+    /// unavailable is no error: [`Dispatcher::plan`] gives its reason. [`Error::Unavailable`] if a kernel for products
+    /// was registered under a key of attention, or the reverse.
     pub fn build(self) -> Result<Dispatcher, Error> {
+        let misplaced = |info: &&KernelInfo| info.kernel().is_ok() == (info.key().operation() == Operation::Attention);
+        if let Some(info) = self.kernels.iter().find(misplaced) {
+            let reason = format!(
+                "{} has the wrong kind of kernel; `register` is for products, and `register_attention` for attention",
+                info.key()
+            );
+            return Err(Error::Unavailable { provider: info.provider(), reason });
+        }
         let cap = self.cap()?;
         Ok(self.build_capped(cap))
     }
@@ -188,10 +204,10 @@ fn enumerate(provider: &dyn Provider, priority: i32, limits: &Limits, all: &mut 
         let excluded =
             limits.reject(target.placement(), target.capabilities(), |cap| cap.excludes_target(provider, target));
         let mut traced = false;
-        all.extend(descriptor.kernels().iter().flat_map(|kernel| kernel.keys(target)).map(|key| {
+        all.extend(descriptor.all_kernels().flat_map(|kernel| kernel.keys(target)).map(|key| {
             let kernel = match &excluded {
                 Some(rejection) => Err(rejection.clone()),
-                None => provider.kernel(&key).map_err(|error| {
+                None => supply(provider, &key).map_err(|error| {
                     if !std::mem::replace(&mut traced, true) {
                         trace::target_unavailable(descriptor.name(), target.name(), &error);
                     }
@@ -200,6 +216,13 @@ fn enumerate(provider: &dyn Provider, priority: i32, limits: &Limits, all: &mut 
             };
             KernelInfo::provided(key, descriptor.name(), priority, target, kernel)
         }));
+    }
+}
+
+fn supply(provider: &dyn Provider, key: &KernelKey) -> Result<AnyKernel, Error> {
+    match key.operation() {
+        Operation::Attention => provider.attention_kernel(key).map(AnyKernel::Attention),
+        _ => provider.kernel(key).map(AnyKernel::Product),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use kernel_api::{Device, Executor, KernelKey, Precision};
+use kernel_api::{Device, Executor, KernelKey, Operation, Precision};
 
 use crate::builder::Builder;
 use crate::search::{Search, Strictness};
@@ -57,7 +57,11 @@ impl Dispatcher {
     /// if only the reference kernel is left. If the key names capabilities, the kernel must require exactly those.
     pub fn find(&self, key: &KernelKey) -> Option<&KernelInfo> {
         let default = key.precision() == Precision::default_for(key.weights().format());
-        let request = if default && self.precision != key.precision() { Precision::default() } else { key.precision() };
+        let request = if default && self.precision_for(key.operation()) != key.precision() {
+            Precision::default()
+        } else {
+            key.precision()
+        };
         let any_capabilities = key.capabilities().iter().next().is_none();
         self.table.matches(slot(key), request).find(|info| {
             info.key().placement() == key.placement()
@@ -65,9 +69,14 @@ impl Dispatcher {
         })
     }
 
-    /// The kernels that the device and the tier cap allow, best first. The reference kernel is not listed.
+    /// The kernels for products that the device and the tier cap allow, best first. The reference kernel is not listed.
     pub fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
         self.table.kernels.iter().filter(|info| info.kernel().is_ok())
+    }
+
+    /// As [`kernels`](Self::kernels), with the kernels for attention among them.
+    pub fn all_kernels(&self) -> impl Iterator<Item = &KernelInfo> {
+        self.table.kernels.iter().filter(|info| info.exclusion().is_none())
     }
 
     /// The device that the builder was given, or else this CPU, without its masked capabilities.
@@ -99,6 +108,17 @@ impl Dispatcher {
     #[inline]
     pub(crate) fn search(&self) -> Search<'_> {
         Search::new(&self.table, self.precision, self.strictness)
+    }
+
+    #[inline]
+    pub(crate) fn search_for(&self, operation: Operation) -> Search<'_> {
+        Search::new(&self.table, self.precision_for(operation), self.strictness)
+    }
+
+    /// The dispatcher's precision is that of weights, and attention has none.
+    #[inline]
+    pub(crate) fn precision_for(&self, operation: Operation) -> Precision {
+        if operation == Operation::Attention { Precision::Exact } else { self.precision }
     }
 
     pub(crate) fn table(&self) -> &Table {

@@ -18,7 +18,7 @@ impl Adapter {
         if self.from.format() == Format::F32 { "gather" } else { "convert" }
     }
 
-    /// `activations` or `weights`.
+    /// `activations`, `weights` or `queries`.
     pub fn operand(&self) -> &'static str {
         self.operand
     }

@@ -26,6 +26,7 @@
 //! | `ndarray` | Conversions from ndarray's views |
 #![deny(unsafe_code)]
 
+mod attention;
 mod builder;
 mod cap;
 mod dispatcher;

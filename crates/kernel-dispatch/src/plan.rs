@@ -91,10 +91,11 @@ impl Dispatcher {
     pub(crate) fn plan_for<F: Family>(&self, slot: Slot, operands: Result<F::Operands<'_>, Error>) -> Plan {
         let (operation, activations, weights) = slot;
         let request = KernelKey::new(operation, activations, weights)
-            .with_precision(self.precision())
+            .with_precision(self.precision_for(operation))
             .with_placement(self.device().placement());
         let mut notes = Notes::default();
-        let routed = operands.and_then(|operands| self.search().route::<F>(&operands, &mut Scope::new(), &mut notes));
+        let routed = operands
+            .and_then(|operands| self.search_for(operation).route::<F>(&operands, &mut Scope::new(), &mut notes));
         let outcome = routed.map(|()| notes.chosen.take().expect("a search that succeeds has accepted a kernel"));
         let slots = [slot, outcome.as_ref().map_or(slot, |kernel| table::slot(kernel.key()))];
         let related = |key: &KernelKey| {
@@ -106,7 +107,7 @@ impl Dispatcher {
     }
 
     fn rejection(&self, info: &KernelInfo, slots: &[Slot], notes: &Notes) -> Rejection {
-        let asked = fit(self.precision(), info.key());
+        let asked = fit(self.precision_for(info.key().operation()), info.key());
         if let Some(&(_, reason)) = notes.declined.iter().rfind(|(declined, _)| std::ptr::eq(*declined, info)) {
             Rejection::Declined(reason)
         } else if !slots.contains(&table::slot(info.key())) {
@@ -114,7 +115,7 @@ impl Dispatcher {
         } else if asked != Some(Fit::Asked) {
             Rejection::Precision
         } else {
-            info.kernel().err().cloned().unwrap_or(Rejection::Outranked)
+            info.exclusion().cloned().unwrap_or(Rejection::Outranked)
         }
     }
 }

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::sync::Arc;
 
-use kernel_api::{Device, Error, Kernel, KernelKey, OperandKey, Operation, Placement, Precision, Target};
+use kernel_api::{
+    AttentionKernel, Device, Error, Kernel, KernelKey, OperandKey, Operation, Placement, Precision, Target,
+};
 use kernel_scalar::Reference;
 use rustc_hash::FxHashMap;
 
@@ -45,6 +47,13 @@ impl fmt::Display for Rejection {
     }
 }
 
+/// A kernel, by the trait that it implements.
+#[derive(Clone)]
+pub(crate) enum AnyKernel {
+    Product(Arc<dyn Kernel>),
+    Attention(Arc<dyn AttentionKernel>),
+}
+
 /// One key of one provider.
 #[derive(Clone)]
 pub struct KernelInfo {
@@ -52,7 +61,7 @@ pub struct KernelInfo {
     provider: &'static str,
     priority: i32,
     target: Option<&'static Target>,
-    kernel: Result<Arc<dyn Kernel>, Rejection>,
+    kernel: Result<AnyKernel, Rejection>,
 }
 
 impl KernelInfo {
@@ -61,12 +70,12 @@ impl KernelInfo {
         provider: &'static str,
         priority: i32,
         target: &'static Target,
-        kernel: Result<Arc<dyn Kernel>, Rejection>,
+        kernel: Result<AnyKernel, Rejection>,
     ) -> Self {
         Self { key, provider, priority, target: Some(target), kernel }
     }
 
-    pub(crate) fn custom(key: KernelKey, priority: i32, kernel: Arc<dyn Kernel>) -> Self {
+    pub(crate) fn custom(key: KernelKey, priority: i32, kernel: AnyKernel) -> Self {
         Self { key, provider: "custom", priority, target: None, kernel: Ok(kernel) }
     }
 
@@ -94,9 +103,27 @@ impl KernelInfo {
         self.target
     }
 
-    /// The kernel, or why this dispatcher can never choose it.
+    /// The kernel, or why this dispatcher can never choose it for a product. For a kernel of attention that is
+    /// [`Rejection::Operands`].
     pub fn kernel(&self) -> Result<&dyn Kernel, &Rejection> {
-        self.kernel.as_deref()
+        match self.kernel.as_ref()? {
+            AnyKernel::Product(kernel) => Ok(&**kernel),
+            AnyKernel::Attention(_) => Err(&Rejection::Operands),
+        }
+    }
+
+    /// Why this dispatcher can never choose the kernel.
+    pub(crate) fn exclusion(&self) -> Option<&Rejection> {
+        self.kernel.as_ref().err()
+    }
+
+    /// The kernel, as one that attends.
+    #[inline]
+    pub(crate) fn attention_kernel(&self) -> Result<&dyn AttentionKernel, Error> {
+        match &self.kernel {
+            Ok(AnyKernel::Attention(kernel)) => Ok(&**kernel),
+            _ => Err(Error::Declined { reason: "it cannot attend on this device" }),
+        }
     }
 
     /// The kernel, as one that multiplies.
@@ -157,7 +184,7 @@ pub(crate) struct Table {
     pub(crate) kernels: Vec<KernelInfo>,
     /// Indices of the kernels that can be chosen, in order.
     usable: FxHashMap<Slot, Vec<usize>>,
-    reference: Arc<dyn Kernel>,
+    reference: Arc<Reference>,
     pub(crate) device: Device,
     pub(crate) cap: Option<&'static str>,
 }
@@ -188,7 +215,11 @@ impl Table {
 
     /// The reference kernel, under the key of one call.
     pub(crate) fn reference(&self, key: KernelKey) -> KernelInfo {
-        KernelInfo { provider: "reference", ..KernelInfo::custom(key, i32::MIN, self.reference.clone()) }
+        let kernel = match key.operation() {
+            Operation::Attention => AnyKernel::Attention(self.reference.clone()),
+            _ => AnyKernel::Product(self.reference.clone()),
+        };
+        KernelInfo { provider: "reference", ..KernelInfo::custom(key, i32::MIN, kernel) }
     }
 
     /// What is registered, for the error of a call with this key: its nearest kernels in full, and the rest in brief.

@@ -20,6 +20,16 @@ impl Fma {
         // SAFETY: `self` exists only if the feature was detected.
         unsafe { enabled(rows, panel, sums) }
     }
+
+    /// Runs `work`, which gets the feature as far as it is inlined.
+    pub(crate) fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "fma")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: `self` exists only if the feature was detected.
+        unsafe { enabled(work) }
+    }
 }
 
 #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
@@ -30,5 +40,9 @@ impl Fma {
 
     pub(crate) fn add_products(self, rows: &[&[f32]], panel: &Panel, sums: &mut [Sums]) {
         add_products::<true>(rows, panel, sums);
+    }
+
+    pub(crate) fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
     }
 }

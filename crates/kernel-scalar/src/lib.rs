@@ -1,4 +1,4 @@
-//! Portable kernels in both precisions, and the reference kernel.
+//! Portable kernels for products in both precisions and for attention, and the reference kernel.
 //!
 //! ```
 //! use kernel_api::{Call, Format, KernelKey, OperandKey, Operation, Projection, Provider, Scope, Serial, TensorView};
@@ -14,6 +14,7 @@
 //! ```
 #![deny(unsafe_code)]
 
+mod attention;
 mod exact;
 #[allow(unsafe_code)]
 mod fused;

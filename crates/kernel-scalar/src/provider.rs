@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use kernel_api::{
-    Capabilities, Error, Format, Kernel, KernelDescriptor, KernelKey, Layout, Operation, Precision, Promise, Provider,
-    ProviderDescriptor, Target, Variant,
+    AttentionKernel, Capabilities, Error, Format, Kernel, KernelDescriptor, KernelKey, KvCache, Layout, Operation,
+    Precision, Promise, Provider, ProviderDescriptor, Target, Variant,
 };
 
+use crate::attention::Segmented;
 use crate::exact::Exact;
 use crate::fused::Fma;
 use crate::int8::Int8;
@@ -44,13 +45,32 @@ const KERNELS: [KernelDescriptor; Operation::ALL.len() * Format::ALL.len()] = {
     kernels
 };
 
+const fn describe_attention(format: Format) -> KernelDescriptor {
+    const BLOCKED: &[Variant] = &[Variant::new(Layout::Blocked, Precision::Exact)];
+    const CONTIGUOUS: &[Variant] = &[Variant::new(Layout::Contiguous, Precision::Exact)];
+    let variants = if format.is_dense() { CONTIGUOUS } else { BLOCKED };
+    KernelDescriptor::new(Operation::Attention, format, variants, "crates/kernel-scalar/src/attention/mod.rs")
+        .with_promises(Promise::STANDARD)
+}
+
+const ATTENTION: [KernelDescriptor; KvCache::FORMATS.len()] = {
+    let mut kernels = [describe_attention(KvCache::FORMATS[0]); _];
+    let mut index = 1;
+    while index < kernels.len() {
+        kernels[index] = describe_attention(KvCache::FORMATS[index]);
+        index += 1;
+    }
+    kernels
+};
+
 /// What [`Scalar`] offers.
 pub const DESCRIPTOR: ProviderDescriptor = ProviderDescriptor::new(NAME, 0, TARGETS, &KERNELS)
+    .with_attention_kernels(&ATTENTION)
     .with_availability("Always. The fma target needs a processor with fused multiply-add.")
     .with_source("crates/kernel-scalar/src/provider.rs")
     .with_explanation("explanation/perf/simd-kernels.adoc");
 
-/// Kernels in plain Rust for every built-in format, operation and precision.
+/// Kernels in plain Rust for every built-in format, product and precision, and for attention.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scalar;
 
@@ -60,17 +80,24 @@ impl Provider for Scalar {
     }
 
     fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
-        let unavailable = |reason| Error::Unavailable { provider: NAME, reason };
-        let kernels = KERNELS.iter().filter(|kernel| kernel.format() == key.weights().format());
-        if !kernels.flat_map(|kernel| TARGETS.iter().flat_map(|target| kernel.keys(target))).any(|ours| ours == *key) {
-            return Err(unavailable(format!("it has no kernel for {key}")));
-        }
-        let fma = match key.capabilities().contains("fma") {
-            true => Some(Fma::detect().ok_or_else(|| unavailable("this processor lacks fma".to_owned()))?),
-            false => None,
-        };
+        let fma = fma_for(key, &KERNELS)?;
         Ok(if key.precision() == Precision::Int8 { Arc::new(Int8) } else { Arc::new(Exact { fma }) })
     }
+
+    fn attention_kernel(&self, key: &KernelKey) -> Result<Arc<dyn AttentionKernel>, Error> {
+        Ok(Arc::new(Segmented { fma: fma_for(key, &ATTENTION)? }))
+    }
+}
+
+/// Checks that one of `kernels` has the key, and gives the proof of fused multiply-add if the key requires it.
+fn fma_for(key: &KernelKey, kernels: &[KernelDescriptor]) -> Result<Option<Fma>, Error> {
+    let unavailable = |reason| Error::Unavailable { provider: NAME, reason };
+    let kernels = kernels.iter().filter(|kernel| kernel.format() == key.weights().format());
+    if !kernels.flat_map(|kernel| TARGETS.iter().flat_map(|target| kernel.keys(target))).any(|ours| ours == *key) {
+        return Err(unavailable(format!("it has no kernel for {key}")));
+    }
+    let detect = || Fma::detect().ok_or_else(|| unavailable("this processor lacks fma".to_owned()));
+    key.capabilities().contains("fma").then(detect).transpose()
 }
 
 kernel_api::register_provider!(Scalar);

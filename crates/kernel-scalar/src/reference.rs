@@ -31,7 +31,7 @@ impl Kernel for Reference {
                 for column in 0..n {
                     decode_row(&w, matrix * n + column, weights)?;
                     for row in 0..count {
-                        call.store(first + row, column, &[dot(&activations[row * k..][..k], weights)])?;
+                        call.store(first + row, column, &[dot(&activations[row * k..][..k], weights) as f32])?;
                     }
                 }
                 first += count;
@@ -63,7 +63,7 @@ fn decode_row(view: &TensorView<'_>, row: usize, out: &mut [f32]) -> Result<(), 
 }
 
 /// Keeps several sums in flight, since the order of an f64 sum is no part of any promise.
-fn dot(x: &[f32], w: &[f32]) -> f32 {
+pub(crate) fn dot(x: &[f32], w: &[f32]) -> f64 {
     let mut sums = [0.0f64; 8];
     let mut add = |x: &[f32], w: &[f32]| {
         sums.iter_mut().zip(x.iter().zip(w)).for_each(|(sum, (&x, &w))| *sum += f64::from(x) * f64::from(w));
@@ -71,5 +71,5 @@ fn dot(x: &[f32], w: &[f32]) -> f32 {
     let ((x, x_tail), (w, w_tail)) = (x.as_chunks::<8>(), w.as_chunks::<8>());
     x.iter().zip(w).for_each(|(x, w)| add(x, w));
     add(x_tail, w_tail);
-    sums.iter().sum::<f64>() as f32
+    sums.iter().sum::<f64>()
 }

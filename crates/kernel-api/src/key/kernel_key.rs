@@ -6,7 +6,7 @@ use kernel_formats::Format;
 
 use crate::key::hardware::{Capabilities, Placement};
 
-/// A kind of product.
+/// A kind of product, or attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Operation {
@@ -16,10 +16,13 @@ pub enum Operation {
     BatchedMatmul,
     /// Matrices chosen by id for each token: see [`Call::indexed`](crate::Call::indexed).
     IndexedMatmul,
+    /// Fused attention: see [`Attention`](crate::Attention). In its keys the queries stand for the activations and the
+    /// keys for the weights, and the default precision is [`Precision::Exact`].
+    Attention,
 }
 
 impl Operation {
-    /// Every operation.
+    /// Every product: the operations that a [`Kernel`](crate::Kernel) serves. Attention is not among them.
     pub const ALL: &'static [Self] = &[Self::Matmul, Self::BatchedMatmul, Self::IndexedMatmul];
 
     /// The name that keys print.
@@ -28,7 +31,12 @@ impl Operation {
             Self::Matmul => "matmul",
             Self::BatchedMatmul => "batched_matmul",
             Self::IndexedMatmul => "indexed_matmul",
+            Self::Attention => "attention",
         }
+    }
+
+    const fn default_precision(self, format: Format) -> Precision {
+        if matches!(self, Self::Attention) { Precision::Exact } else { Precision::default_for(format) }
     }
 }
 
@@ -157,7 +165,7 @@ pub struct KernelKey {
 impl KernelKey {
     /// A key on the host, in the weights' default precision, that requires no capabilities.
     pub const fn new(operation: Operation, activations: OperandKey, weights: OperandKey) -> Self {
-        let precision = Precision::default_for(weights.format);
+        let precision = operation.default_precision(weights.format);
         Self {
             operation,
             activations,
@@ -174,11 +182,11 @@ impl KernelKey {
         Self { placement, ..self }
     }
 
-    /// The same key in another precision. For dense weights, `Int8` becomes `Exact`.
+    /// The same key in another precision. For dense weights and for attention, `Int8` becomes `Exact`.
     #[must_use]
     pub const fn with_precision(self, precision: Precision) -> Self {
         match precision {
-            Precision::Int8 => Self { precision: Precision::default_for(self.weights.format), ..self },
+            Precision::Int8 => Self { precision: self.operation.default_precision(self.weights.format), ..self },
             _ => Self { precision, ..self },
         }
     }
@@ -189,7 +197,7 @@ impl KernelKey {
         Self { capabilities, ..self }
     }
 
-    /// The kind of product.
+    /// The kind of product, or attention.
     pub const fn operation(&self) -> Operation {
         self.operation
     }
@@ -224,7 +232,7 @@ impl fmt::Display for KernelKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}({} × {}) @{}", self.operation, self.activations, self.weights, self.placement)?;
         match self.precision {
-            precision if precision == Precision::default_for(self.weights.format) => {}
+            precision if precision == self.operation.default_precision(self.weights.format) => {}
             // Marked, so that no provider's name prints like a precision of ours.
             Precision::Custom(name) => write!(f, " custom:{name}")?,
             precision => write!(f, " {precision}")?,

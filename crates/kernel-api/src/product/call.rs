@@ -124,7 +124,7 @@ impl<'a, 'v> Call<'a, 'v> {
             Operation::Matmul => x.flatten_rows().unwrap_or(x),
             Operation::BatchedMatmul => broadcast(x, weights)?,
             Operation::IndexedMatmul if x.shape().len() == 2 => TensorView { geometry: x.geometry.with_axis(1), ..x },
-            Operation::IndexedMatmul => x,
+            Operation::IndexedMatmul | Operation::Attention => x,
         })
     }
 
@@ -162,7 +162,7 @@ impl<'a, 'v> Call<'a, 'v> {
     /// there is no such row.
     pub fn matrix_of(&self, row: usize) -> Option<usize> {
         (row < self.activations.geometry.rows()).then(|| match self.operation {
-            Operation::Matmul => 0,
+            Operation::Matmul | Operation::Attention => 0,
             Operation::BatchedMatmul => batch_matrix(self.activations.shape(), self.weights().shape(), row),
             Operation::IndexedMatmul => self.ids[row] as usize,
         })
@@ -191,6 +191,7 @@ fn check_operands(operation: Operation, x: &TensorView<'_>, w: &WeightsRef<'_>) 
             return Err(Error::RowLength { name, weights, activations });
         }
         (Operation::Matmul, ..) => "the weights must be one matrix, [n, k]",
+        (Operation::Attention, ..) => "it is no product, and has a call and a plan of its own",
         (Operation::BatchedMatmul, ..) => "both need two dimensions at least",
         (Operation::IndexedMatmul, ..) => {
             "the weights must be [experts, n, k], and the activations [tokens, k] or [tokens, used, k]"

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use crate::error::Error;
-use crate::key::kernel_key::{OperandKey, Operation};
+use crate::key::kernel_key::Operation;
 use crate::limits::MAX_PROJECTIONS;
 use crate::product::call::{Call, Projection, batch_matrix};
 use crate::product::claims::{ClaimedTile, TileClaims};
@@ -63,7 +63,7 @@ impl<'v> Call<'_, 'v> {
             (self.operation, self.ids, &self.activations, self.activations.geometry.rows());
         let (weights, projections) = (self.projections[0].weights, &mut *self.projections);
         let len = match operation {
-            Operation::Matmul => total,
+            Operation::Matmul | Operation::Attention => total,
             Operation::BatchedMatmul => shared_rows(view.shape(), weights.shape()),
             Operation::IndexedMatmul => {
                 return scope.with_scratch(total.saturating_add(weights.shape()[0]), |scratch, scope| {
@@ -93,11 +93,7 @@ impl<'a, 'v> Products<'a, 'v> {
     /// Declines activations unless each row is an aligned run of f32.
     #[inline]
     pub fn accepts(activations: &TensorView<'_>) -> Result<(), Error> {
-        let leading = activations.shape().iter().zip(activations.strides()).rev().skip(1);
-        let strides = leading.filter(|&(&len, _)| len > 1).map(|(_, stride)| stride);
-        let offsets = strides.fold(activations.bytes.as_ptr().addr(), |all, stride| all | stride);
-        let aligned = offsets.is_multiple_of(align_of::<f32>()) || activations.bytes.is_empty();
-        if activations.key() == OperandKey::F32 && aligned {
+        if activations.is_aligned_f32() {
             return Ok(());
         }
         Err(Error::Declined { reason: "the activations are not aligned rows of f32" })
@@ -154,7 +150,7 @@ impl<'a, 'v> Products<'a, 'v> {
                 while let Some(claimed) = claims.claim() {
                     let first = rows.runs.row(claimed.bounds().rows.start);
                     let matrix = match operation {
-                        Operation::Matmul => 0,
+                        Operation::Matmul | Operation::Attention => 0,
                         Operation::BatchedMatmul => {
                             batch_matrix(rows.view.shape(), claimed.projection().weights.shape(), first)
                         }

@@ -138,7 +138,7 @@ impl Variant {
     }
 }
 
-/// One operation on one weight format.
+/// One operation on one format: that of the weights, or for attention that of the keys.
 #[derive(Clone, Copy, Debug)]
 pub struct KernelDescriptor {
     operation: Operation,
@@ -156,6 +156,7 @@ impl KernelDescriptor {
             Operation::Matmul => "O(m·n·k)",
             Operation::BatchedMatmul => "O(batch·m·n·k)",
             Operation::IndexedMatmul => "O(tokens·used·n·k)",
+            Operation::Attention => "O(tokens·heads·positions·length)",
         };
         Self { operation, format, variants, source, complexity, promises: &[] }
     }
@@ -221,6 +222,7 @@ pub struct ProviderDescriptor {
     priority: i32,
     targets: &'static [Target],
     kernels: &'static [KernelDescriptor],
+    attention: &'static [KernelDescriptor],
     availability: &'static str,
     source: &'static str,
     explanation: &'static str,
@@ -234,7 +236,14 @@ impl ProviderDescriptor {
         targets: &'static [Target],
         kernels: &'static [KernelDescriptor],
     ) -> Self {
-        Self { name, priority, targets, kernels, availability: "", source: "", explanation: "" }
+        Self { name, priority, targets, kernels, attention: &[], availability: "", source: "", explanation: "" }
+    }
+
+    /// Adds kernels for [`Operation::Attention`], which [`Provider::attention_kernel`](crate::Provider::attention_kernel)
+    /// supplies.
+    #[must_use]
+    pub const fn with_attention_kernels(self, attention: &'static [KernelDescriptor]) -> Self {
+        Self { attention, ..self }
     }
 
     /// Says in words when the provider can be used.
@@ -270,9 +279,19 @@ impl ProviderDescriptor {
         self.targets
     }
 
-    /// Its kernels.
+    /// Its kernels for products.
     pub const fn kernels(&self) -> &'static [KernelDescriptor] {
         self.kernels
+    }
+
+    /// Its kernels for attention.
+    pub const fn attention_kernels(&self) -> &'static [KernelDescriptor] {
+        self.attention
+    }
+
+    /// Its kernels for products, then those for attention.
+    pub fn all_kernels(&self) -> impl Iterator<Item = &'static KernelDescriptor> + use<> {
+        self.kernels.iter().chain(self.attention)
     }
 
     /// When it can be used, in words.

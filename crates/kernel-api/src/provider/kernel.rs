@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::attention::call::AttentionCall;
+use crate::attention::inputs::AttentionInputs;
 use crate::error::Error;
 use crate::key::kernel_key::KernelKey;
 use crate::product::call::Call;
@@ -36,6 +38,19 @@ pub trait Kernel: Send + Sync {
     }
 }
 
+/// Computes the calls of attention that match one [`KernelKey`].
+pub trait AttentionKernel: Send + Sync {
+    /// Stores the result in the call's output, with scratch from `scope` and threads from `executor`. A kernel that
+    /// returns an error, [`Error::Declined`] above all, does so before it stores anything.
+    fn run(&self, call: &mut AttentionCall<'_>, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error>;
+
+    /// Says whether [`run`](Self::run) would decline inputs that match the key, as for the format of their values. By
+    /// default it is [`AttentionInputs::require_rows`].
+    fn accepts(&self, inputs: &AttentionInputs<'_>) -> Result<(), Error> {
+        inputs.require_rows()
+    }
+}
+
 /// A family of kernels, listed by its descriptor.
 pub trait Provider: Send + Sync {
     /// What the provider offers, on any machine.
@@ -44,6 +59,12 @@ pub trait Provider: Send + Sync {
     /// The kernel for one of the descriptor's keys, or [`Error::Unavailable`] with the reason why this machine or
     /// this build cannot run it.
     fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error>;
+
+    /// As [`kernel`](Self::kernel), for a key of the descriptor's
+    /// [`attention_kernels`](ProviderDescriptor::attention_kernels). By default there is none.
+    fn attention_kernel(&self, key: &KernelKey) -> Result<Arc<dyn AttentionKernel>, Error> {
+        Err(Error::Unavailable { provider: self.descriptor().name(), reason: format!("it has no kernel for {key}") })
+    }
 
     /// The capabilities that a target's kernels use, which a tier cap is compared with. A provider that learns them
     /// only at run time, as by loading a library, gives them here.

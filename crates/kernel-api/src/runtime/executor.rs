@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::error::Error;
+use crate::runtime::aligned::ALIGNMENT;
 use crate::runtime::chunks::Chunks;
+use crate::runtime::scope::Scope;
 
 /// Lends threads to a call.
 ///
@@ -63,4 +66,25 @@ pub(crate) fn run_workers(executor: &dyn Executor, workers: usize, worker: &(dyn
         executor.run(workers, &|_| worker());
     }
     worker();
+}
+
+/// As [`run_workers`], with `bytes` of aligned scratch for each of at least one worker.
+pub(crate) fn run_workers_with_scratch(
+    executor: &dyn Executor,
+    workers: usize,
+    bytes: usize,
+    scope: &mut Scope,
+    worker: &(dyn Fn(&mut [u8]) + Sync),
+) -> Result<(), Error> {
+    let stride = bytes.max(1).checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
+    scope.with_scratch(stride.saturating_mul(workers), |scratch: &mut [u8], _| {
+        let slots = Chunks::new(scratch, stride);
+        // Whoever gets a slot works until nothing is left, so a worker that finds no slot has nothing to do.
+        run_workers(executor, workers, &|| {
+            if let Some((_, scratch)) = slots.claim() {
+                worker(&mut scratch[..bytes]);
+            }
+        });
+        Ok(())
+    })
 }

@@ -122,6 +122,15 @@ impl<'a> TensorView<'a> {
         OperandKey::new(self.format(), self.layout())
     }
 
+    /// Whether each row is an aligned run of f32.
+    #[inline]
+    pub(crate) fn is_aligned_f32(&self) -> bool {
+        let leading = self.shape().iter().zip(self.strides()).rev().skip(1);
+        let strides = leading.filter(|&(&len, _)| len > 1).map(|(_, stride)| stride);
+        let offsets = strides.fold(self.bytes.as_ptr().addr(), |all, stride| all | stride);
+        self.key() == OperandKey::F32 && (offsets.is_multiple_of(align_of::<f32>()) || self.bytes.is_empty())
+    }
+
     /// Swaps two axes, without copying.
     pub fn transpose(&self, a: usize, b: usize) -> Result<Self, Error> {
         Ok(Self { geometry: self.geometry.transpose(a, b)?, ..*self })
@@ -198,7 +207,7 @@ impl<'a> TensorView<'a> {
         self.decode_each(0..self.geometry.rows(), out)
     }
 
-    fn decode_each(&self, rows: impl ExactSizeIterator<Item = usize>, out: &mut [f32]) -> Result<(), Error> {
+    pub(crate) fn decode_each(&self, rows: impl ExactSizeIterator<Item = usize>, out: &mut [f32]) -> Result<(), Error> {
         let len = self.geometry.row_len();
         Geometry::packed(Format::F32, &[rows.len(), len])?.check_buffer(size_of_val(out), true)?;
         let mut block = [0.0; MAX_BLOCK_LEN];
