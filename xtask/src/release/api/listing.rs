@@ -118,8 +118,8 @@ fn shape(doc: &Crate, item: &Item, name: &str) -> Vec<String> {
 
 fn trait_shape(doc: &Crate, contents: &Trait, name: &str) -> Vec<String> {
     let mut lines = Vec::from_iter(contents.is_dyn_compatible.then(|| format!("dyn {name}")));
-    let is_private = |id| doc.paths.get(id).is_none_or(|summary| summary.path.iter().any(|part| part == PRIVATE));
-    let seals = |bound| matches!(bound, &GenericBound::TraitBound { ref trait_, .. } if is_private(&trait_.id));
+    let is_private = |id: &Id| doc.paths.get(id).is_none_or(|summary| summary.path.iter().any(|part| part == PRIVATE));
+    let seals = |bound: &_| matches!(bound, GenericBound::TraitBound { trait_, .. } if is_private(&trait_.id));
     if contents.bounds.iter().any(seals) {
         return lines;
     }
