@@ -56,5 +56,8 @@ pub use runtime::device::Device;
 pub use runtime::executor::{Executor, Serial, for_each_chunk};
 pub use runtime::scope::Scope;
 pub use tensor::output::TensorViewMut;
+#[doc(hidden)]
+pub use tensor::packing::Packing;
+pub use tensor::panels::PanelOrder;
 pub use tensor::view::{Element, TensorView};
 pub use tensor::weights::{Prepared, Weights, WeightsRef};

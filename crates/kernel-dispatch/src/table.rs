@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use kernel_api::{
     AttentionKernel, Device, Error, Kernel, KernelKey, OperandKey, Operation, Placement, Precision, Target,
@@ -187,6 +188,8 @@ pub(crate) struct Table {
     reference: Arc<Reference>,
     pub(crate) device: Device,
     pub(crate) cap: Option<&'static str>,
+    /// Whether preparing has run out of memory, which is said once.
+    pub(crate) short_of_memory: AtomicBool,
 }
 
 impl Table {
@@ -199,7 +202,7 @@ impl Table {
         for (index, info) in kernels.iter().enumerate().filter(|(_, info)| info.kernel.is_ok()) {
             usable.entry(slot(&info.key)).or_default().push(index);
         }
-        Self { kernels, usable, reference: Arc::new(Reference), device, cap }
+        Self { kernels, usable, reference: Arc::new(Reference), device, cap, short_of_memory: AtomicBool::new(false) }
     }
 
     /// The kernels that match, in the order that they are tried.

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::fmt;
 
-use kernel_api::{Error, Format, KernelKey, Weights};
+use kernel_api::{Error, Format, KernelKey, Layout, WeightsRef};
 use tracing::{Level, Span};
 
 use crate::gather::Adapter;
@@ -66,10 +66,16 @@ pub(crate) fn reference_fallback(key: &KernelKey) {
     event!("ReferenceFallback", WARN, key = %key);
 }
 
-pub(crate) fn weights_prepared(weights: &Weights, kernel: Option<&KernelInfo>, reordered: bool) {
+pub(crate) fn weights_prepared(weights: &WeightsRef<'_>, kernel: Option<&KernelInfo>) {
+    let reordered = weights.key().layout() == Layout::Prepared;
     let (tensor, provider) = (weights.name(), kernel.map(KernelInfo::provider));
     let bytes = stored_bytes(weights.format(), weights.shape());
     event!("WeightsPrepared", DEBUG, tensor, format = weights.format().name(), provider, reordered, bytes);
+}
+
+pub(crate) fn prepare_out_of_memory(tensor: Option<&str>, bytes: usize) {
+    let effect = "weights that do not fit are multiplied where they lie, which is slower";
+    event!("PrepareOutOfMemory", WARN, tensor, bytes, effect);
 }
 
 pub(crate) fn target_unavailable(provider: &'static str, tier: &'static str, error: &Error) {

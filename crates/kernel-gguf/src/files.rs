@@ -6,11 +6,11 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use kernel_api::AlignedBytes;
-use memmap2::Mmap;
 
 use crate::error::{ErrorKind, GgufError};
 use crate::header::{Header, Totals};
 use crate::limits::MAX_HEADER_BYTES;
+use crate::mapping::Mapping;
 use crate::shards::{Shard, Source};
 
 /// Turns an open file of a given length into a shard.
@@ -71,11 +71,8 @@ impl<B: AsRef<[u8]>> Source for Files<'_, B> {
     }
 }
 
-#[allow(unsafe_code)]
-pub(crate) fn map(file: &File, _len: u64, earlier: Totals) -> Result<Shard<Mmap>, GgufError> {
-    // SAFETY: the mapping is read-only, so it is sound as long as nobody alters or shortens the file. No library can
-    // enforce that; `Gguf::open` documents it and offers `Gguf::read` in its place.
-    Shard::parse(unsafe { Mmap::map(file) }.map_err(cannot_map)?, earlier)
+pub(crate) fn map(file: &File, _len: u64, earlier: Totals) -> Result<Shard<Mapping>, GgufError> {
+    Shard::parse(Mapping::new(file).map_err(cannot_map)?, earlier)
 }
 
 fn cannot_map(cause: io::Error) -> ErrorKind {

@@ -34,6 +34,9 @@ mod files;
 mod header;
 mod layout;
 pub mod limits;
+#[cfg(any(unix, windows))]
+#[allow(unsafe_code)]
+mod mapping;
 mod metadata;
 mod model;
 mod named;

@@ -1,6 +1,7 @@
 //! An open model.
 
 use std::fmt;
+use std::ops::Range;
 #[cfg(any(unix, windows))]
 use std::path::Path;
 use std::sync::Arc;
@@ -16,11 +17,27 @@ use crate::{Metadata, TensorInfo};
 
 /// A file's bytes, which a [`Gguf`] shares with the tensors that it hands out.
 #[derive(Clone)]
-pub struct SharedBytes(Arc<dyn AsRef<[u8]> + Send + Sync>);
+pub struct SharedBytes {
+    bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    /// Only a mapping that this crate made can give pages back. Other bytes may be all that there is of them.
+    release: Option<Arc<dyn Fn(Range<usize>) + Send + Sync>>,
+}
+
+impl SharedBytes {
+    fn held(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        Self { bytes: Arc::new(bytes), release: None }
+    }
+
+    #[cfg(any(unix, windows))]
+    fn mapped(mapping: crate::mapping::Mapping) -> Self {
+        let mapping = Arc::new(mapping);
+        Self { bytes: mapping.clone(), release: Some(Arc::new(move |bytes| mapping.release(bytes))) }
+    }
+}
 
 impl AsRef<[u8]> for SharedBytes {
     fn as_ref(&self) -> &[u8] {
-        (*self.0).as_ref()
+        (*self.bytes).as_ref()
     }
 }
 
@@ -54,7 +71,7 @@ impl Gguf {
     ///
     /// If a file cannot be mapped, or is not a whole and consistent GGUF file within the [`limits`](crate::limits).
     pub fn open(path: impl AsRef<Path>) -> Result<Self, GgufError> {
-        Self::owning(&mut Files::new(path.as_ref(), files::map))
+        Self::owning(&mut Files::new(path.as_ref(), files::map), SharedBytes::mapped)
     }
 
     /// Like [`open`](Self::open), but reads the files into memory, so that nothing done to them later can matter.
@@ -64,7 +81,7 @@ impl Gguf {
     /// As for `open`, and if the memory cannot be had. Every header is checked before any tensor is read.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, GgufError> {
         shards::join(&mut Files::new(path.as_ref(), files::read_header))?;
-        Self::owning(&mut Files::new(path.as_ref(), files::read_whole))
+        Self::owning(&mut Files::new(path.as_ref(), files::read_whole), SharedBytes::held)
     }
 }
 
@@ -85,14 +102,14 @@ impl Gguf {
     /// As for [`from_bytes`](Self::from_bytes), and if these are not exactly the shards of one model.
     pub fn from_shards(files: Vec<impl AsRef<[u8]> + Send + Sync + 'static>) -> Result<Self, GgufError> {
         let given = files.len() as u64;
-        let model = Self::owning(&mut InMemory(files.into_iter()))?;
+        let model = Self::owning(&mut InMemory(files.into_iter()), SharedBytes::held)?;
         shards::expect("the number of files", given, model.shards.len() as u64)?;
         Ok(model)
     }
 
-    fn owning(source: &mut impl Source<Bytes: Send + Sync + 'static>) -> Result<Self, GgufError> {
+    fn owning<S: Source>(source: &mut S, share: fn(S::Bytes) -> SharedBytes) -> Result<Self, GgufError> {
         let (shards, index) = shards::join(source)?;
-        Ok(Self { shards: shards.into_iter().map(|bytes| SharedBytes(Arc::new(bytes))).collect(), index: index.into() })
+        Ok(Self { shards: shards.into_iter().map(share).collect(), index: index.into() })
     }
 
     /// A tensor, without copying. It keeps its file's bytes alive, so it may outlive the model.
@@ -126,8 +143,13 @@ impl Gguf {
     }
 
     fn share(&self, info: &TensorInfo, format: Format, shape: &[usize]) -> Result<Weights, GgufError> {
-        let weights = Weights::shared(format, self.shards[info.shard].0.clone(), info.range().start, shape);
-        Ok(weights.map_err(|cause| ErrorKind::View { name: info.name().into(), cause })?.named(info.name()))
+        let SharedBytes { bytes, release } = self.shards[info.shard].clone();
+        let weights = Weights::shared(format, bytes, info.range().start, shape);
+        let weights = weights.map_err(|cause| ErrorKind::View { name: info.name().into(), cause })?.named(info.name());
+        Ok(match release {
+            Some(release) => weights.with_release(move |bytes| release(bytes)),
+            None => weights,
+        })
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use kernel_formats::Format;
+
 use crate::attention::call::AttentionCall;
 use crate::attention::inputs::AttentionInputs;
 use crate::error::Error;
@@ -10,6 +12,8 @@ use crate::product::call::Call;
 use crate::provider::descriptor::{ProviderDescriptor, Target};
 use crate::runtime::executor::Executor;
 use crate::runtime::scope::Scope;
+use crate::tensor::packing::Packing;
+use crate::tensor::panels::PanelOrder;
 use crate::tensor::view::TensorView;
 use crate::tensor::weights::{Prepared, WeightsRef};
 
@@ -25,10 +29,19 @@ pub trait Kernel: Send + Sync {
         Ok(())
     }
 
-    /// Copies weights into the order that this provider reads fastest, or gives `None` if that gains nothing.
+    /// Copies weights into the order that this provider reads fastest, or gives `None` if that gains nothing. By
+    /// default that is the kernel's [`panel_order`](Self::panel_order), if it has one.
     fn prepare(&self, weights: &TensorView<'_>) -> Result<Option<Prepared>, Error> {
-        let _ = weights;
-        Ok(None)
+        let Some(order) = self.panel_order(weights.format()) else { return Ok(None) };
+        Packing::new(order, weights.format(), weights.shape())?.map(|packing| packing.pack_view(weights)).transpose()
+    }
+
+    /// The order in which this kernel reads prepared weights of `format`, if it is one of panels. A dispatcher then
+    /// uses it in place of [`prepare`](Self::prepare), and can size the result, make it on several threads and in the
+    /// caller's memory, and give rows back. The kernel finds the panels with [`WeightsRef::panels`].
+    fn panel_order(&self, format: Format) -> Option<Arc<dyn PanelOrder>> {
+        let _ = format;
+        None
     }
 
     /// Whether a call may carry several [`Projection`](crate::Projection)s, each of which matches a kernel of the

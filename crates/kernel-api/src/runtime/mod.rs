@@ -6,3 +6,4 @@ pub(crate) mod chunks;
 pub(crate) mod device;
 pub(crate) mod executor;
 pub(crate) mod scope;
+pub(crate) mod storage;

@@ -9,7 +9,8 @@ use kernel_formats::Format;
 
 use crate::error::Error;
 use crate::key::kernel_key::{Layout, OperandKey};
-use crate::tensor::geometry::Geometry;
+use crate::tensor::geometry::{Geometry, check_index};
+use crate::tensor::panels::{PanelOrder, Panels};
 use crate::tensor::view::TensorView;
 
 /// A tensor in file order that keeps its bytes alive. Clones share them.
@@ -19,6 +20,7 @@ pub struct Weights {
     range: Range<usize>,
     geometry: Geometry,
     name: Option<Arc<str>>,
+    release: Option<Arc<dyn Fn(Range<usize>) + Send + Sync>>,
 }
 
 impl Weights {
@@ -44,13 +46,32 @@ impl Weights {
         if needed > actual {
             return Err(Error::BufferSize { format, shape: shape.to_vec(), needed, actual });
         }
-        Ok(Self { owner, range: offset..needed, geometry, name: None })
+        Ok(Self { owner, range: offset..needed, geometry, name: None, release: None })
     }
 
     /// Names the tensor in error messages.
     #[must_use]
     pub fn named(self, name: &str) -> Self {
         Self { name: Some(name.into()), ..self }
+    }
+
+    /// Says how to give back memory that can be had again, such as the pages of a read-only mapping of a file.
+    /// `release` gets a range of the owner's bytes that will not be read soon. They must read the same afterwards.
+    #[must_use]
+    pub fn with_release(self, release: impl Fn(Range<usize>) + Send + Sync + 'static) -> Self {
+        Self { release: Some(Arc::new(release)), ..self }
+    }
+
+    /// Gives back the tensor's memory until it is next read, if its owner [can](Self::with_release). A dispatcher's
+    /// `prepare` does this itself.
+    pub fn release(&self) {
+        self.release_part(0..self.range.len());
+    }
+
+    pub(crate) fn release_part(&self, bytes: Range<usize>) {
+        if let Some(release) = &self.release {
+            release(self.range.start + bytes.start..self.range.start + bytes.end);
+        }
     }
 
     /// The name, if it has one.
@@ -118,6 +139,44 @@ impl Prepared {
     pub fn shape(&self) -> &[usize] {
         self.geometry().shape()
     }
+
+    /// Decodes the chosen rows into `out`, as [`TensorView::decode_rows`] does, so that tied embeddings need only
+    /// their prepared copy.
+    ///
+    /// # Errors
+    ///
+    /// If a row is out of range or `out` has another length. [`Error::Declined`] if the weights were reordered by a
+    /// kernel that has no [`PanelOrder`].
+    pub fn decode_rows(&self, rows: &[u32], out: &mut [f32]) -> Result<(), Error> {
+        let (weights, geometry) = (WeightsRef::from(self), self.geometry());
+        let Some(panels) = weights.readable_panels()? else { return weights.view.decode_rows(rows, out) };
+        rows.iter().try_for_each(|&row| check_index("row", row as usize, geometry.rows()))?;
+        Geometry::packed(Format::F32, &[rows.len(), geometry.row_len()])?.check_buffer(size_of_val(out), true)?;
+        let mut outs = out.chunks_exact_mut(geometry.row_len()).zip(rows);
+        outs.try_for_each(|(out, &row)| panels.decode_row(geometry, row as usize, out))
+    }
+
+    /// Copies rows into `out` as the bytes that a file holds. Rows are counted through all leading dimensions.
+    ///
+    /// # Errors
+    ///
+    /// As for [`decode_rows`](Self::decode_rows).
+    pub fn copy_rows(&self, rows: Range<usize>, out: &mut [u8]) -> Result<(), Error> {
+        let (weights, geometry) = (WeightsRef::from(self), self.geometry());
+        let panels = weights.readable_panels()?;
+        let all = Geometry::packed(geometry.format, &[geometry.rows(), geometry.row_len()])?;
+        let (chosen, bytes) = all.slice(0, rows.clone())?;
+        chosen.check_buffer(out.len(), true)?;
+        match panels {
+            None => out.copy_from_slice(&weights.view.bytes[bytes]),
+            Some(panels) => {
+                out.chunks_exact_mut(panels.grid.row_bytes)
+                    .zip(rows)
+                    .for_each(|(out, row)| panels.copy_row(row, 0, out));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Debug for Prepared {
@@ -158,7 +217,9 @@ impl<'a> WeightsRef<'a> {
     pub fn view(&self) -> Result<TensorView<'a>, Error> {
         match self.reordered {
             None => Ok(self.view),
-            Some(_) => Err(Error::Declined { reason: "the weights were prepared by another kernel" }),
+            Some(_) => Err(Error::Declined {
+                reason: "prepared weights are not in file order; `Prepared::decode_rows` and `copy_rows` give their rows",
+            }),
         }
     }
 
@@ -166,6 +227,19 @@ impl<'a> WeightsRef<'a> {
     #[inline]
     pub fn prepared<T: Any>(&self) -> Option<&'a T> {
         self.reordered?.downcast_ref()
+    }
+
+    /// The order and the panels of every matrix, if the weights were prepared in a [`PanelOrder`] of type `O`.
+    #[inline]
+    pub fn panels<O: PanelOrder>(&self) -> Option<(&'a O, &'a [u8])> {
+        let panels = self.prepared::<Panels>()?;
+        Some(((&*panels.order as &dyn Any).downcast_ref()?, panels.bytes()))
+    }
+
+    /// `None` if the weights are in file order.
+    fn readable_panels(&self) -> Result<Option<&'a Panels>, Error> {
+        let reason = "it cannot give back the rows of weights that it has prepared; keep the original weights too";
+        self.reordered.map(|data| data.downcast_ref().ok_or(Error::Declined { reason })).transpose()
     }
 
     /// The tensor's name, if it has one.

@@ -3,6 +3,7 @@
 mod adapters;
 mod host;
 mod memory;
+mod prepared;
 mod products;
 mod selection;
 mod shared;

@@ -100,14 +100,16 @@ fn random_shapes_strides_formats_and_threads_give_the_formulas_bits() {
     let (dispatchers, mut rng) = (dispatchers(), Rng::new(1));
     for seed in 0..120 {
         let (dispatcher, (format, k)) = (&dispatchers[rng.below(6)], random_format(&mut rng));
-        let (m, n, gap) = (1 + rng.below(9), 1 + rng.below(50), rng.below(3));
+        // Weights are reordered only if their rows nearly fill whole panels.
+        let choice = rng.below(4);
+        let n = if choice == 0 { 64 - rng.below(7) } else { 1 + rng.below(50) };
+        let (m, gap) = (1 + rng.below(9), rng.below(3));
         let (values, strides) =
             (activations(3 * (m + 1) * (k + 2), seed), [[k, 1], [k + 2, 1], [1, m], [3 * k, 2], [0, 1]]);
         let x = TensorView::from_slice_strided(&values, &[m, k], &strides[rng.below(5)]).unwrap();
         let (packed, wide, turned) =
             (seeded(format, &[n, k], seed), seeded(format, &[n, 2 * k], seed), seeded(Format::F16, &[k, n], seed));
         let prepared = dispatcher.prepare(&packed).unwrap();
-        let choice = rng.below(4);
         let plain = [
             packed.view(),
             packed.view(),
@@ -150,7 +152,8 @@ fn indexed_products_have_the_bits_of_plain_ones() {
     let (dispatchers, mut rng) = (dispatchers(), Rng::new(2));
     for seed in 0..40 {
         let (dispatcher, (format, k)) = (&dispatchers[rng.below(6)], random_format(&mut rng));
-        let (tokens, used, n) = (1 + rng.below(6), 1 + rng.below(3), 1 + rng.below(20));
+        let n = if seed % 2 == 0 { 1 + rng.below(20) } else { 64 - rng.below(7) };
+        let (tokens, used) = (1 + rng.below(6), 1 + rng.below(3));
         let shape = if rng.below(2) == 0 { vec![tokens, k] } else { vec![tokens, used, k] };
         let (x, experts) = (seeded(Format::ALL[rng.below(2)], &shape, seed), seeded(format, &[5, n, k], seed));
         let ids: Vec<_> = (0..tokens * used).map(|_| rng.below(5) as u32).collect();

@@ -198,7 +198,13 @@ fn a_kernels_panic_reaches_the_caller_and_the_dispatcher_works_afterwards() {
 
 /// Counts the calls that want threads, and runs none of their tasks.
 #[derive(Default)]
-struct Idle(AtomicUsize);
+pub struct Idle(AtomicUsize);
+
+impl Idle {
+    pub fn calls(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
 
 impl Executor for Idle {
     fn threads(&self) -> usize {
@@ -214,7 +220,7 @@ impl Executor for Idle {
 fn the_callers_executor_is_used_and_cannot_change_a_result() {
     let executor = Arc::new(Idle::default());
     Product::new().check(&standard().executor(executor.clone()).build().unwrap());
-    assert!(executor.0.load(Relaxed) > 0);
+    assert!(executor.calls() > 0);
 }
 
 #[cfg(feature = "rayon")]

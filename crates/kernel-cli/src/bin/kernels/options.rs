@@ -28,7 +28,7 @@ pub struct Providers {
     /// Use no tier above this one, such as avx2 [default: $KERNELS_MAX_TIER]
     #[arg(long, value_name = "TIER")]
     max_tier: Option<String>,
-    /// How many threads to use [default: one for each core]
+    /// How many threads to use [default: one for each physical performance core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
 }
