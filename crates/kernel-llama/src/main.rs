@@ -13,6 +13,7 @@ use clap::{Args, Parser};
 use kernel_cli::npy::NpyError;
 use kernel_gguf::Gguf;
 use kernel_llama::{Model, Session, Tokenizer};
+use tracing_subscriber::filter::LevelFilter;
 
 /// An example engine for Llama GGUF files.
 #[derive(Parser)]
@@ -57,7 +58,7 @@ enum Command {
 struct Source {
     /// A GGUF file, or the first shard of a split one.
     model: PathBuf,
-    /// The most threads to run on [default: one for each core].
+    /// The most threads to run on [default: one for each physical performance core].
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// Read the model into memory, for files that cannot be mapped or may change.
@@ -74,6 +75,9 @@ impl Source {
 }
 
 fn main() -> ExitCode {
+    // The library warns if it cuts the threads, or has no memory to prepare weights.
+    let warnings = tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).without_time();
+    warnings.with_writer(io::stderr).log_internal_errors(false).init();
     let result = match Command::parse() {
         Command::Generate { source, prompt, max_tokens } => generate(&source, &prompt, max_tokens),
         Command::Logits { source, tokens, output, batch } => logits(&source, &tokens, &output, batch),
