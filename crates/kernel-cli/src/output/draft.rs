@@ -45,7 +45,7 @@ impl Draft {
             }
         }
         #[cfg(target_os = "linux")]
-        if linux::attribute_names_len(old) != linux::attribute_names_len(&self.file) {
+        if linux::attribute_names(old) != linux::attribute_names(&self.file) {
             return Ok(false);
         }
         Ok(true)
@@ -88,9 +88,13 @@ mod linux {
         Ok(linkat(CWD, descriptor(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
     }
 
-    /// The bytes in the names of a file's extended attributes, which include its access list.
-    pub(super) fn attribute_names_len(file: &File) -> usize {
-        flistxattr(file, &mut [0_u8; 0][..]).unwrap_or(0)
+    /// The names of a file's extended attributes, which include its access list. Not every file system has them.
+    pub(super) fn attribute_names(file: &File) -> Vec<u8> {
+        const XATTR_LIST_MAX: usize = 1 << 16;
+        let mut names = vec![0; XATTR_LIST_MAX];
+        let len = flistxattr(file, &mut names[..]).unwrap_or(0);
+        names.truncate(len);
+        names
     }
 
     fn descriptor(file: &File) -> String {

@@ -1,6 +1,7 @@
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
+use rustix::fs::{XattrFlags, getxattr, setxattr};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use tempfile::TempDir;
 
@@ -105,4 +106,14 @@ fn a_new_file_may_have_the_longest_name_and_gets_the_usual_permissions() {
     let path = folder.path().join("y".repeat(255));
     put(&path, "new").unwrap();
     assert_eq!(fs::metadata(path).unwrap().mode(), fs::metadata(usual).unwrap().mode());
+}
+
+#[test]
+fn extended_attributes_are_kept() {
+    let (_folder, path) = old_file();
+    setxattr(&path, "user.origin", b"here", XattrFlags::CREATE).unwrap();
+    put(&path, "new").unwrap();
+    let mut value = [0; 4];
+    getxattr(&path, "user.origin", &mut value[..]).unwrap();
+    assert_eq!((&*get(&path), &value), ("new", b"here"));
 }
