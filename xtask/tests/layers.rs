@@ -7,7 +7,7 @@ use std::path::Path;
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// The crates that are held to it.
-const LAYERED: &[&str] = &["kernel-api"];
+const LAYERED: &[&str] = &["kernel-api", "kernel-simd"];
 
 /// A path from the crate's root, as its segments.
 type ItemPath = Vec<String>;

@@ -1,7 +1,7 @@
 //! Bit layouts that several formats share.
 
-use super::Block;
-use crate::lanes::Lanes;
+use super::decoder::Block;
+use crate::isa::lanes::Lanes;
 
 pub(super) const LOW_NIBBLES: u32 = 0x0f0f_0f0f;
 

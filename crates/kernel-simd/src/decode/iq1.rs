@@ -4,15 +4,15 @@ use kernel_api::Format;
 use kernel_formats::tables::IQ1_GRID;
 
 use super::bits::odd_scale;
+use super::decoder::{Block, Decoder, Plane, Scales};
 use super::iq2::eighth_of_plane;
-use super::{Block, Decoder, Plane, Scales};
-use crate::book::Book;
-use crate::int8::shape;
-use crate::lanes::Lanes;
+use super::shape::{Codes, Shape};
+use crate::isa::code_book::CodeBook;
+use crate::isa::lanes::Lanes;
 
 /// A code is 8 times its level number, plus 2 if the shift is upwards.
 const ZERO: u8 = 9;
-static BOOK: Book = Book::spread(&IQ1_GRID, 2, 8);
+static BOOK: CodeBook = CodeBook::spread(&IQ1_GRID, 2, 8);
 
 /// Both formats give each run a word of low index bytes, and this u16.
 #[inline(always)]
@@ -44,7 +44,7 @@ impl Decoder for Iq1S {
     const FORMAT: Format = Format::IQ1_S;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = ZERO;
-    type Shape = shape::LargeCentred<32, 16>;
+    const SHAPE: Shape = Shape::large(32, Codes::Centred(16));
     const ENTRIES: usize = 4;
 
     #[inline(always)]
@@ -73,7 +73,7 @@ impl Decoder for Iq1M {
     const FORMAT: Format = Format::IQ1_M;
     const PLANE: Plane = Plane::None;
     const ZERO: u8 = ZERO;
-    type Shape = shape::LargeCentred<16, 32>;
+    const SHAPE: Shape = Shape::large(16, Codes::Centred(32));
     const ENTRIES: usize = 4;
 
     #[inline(always)]

@@ -4,17 +4,17 @@ use kernel_api::Format;
 use kernel_formats::tables::{IQ2_LEVELS, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID};
 
 use super::bits::odd_scale;
-use super::codebook::{packed_signs, signed_eights, signed_levels, with_parity};
-use super::{Block, Decoder, Plane, Scales};
-use crate::book::Book;
-use crate::int8::shape;
-use crate::lanes::Lanes;
+use super::decoder::{Block, Decoder, Plane, Scales};
+use super::shape::{Codes, Shape};
+use super::signs::{packed_signs, signed_eights, signed_levels, with_parity};
+use crate::isa::code_book::CodeBook;
+use crate::isa::lanes::Lanes;
 
 const ZERO: u8 = 64;
 const CODES: [u8; 16] = signed_levels(&IQ2_LEVELS, ZERO);
-static XXS_BOOK: Book = Book::spread(&IQ2_XXS_GRID, 2, 8);
-static XS_BOOK: Book = Book::spread(&IQ2_XS_GRID, 2, 8);
-static S_BOOK: Book = Book::spread(&IQ2_S_GRID, 2, 8);
+static XXS_BOOK: CodeBook = CodeBook::spread(&IQ2_XXS_GRID, 2, 8);
+static XS_BOOK: CodeBook = CodeBook::spread(&IQ2_XS_GRID, 2, 8);
+static S_BOOK: CodeBook = CodeBook::spread(&IQ2_S_GRID, 2, 8);
 
 #[inline(always)]
 pub(super) fn eighth_of_plane<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
@@ -37,7 +37,7 @@ impl Decoder for Iq2Xxs {
     const FORMAT: Format = Format::IQ2_XXS;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = ZERO;
-    type Shape = shape::LargeCentred<32, 64>;
+    const SHAPE: Shape = Shape::large(32, Codes::Centred(64));
     const ENTRIES: usize = 4;
 
     #[inline(always)]
@@ -66,7 +66,7 @@ impl Decoder for Iq2Xs {
     const FORMAT: Format = Format::IQ2_XS;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = ZERO;
-    type Shape = shape::LargeCentred<16, 64>;
+    const SHAPE: Shape = Shape::large(16, Codes::Centred(64));
     const ENTRIES: usize = 4;
 
     /// Each u16 is nine bits of index under seven of signs.
@@ -94,7 +94,7 @@ impl Decoder for Iq2S {
     const FORMAT: Format = Format::IQ2_S;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = ZERO;
-    type Shape = shape::LargeCentred<16, 64>;
+    const SHAPE: Shape = Shape::large(16, Codes::Centred(64));
     const ENTRIES: usize = 4;
 
     #[inline(always)]

@@ -4,14 +4,14 @@ use kernel_api::Format;
 use kernel_formats::tables::{IQ3_S_GRID, IQ3_S_LEVELS, IQ3_XXS_GRID, IQ3_XXS_LEVELS};
 
 use super::bits::odd_scale;
-use super::codebook::{packed_signs, signed_fours, signed_levels};
-use super::{Block, Decoder, Plane, Scales};
-use crate::book::Book;
-use crate::int8::shape;
-use crate::lanes::Lanes;
+use super::decoder::{Block, Decoder, Plane, Scales};
+use super::shape::{Codes, Shape};
+use super::signs::{packed_signs, signed_fours, signed_levels};
+use crate::isa::code_book::CodeBook;
+use crate::isa::lanes::Lanes;
 
-static XXS_BOOK: Book = Book::spread(&IQ3_XXS_GRID, 3, 4);
-static S_BOOK: Book = Book::spread(&IQ3_S_GRID, 3, 4);
+static XXS_BOOK: CodeBook = CodeBook::spread(&IQ3_XXS_GRID, 3, 4);
+static S_BOOK: CodeBook = CodeBook::spread(&IQ3_S_GRID, 3, 4);
 
 #[inline(always)]
 fn low_index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
@@ -24,7 +24,7 @@ impl Decoder for Iq3Xxs {
     const FORMAT: Format = Format::IQ3_XXS;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 64;
-    type Shape = shape::LargeCentred<32, 64>;
+    const SHAPE: Shape = Shape::large(32, Codes::Centred(64));
     const ENTRIES: usize = 8;
 
     #[inline(always)]
@@ -54,7 +54,7 @@ impl Decoder for Iq3S {
     const FORMAT: Format = Format::IQ3_S;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 16;
-    type Shape = shape::LargeCentred<32, 16>;
+    const SHAPE: Shape = Shape::large(32, Codes::Centred(16));
     const ENTRIES: usize = 8;
 
     #[inline(always)]

@@ -3,9 +3,9 @@
 use kernel_api::Format;
 
 use super::bits::{LOW_NIBBLES, bytes, fields, signed_bytes, with_high_bits};
-use super::{Block, Decoder, Plane, Scales};
-use crate::int8::shape;
-use crate::lanes::Lanes;
+use super::decoder::{Block, Decoder, Plane, Scales};
+use super::shape::{Codes, Shape};
+use crate::isa::lanes::Lanes;
 
 /// `d`, `dmin`, and eight scales and eight minimums of 6 bits in three words.
 #[inline(always)]
@@ -26,7 +26,7 @@ impl Decoder for Q4K {
     const FORMAT: Format = Format::Q4_K;
     const PERIOD: usize = 2;
     const PLANE: Plane = Plane::None;
-    type Shape = shape::LargeOffset<32, 15>;
+    const SHAPE: Shape = Shape::large(32, Codes::Plain(15));
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
@@ -45,7 +45,7 @@ impl Decoder for Q5K {
     const FORMAT: Format = Format::Q5_K;
     const PERIOD: usize = 8;
     const PLANE: Plane = Plane::None;
-    type Shape = shape::LargeOffset<32, 31>;
+    const SHAPE: Shape = Shape::large(32, Codes::Plain(31));
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
@@ -65,7 +65,7 @@ impl Decoder for Q6K {
     const PERIOD: usize = 4;
     const PLANE: Plane = Plane::Back(2);
     const ZERO: u8 = 32;
-    type Shape = shape::LargeCentred<16, 32>;
+    const SHAPE: Shape = Shape::large(16, Codes::Centred(32));
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {

@@ -3,9 +3,9 @@
 use kernel_api::Format;
 
 use super::bits::{LOW_NIBBLES, bytes, fields, signed_bytes, with_high_bits};
-use super::{Block, Decoder, Plane, Scales};
-use crate::int8::shape;
-use crate::lanes::Lanes;
+use super::decoder::{Block, Decoder, Plane, Scales};
+use super::shape::{Codes, Shape};
+use crate::isa::lanes::Lanes;
 
 /// 256 two-bit codes in 16 words. Each byte holds four codes that lie 32 values apart.
 #[inline(always)]
@@ -19,7 +19,7 @@ impl Decoder for Q2K {
     const FORMAT: Format = Format::Q2_K;
     const PERIOD: usize = 4;
     const PLANE: Plane = Plane::None;
-    type Shape = shape::LargeOffset<16, 3>;
+    const SHAPE: Shape = Shape::large(16, Codes::Plain(3));
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
@@ -45,7 +45,7 @@ impl Decoder for Q3K {
     const PERIOD: usize = 8;
     const PLANE: Plane = Plane::Back(2);
     const ZERO: u8 = 4;
-    type Shape = shape::LargeCentred<16, 32>;
+    const SHAPE: Shape = Shape::large(16, Codes::Centred(32));
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {

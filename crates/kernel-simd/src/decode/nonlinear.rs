@@ -4,9 +4,9 @@ use kernel_api::Format;
 use kernel_formats::tables::{FP4_VALUES, IQ4_VALUES};
 
 use super::bits::{LOW_NIBBLES, nibbles, translate};
-use super::{Block, Decoder, Plane, Scales};
-use crate::int8::shape;
-use crate::lanes::Lanes;
+use super::decoder::{Block, Decoder, Plane, Scales};
+use super::shape::{Codes, Shape};
+use crate::isa::lanes::Lanes;
 
 const FP4_ZERO: u8 = 12;
 const FP4_CODES: [u8; 16] = biased(FP4_VALUES, FP4_ZERO);
@@ -27,7 +27,7 @@ pub(crate) struct Iq4Nl;
 impl Decoder for Iq4Nl {
     const FORMAT: Format = Format::IQ4_NL;
     const PLANE: Plane = Plane::Front(2);
-    type Shape = shape::Signed<32>;
+    const SHAPE: Shape = Shape::small(32, Codes::Signed);
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, _: usize) -> [L::V; 8] {
@@ -40,7 +40,7 @@ pub(crate) struct Iq4Xs;
 impl Decoder for Iq4Xs {
     const FORMAT: Format = Format::IQ4_XS;
     const PLANE: Plane = Plane::None;
-    type Shape = shape::Signed<256>;
+    const SHAPE: Shape = Shape::large(32, Codes::Signed);
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
@@ -64,7 +64,7 @@ impl Decoder for Mxfp4 {
     const FORMAT: Format = Format::MXFP4;
     const PLANE: Plane = Plane::Front(1);
     const ZERO: u8 = FP4_ZERO;
-    type Shape = shape::SmallCentred<32>;
+    const SHAPE: Shape = Shape::small(32, Codes::Centred(16));
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, _: usize) -> [L::V; 8] {
@@ -86,7 +86,7 @@ impl Decoder for Nvfp4 {
     const FORMAT: Format = Format::NVFP4;
     const PLANE: Plane = Plane::None;
     const ZERO: u8 = FP4_ZERO;
-    type Shape = shape::SmallCentred<16>;
+    const SHAPE: Shape = Shape::small(16, Codes::Centred(16));
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {

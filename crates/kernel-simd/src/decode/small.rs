@@ -3,9 +3,9 @@
 use kernel_api::Format;
 
 use super::bits::{nibbles, translate, with_flags};
-use super::{Block, Decoder, Plane, Scales};
-use crate::int8::shape;
-use crate::lanes::Lanes;
+use super::decoder::{Block, Decoder, Plane, Scales};
+use super::shape::{Codes, Shape};
+use crate::isa::lanes::Lanes;
 
 /// These formats add their minimum, where the shared formula subtracts it.
 #[inline(always)]
@@ -19,7 +19,7 @@ impl Decoder for Q4_0 {
     const FORMAT: Format = Format::Q4_0;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 8;
-    type Shape = shape::SmallCentred<32>;
+    const SHAPE: Shape = Shape::small(32, Codes::Centred(16));
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, _: usize) -> [L::V; 8] {
@@ -32,7 +32,7 @@ pub(crate) struct Q4_1;
 impl Decoder for Q4_1 {
     const FORMAT: Format = Format::Q4_1;
     const PLANE: Plane = Plane::None;
-    type Shape = shape::SmallOffset<15>;
+    const SHAPE: Shape = Shape::small(32, Codes::Plain(15));
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, _: usize) -> [L::V; 8] {
@@ -51,7 +51,7 @@ impl Decoder for Q5_0 {
     const FORMAT: Format = Format::Q5_0;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 16;
-    type Shape = shape::SmallCentred<32>;
+    const SHAPE: Shape = Shape::small(32, Codes::Centred(16));
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, _: usize) -> [L::V; 8] {
@@ -64,7 +64,7 @@ pub(crate) struct Q5_1;
 impl Decoder for Q5_1 {
     const FORMAT: Format = Format::Q5_1;
     const PLANE: Plane = Plane::None;
-    type Shape = shape::SmallOffset<31>;
+    const SHAPE: Shape = Shape::small(32, Codes::Plain(31));
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, _: usize) -> [L::V; 8] {
@@ -82,7 +82,7 @@ pub(crate) struct Q8_0;
 impl Decoder for Q8_0 {
     const FORMAT: Format = Format::Q8_0;
     const PLANE: Plane = Plane::Front(2);
-    type Shape = shape::Signed<32>;
+    const SHAPE: Shape = Shape::small(32, Codes::Signed);
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, _: usize) -> [L::V; 8] {
@@ -96,7 +96,7 @@ impl Decoder for Q1_0 {
     const FORMAT: Format = Format::Q1_0;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 1;
-    type Shape = shape::SmallCentred<32>;
+    const SHAPE: Shape = Shape::small(32, Codes::Centred(16));
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
@@ -110,7 +110,7 @@ impl Decoder for Q2_0 {
     const FORMAT: Format = Format::Q2_0;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 1;
-    type Shape = shape::SmallCentred<32>;
+    const SHAPE: Shape = Shape::small(32, Codes::Centred(16));
 
     /// A byte holds four neighbours. Each goes to a byte of its own, in bits 0-1 or 2-3, and a table evens that out.
     #[inline(always)]

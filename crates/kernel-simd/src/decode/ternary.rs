@@ -2,10 +2,10 @@
 
 use kernel_api::Format;
 
+use super::decoder::{Block, Decoder, Plane};
 use super::k_low::two_bit_codes;
-use super::{Block, Decoder, Plane};
-use crate::int8::shape;
-use crate::lanes::Lanes;
+use super::shape::{Codes, Shape};
+use crate::isa::lanes::Lanes;
 
 pub(crate) struct Tq2;
 
@@ -14,7 +14,7 @@ impl Decoder for Tq2 {
     const PERIOD: usize = 4;
     const PLANE: Plane = Plane::Back(2);
     const ZERO: u8 = 1;
-    type Shape = shape::LargeCentred<32, 16>;
+    const SHAPE: Shape = Shape::large(32, Codes::Centred(16));
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
@@ -45,7 +45,7 @@ impl Decoder for Tq1 {
     const PERIOD: usize = 8;
     const PLANE: Plane = Plane::Back(2);
     const ZERO: u8 = 1;
-    type Shape = shape::LargeCentred<32, 16>;
+    const SHAPE: Shape = Shape::large(32, Codes::Centred(16));
 
     /// A byte is a base-3 fraction, whose top digit is 0 below 86 and 2 from 171 on.
     #[inline(always)]

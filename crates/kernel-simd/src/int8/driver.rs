@@ -1,14 +1,27 @@
-//! The loops around the int8 tile: round the activations, then run through each panel of weights once.
+//! The loops around the int8 tile.
+//!
+//! ```text
+//! round the activations into records       once for all the weights that share them
+//! for each block of activation rows        stays in L2
+//!   for each panel of weight rows          one row in each lane
+//!     for each chunk of k                  decoded once, into L1
+//!       for each tile of activation rows   sums in registers
+//! ```
+//!
+//! With one or two rows, the two inner loops are a single routine of `gemv`.
 
-use kernel_api::{Call, Error, Executor, Products, Scope, Serial, Tile, Tiling, for_each_chunk};
+use kernel_api::{Call, Error, Executor, Format, Products, Scope, Serial, Tile, Tiling, for_each_chunk};
 
-use super::activations::{Layout, Source, record_words};
-use super::fused;
-use super::shape::Split;
-use crate::isa::prefetch;
-use crate::quantized::{Matrix, Panel};
-use crate::routines::{Quantized, Routines, Tiled};
-use crate::{CHUNK, cache, sums};
+use super::gemv::RowRecords;
+use super::record::RecordFormat;
+use super::rounding::Rounded;
+use super::routines::{FormatRoutines, Int8Routines, MethodRoutines};
+use crate::blocking::prefetch::{piece_after, prefetch};
+use crate::blocking::sums::Sums;
+use crate::blocking::{cache, sums};
+use crate::decode::shape::{CHUNK, RUN};
+use crate::isa::memory::{view, view_mut};
+use crate::weights::quantized::{self, PanelBytes, PanelChunk, QuantizedMatrix};
 
 /// Multiply-adds in some 10 µs.
 const GRAIN: usize = 1 << 20;
@@ -23,135 +36,149 @@ const SERIAL_RECORDS: usize = 32;
 const FEW_ROWS: usize = 8;
 
 /// Columns whose sums are stored together.
-const STORED_COLUMNS: usize = sums::BLOCK_COLUMNS / 2;
+const STORED_COLUMNS: usize = 128;
+const _: () = assert!(STORED_COLUMNS <= sums::BLOCK_COLUMNS);
 
 /// Chunks between a prefetch and its use.
-const DISTANCE: usize = 2;
+const CHUNKS_AHEAD: usize = 2;
 
-/// The records of one layout: for each chunk in turn, one for each row.
+/// The records of one format: for each chunk in turn, one for each row.
 #[derive(Clone, Copy)]
 struct Records<'a> {
-    layout: Layout,
+    format: &'static RecordFormat,
     words: &'a [u32],
     rows: usize,
 }
 
 impl<'a> Records<'a> {
     fn from(&self, record: usize) -> &'a [u32] {
-        &self.words[record * record_words(self.layout.method)..]
+        &self.words[record * self.format.words..]
     }
 }
 
-pub(crate) fn run(
-    routines: &'static Routines,
+pub(crate) fn multiply(
+    routines: &'static Int8Routines,
     products: Products<'_, '_>,
     scope: &mut Scope,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
     let many = products.longest_run() > FEW_ROWS;
-    let tiled = |format: &'static Quantized| if many { &format.many } else { &format.few };
-    let mut layouts = [None; Call::MAX_PROJECTIONS];
+    let choose = |format: Format| {
+        let format = routines.find(format).expect("the format was accepted");
+        (format, if many { &format.many } else { &format.few })
+    };
+    let mut formats = [None::<&RecordFormat>; Call::MAX_PROJECTIONS];
     for weights in products.weights() {
-        let layout = Some(tiled(routines.quantized(weights.format())).layout);
-        let slot = layouts.iter_mut().find(|slot| slot.is_none() || **slot == layout);
-        *slot.expect("a slot for each projection") = layout;
+        let format = &choose(weights.format()).1.record;
+        let slot = formats.iter_mut().find(|slot| slot.is_none_or(|other| other.key == format.key));
+        *slot.expect("a slot for each projection") = Some(format);
     }
     let (rows, chunks) = (products.rows(), products.row_len().div_ceil(CHUNK));
-    let count = rows.saturating_mul(chunks);
-    let words: usize = layouts.iter().flatten().map(|layout| record_words(layout.method)).sum();
+    let (count, words) = (rows.saturating_mul(chunks), formats.iter().flatten().map(|format| format.words).sum());
 
     scope.with_scratch(count.saturating_mul(words), |mut free: &mut [u32], scope| {
         let mut rounded = [None::<Records<'_>>; Call::MAX_PROJECTIONS];
-        for (index, &layout) in layouts.iter().flatten().enumerate() {
-            let (words, rest) = std::mem::take(&mut free).split_at_mut(count * record_words(layout.method));
-            let same_span = rounded.into_iter().flatten().find(|other| {
-                other.layout.method.large == layout.method.large && other.layout.method.split == Split::None
-            });
-            round(routines, &products, layout, same_span, words, executor);
-            (rounded[index], free) = (Some(Records { layout, words, rows }), rest);
+        for (index, &format) in formats.iter().flatten().enumerate() {
+            let words = free.split_off_mut(..count * format.words).expect("asked for");
+            let mut earlier = rounded.into_iter().flatten();
+            let same_span = earlier.find(|other| other.format.key.span == format.key.span && other.format.keeps_values);
+            write_records(routines, &products, format, same_span, words, executor);
+            rounded[index] = Some(Records { format, words, rows });
         }
 
-        let block_rows = cache::int8_rows(chunks * record_words(layouts[0].expect("one projection").method) * 4);
-        let most_rows = block_rows.min(products.longest_run());
-        let scratch = Matrix::scratch_bytes(routines.lanes) + sums::scratch_bytes(most_rows);
-        let tiling = Tiling::new(routines.int8_rows, 2 * routines.lanes).with_max(block_rows, usize::MAX);
+        let panel = routines.formats[0].weights.panel;
+        let block_rows = cache::int8_rows(chunks * formats[0].expect("one projection").words * size_of::<u32>());
+        let scratch = quantized::scratch_bytes(panel) + sums::scratch_bytes(block_rows.min(products.longest_run()));
+        let tiling = Tiling::new(routines.tile_rows, panel.rows()).with_max(block_rows, usize::MAX);
         products.for_each_tile(tiling.with_grain(GRAIN).with_scratch(scratch), scope, executor, |tile, scratch| {
-            let format = routines.quantized(tile.weights().format());
-            let records = rounded.iter().flatten().find(|records| records.layout == tiled(format).layout);
-            multiply(format, tiled(format), tile, records.expect("rounded above"), scratch);
+            let (format, method) = choose(tile.weights().format());
+            let records = rounded.iter().flatten().find(|records| records.format.key == method.record.key);
+            multiply_block(format, method, tile, records.expect("rounded above"), scratch);
         })
     })
 }
 
-fn round(
-    routines: &Routines,
+/// Rounds the activations, or takes their rounded values from records with the `same_span`.
+fn write_records(
+    routines: &Int8Routines,
     products: &Products<'_, '_>,
-    layout: Layout,
+    format: &RecordFormat,
     same_span: Option<Records<'_>>,
     out: &mut [u32],
     executor: &dyn Executor,
 ) {
-    let (rows, words) = (products.rows(), record_words(layout.method));
-    let count = out.len() / words;
+    let (rows, count) = (products.rows(), out.len() / format.words);
     let columns = products.weights().map(|weights| weights.shape()[weights.shape().len() - 2]);
     let work = columns.fold(ROUNDING_COST, usize::saturating_add).saturating_mul(count).saturating_mul(CHUNK);
     let executor = if count < SERIAL_RECORDS || work < 4 * GRAIN { &Serial } else { executor };
     let piece = (count / executor.threads().max(1) / 2).clamp(2, 64);
-    for_each_chunk(executor, out, piece * words, |index, out| {
+    for_each_chunk(executor, out, piece * format.words, |index, out| {
         let first = index * piece;
         let (mut chunk, mut row) = (first / rows, first % rows);
-        for (index, record) in out.chunks_exact_mut(words).enumerate() {
-            let source = match same_span {
-                Some(other) => Source::Record(other.from(first + index)),
-                None => {
-                    if row + 2 < rows {
-                        prefetch(
-                            products.activations(row + 2)[chunk * CHUNK..].as_ptr().cast(),
-                            CHUNK * size_of::<f32>(),
-                        );
-                    }
-                    let values = &products.activations(row)[chunk * CHUNK..];
-                    Source::Values(&values[..CHUNK.min(values.len())])
+        for (index, record) in out.chunks_exact_mut(format.words).enumerate() {
+            let rounded = view_mut::<Rounded>(bytemuck::cast_slice_mut(record));
+            if let Some(other) = same_span {
+                *rounded = *view(bytemuck::cast_slice(other.from(first + index)));
+            } else {
+                if row + 2 < rows {
+                    prefetch(products.activations(row + 2)[chunk * CHUNK..].as_ptr().cast(), CHUNK * size_of::<f32>());
                 }
-            };
-            (routines.round)(source, layout, record);
+                let values = &products.activations(row)[chunk * CHUNK..];
+                (routines.round)(&values[..CHUNK.min(values.len())], format.key.span, rounded);
+            }
+            (format.complete)(record, &format.key);
             (chunk, row) = if row + 1 == rows { (chunk + 1, 0) } else { (chunk, row + 1) };
         }
     });
 }
 
-fn multiply(
-    format: &'static Quantized,
-    tiled: &Tiled,
-    tile: &mut Tile<'_, '_>,
+/// Multiplies one block of activation rows by each panel of its columns.
+fn multiply_block(
+    format: &'static FormatRoutines,
+    method: &MethodRoutines,
+    block: &mut Tile<'_, '_>,
     records: &Records<'_>,
     scratch: &mut [u8],
 ) {
-    let (first_row, panel) = (tile.rows().start, 2 * format.lanes);
-    let (matrix, k) = (Matrix::of(format, tile), tile.activations(first_row).len());
-    let (decoded, scratch) = scratch.split_at_mut(Matrix::scratch_bytes(format.lanes));
-    let (chunks, fusable) = (k.div_ceil(CHUNK), records.layout == format.few.layout);
-    let stride = records.rows * record_words(records.layout.method);
-    sums::for_each_block(tile, STORED_COLUMNS, scratch, |_, columns, mut sums| {
-        for first in columns.clone().step_by(panel).filter(|_| k > 0) {
-            let (mut sums, row) =
-                (sums.from(first - columns.start), fused::Row { words: records.from(first_row), stride });
-            match (sums.rows(), matrix.panel(first), format.fused_pair) {
-                (1, Panel::Stored(rows), _) if fusable => (format.fused_stored)(rows, row, decoded, sums),
-                (1, Panel::Prepared(bytes), _) if fusable => (format.fused_prepared)(bytes, row, decoded, sums),
-                (2, Panel::Prepared(bytes), Some(pair)) if fusable => pair(bytes, row, decoded, sums),
-                (rows, ..) => {
-                    for chunk in 0..chunks {
-                        let (runs, next) = ((k - chunk * CHUNK).min(CHUNK) / 32, chunk + DISTANCE);
-                        let (panels, next) = if next < chunks { (0, next) } else { (next / chunks, next % chunks) };
-                        let ahead = &mut matrix
-                            .ahead(first + panels * panel, next)
-                            .over(runs * (matrix.decoding_work() + rows));
-                        matrix.decode(tiled, first, chunk, decoded, ahead);
-                        (tiled.tiles)(decoded, runs, &row.words[chunk * stride..], sums.from(0), ahead);
+    let (first_row, panel) = (block.rows().start, format.weights.panel);
+    let (matrix, k) = (QuantizedMatrix::of(&format.weights, block), block.activations(first_row).len());
+    let (decoded, scratch) = scratch.split_at_mut(quantized::scratch_bytes(panel));
+    let gemv = format.gemv.filter(|_| records.format.key == format.few.record.key);
+    sums::for_each_block(block, (panel.rows(), STORED_COLUMNS), scratch, |_, columns, mut sums| {
+        for first in columns.clone().step_by(panel.rows()).filter(|_| k > 0) {
+            let mut sums = sums.from(first - columns.start);
+            let (row, weights) =
+                (RowRecords { words: records.from(first_row), stride: records.rows }, matrix.panel(first));
+            match (sums.rows(), weights, gemv, gemv.and_then(|gemv| gemv.prepared_pair)) {
+                (1, PanelBytes::Stored(rows), Some(gemv), _) => {
+                    for first in (0..rows.count.min(panel.rows())).step_by(panel.lanes) {
+                        (gemv.stored)(PanelBytes::Stored(rows.skip(first)), row, decoded, sums.from(first));
                     }
                 }
+                (1, PanelBytes::Prepared(_), Some(gemv), _) => (gemv.prepared)(weights, row, decoded, sums),
+                (2, PanelBytes::Prepared(_), _, Some(pair)) => pair(weights, row, decoded, sums),
+                _ => multiply_panel(method, &matrix, (first, k), row, decoded, sums),
             }
         }
     });
+}
+
+/// Multiplies the panel that starts at row `first`, a chunk of its `k` values at a time.
+fn multiply_panel(
+    method: &MethodRoutines,
+    matrix: &QuantizedMatrix<'_>,
+    (first, k): (usize, usize),
+    records: RowRecords<'_>,
+    decoded: &mut [u8],
+    mut sums: Sums<'_>,
+) {
+    let (panel, chunks) = (matrix.format.panel, k.div_ceil(CHUNK));
+    for chunk in 0..chunks {
+        let (runs, (panels, later)) = ((k - chunk * CHUNK).min(CHUNK) / RUN, piece_after(chunk, CHUNKS_AHEAD, chunks));
+        let plan = matrix.prefetch_plan(first + panels * panel.rows(), later);
+        let prefetcher = &mut plan.over(runs * (matrix.decoding_work() + sums.rows()));
+        matrix.decode(method.decode, PanelChunk { first, strips: 0..panel.strips, chunk }, decoded, prefetcher);
+        let records = &records.words[chunk * records.stride * method.record.words..];
+        (method.sweep)(decoded, runs, records, sums.from(0), prefetcher);
+    }
 }

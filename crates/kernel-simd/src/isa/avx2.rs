@@ -5,24 +5,21 @@ use std::arch::x86_64::*;
 
 use bytemuck::must_cast as cast;
 
-use crate::book::{Book, Indices, MARGIN};
-use crate::lanes::{BytePairs, Lanes, Tier, Token, read};
-use crate::rows::Half;
+use crate::isa::dot::{ByteDot, BytePairs};
+use crate::isa::lanes::Lanes;
+use crate::isa::memory::read;
+use crate::isa::rows::LaneBytes;
+use crate::isa::token::{intrinsics, token};
 
 type V = __m256i;
 
-pulp::simd_type! {
-    pub(crate) struct Avx2 {
-        avx2: "avx2",
-        f16c: "f16c",
-        fma: "fma",
-    }
-}
-token!(Avx2);
+token!(Avx2: "avx2", "f16c", "fma");
+token!(AvxVnni: "avx2", "f16c", "fma", "avxvnni");
 
-impl Lanes for Avx2 {
+// SAFETY: `splat` and `and` are the instructions of those names.
+unsafe impl Lanes for Avx2 {
     type V = V;
-    const DENSE_ROWS: usize = 6;
+    const REGISTERS: usize = 16;
 
     intrinsics! {
         fn splat(self, word: u32) -> V { _mm256_set1_epi32(word as i32) }
@@ -49,10 +46,10 @@ impl Lanes for Avx2 {
         }
         fn table(self, bytes: &[u8; 16]) -> V { _mm256_broadcastsi128_si256(cast(*bytes)) }
         fn shuffle(self, table: V, indices: V) -> V { _mm256_shuffle_epi8(table, indices) }
-        fn transpose(self, half: &Half<'_>) -> [V; 4] {
+        fn transpose(self, strip: LaneBytes<'_>) -> [V; 4] {
             let mut rows = [self.zero(); 4];
             for (index, both) in rows.iter_mut().enumerate() {
-                *both = _mm256_set_m128i(read(half.row(index + 4)), read(half.row(index)));
+                *both = _mm256_set_m128i(read(strip.row(index + 4)), read(strip.row(index)));
             }
             let [a, b, c, d] = rows;
             let (e, f) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
@@ -71,9 +68,6 @@ impl Lanes for Avx2 {
             let [low, high]: [__m128i; 2] = cast(_mm256_permute4x64_epi64::<0b11_01_10_00>(sorted));
             [cast(_mm256_cvtph_ps(low)), cast(_mm256_cvtph_ps(high))]
         }
-        fn gather(self, book: &Book, indices: &Indices<Self>, nth: usize) -> V {
-            pin(_mm256_set_m128i(gather_four(book, indices, nth, 1), gather_four(book, indices, nth, 0)))
-        }
         fn pin(self, a: V) -> V { pin(a) }
         fn to_f32(self, a: V) -> V { cast(_mm256_cvtepi32_ps(a)) }
         fn add(self, a: V, b: V) -> V { cast(_mm256_add_ps(cast(a), cast(b))) }
@@ -83,19 +77,28 @@ impl Lanes for Avx2 {
             cast(_mm256_fmadd_ps(cast(w), _mm256_set1_ps(x[index]), cast(sum)))
         }
     }
+
+    #[inline(always)]
+    unsafe fn gather(self, entries: *const u32, indices: &V) -> V {
+        let [low, high] = bytemuck::must_cast_ref::<V, [[u32; 4]; 2]>(indices);
+        // SAFETY: `self` proves AVX2, and the caller promises the entries and their margins.
+        unsafe { pin(_mm256_set_m128i(gather_four(entries, high), gather_four(entries, low))) }
+    }
 }
 
-/// Lanes `4 · four` onwards of a gather. Each blend takes its entry straight from memory, which beats the microcoded
-/// `vpgatherdd` on Zen 3.
+/// Four lanes of a gather. Each blend takes its entry straight from memory, which beats the microcoded `vpgatherdd` on
+/// Zen 3.
+///
+/// # Safety
+///
+/// As for [`Lanes::gather`], on a CPU with AVX2.
 #[inline]
 #[target_feature(enable = "avx2")]
-pub(super) fn gather_four<L: Lanes>(book: &Book, indices: &Indices<L>, nth: usize, four: usize) -> __m128i {
-    let indices = &bytemuck::cast_slice::<L::V, u32>(std::slice::from_ref(indices.get(nth)))[4 * four..][..4];
+pub(super) unsafe fn gather_four(entries: *const u32, indices: &[u32; 4]) -> __m128i {
     let mut words = [_mm_setzero_si128(); 4];
     for lane in 0..4 {
-        // SAFETY: an index is below the book's length, so the margins keep the load inside the book.
-        words[lane] =
-            unsafe { _mm_loadu_si128(book.words().as_ptr().add(MARGIN + indices[lane] as usize - lane).cast()) };
+        // SAFETY: the load covers the entry and at most three words on each side of it.
+        words[lane] = unsafe { _mm_loadu_si128(entries.add(indices[lane] as usize).sub(lane).cast()) };
     }
     _mm_blend_epi32::<8>(_mm_blend_epi32::<4>(_mm_blend_epi32::<2>(words[0], words[1]), words[2]), words[3])
 }
@@ -109,46 +112,21 @@ fn pin(mut a: V) -> V {
 }
 
 impl BytePairs for Avx2 {
-    const ROWS: usize = 4;
-
     intrinsics! {
         fn dot8(self, codes: V, activations: V) -> V { _mm256_maddubs_epi16(codes, activations) }
     }
 }
 
-/// pulp has no token for this extension.
-#[derive(Clone, Copy)]
-pub(crate) struct AvxVnni(Avx2);
-
-impl Token for AvxVnni {
-    #[inline(always)]
-    fn detect() -> Option<Self> {
-        Avx2::detect().filter(|_| is_x86_feature_detected!("avxvnni")).map(Self)
-    }
-
-    #[inline(always)]
-    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,f16c,fma,avxvnni")]
-        fn enabled<R>(work: impl FnOnce() -> R) -> R {
-            super::with_aligned_frame(work)
-        }
-        // SAFETY: `detect` found these features before it made `self`.
-        unsafe { enabled(work) }
-    }
-}
-
-impl Tier for AvxVnni {
+impl ByteDot for AvxVnni {
     type Lanes = Avx2;
     type Sum = V;
     const WIDE_SUMS: bool = true;
-    const SIGNED_CODES: bool = false;
-    const ROWS: usize = 6;
 
     intrinsics! {
-        fn lanes(self) -> Avx2 { self.0 }
-        fn start(self, word: u32) -> V { self.0.splat(word) }
-        fn step(self, sum: V, codes: V, words: &[u32; 4], index: usize) -> V {
-            _mm256_dpbusd_avx_epi32(sum, codes, self.0.splat(words[index]))
+        fn lanes(self) -> Avx2 { Avx2(()) }
+        fn start(self, word: u32) -> V { self.lanes().splat(word) }
+        fn add_step(self, sum: V, codes: V, words: &[u32; 4], index: usize) -> V {
+            _mm256_dpbusd_avx_epi32(sum, codes, self.lanes().splat(words[index]))
         }
         fn total(self, sum: V) -> V { sum }
     }

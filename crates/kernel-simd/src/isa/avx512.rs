@@ -5,36 +5,22 @@ use std::arch::x86_64::*;
 
 use bytemuck::must_cast as cast;
 
-use super::avx2::gather_four;
-use crate::book::{Book, Indices};
-use crate::lanes::{BytePairs, Lanes, Tier, read};
-use crate::rows::Half;
+use crate::isa::avx2::gather_four;
+use crate::isa::dot::{ByteDot, BytePairs};
+use crate::isa::lanes::Lanes;
+use crate::isa::memory::read;
+use crate::isa::rows::LaneBytes;
+use crate::isa::token::{intrinsics, token};
 
 type V = __m512i;
 
-pulp::simd_type! {
-    pub(crate) struct Avx512 {
-        avx2: "avx2",
-        f16c: "f16c",
-        fma: "fma",
-        avx512f: "avx512f",
-        avx512bw: "avx512bw",
-    }
+token!(Avx512: "avx2", "f16c", "fma", "avx512f", "avx512bw");
+token!(Avx512Vnni: "avx2", "f16c", "fma", "avx512f", "avx512bw", "avx512vnni");
 
-    pub(crate) struct Avx512Vnni {
-        avx2: "avx2",
-        f16c: "f16c",
-        fma: "fma",
-        avx512f: "avx512f",
-        avx512bw: "avx512bw",
-        avx512vnni: "avx512vnni",
-    }
-}
-token!(Avx512, Avx512Vnni);
-
-impl Lanes for Avx512 {
+// SAFETY: `splat` and `and` are the instructions of those names.
+unsafe impl Lanes for Avx512 {
     type V = V;
-    const DENSE_ROWS: usize = 12;
+    const REGISTERS: usize = 32;
 
     intrinsics! {
         fn splat(self, word: u32) -> V { _mm512_set1_epi32(word as i32) }
@@ -61,12 +47,12 @@ impl Lanes for Avx512 {
         }
         fn table(self, bytes: &[u8; 16]) -> V { _mm512_broadcast_i32x4(cast(*bytes)) }
         fn shuffle(self, table: V, indices: V) -> V { _mm512_shuffle_epi8(table, indices) }
-        fn transpose(self, half: &Half<'_>) -> [V; 4] {
+        fn transpose(self, strip: LaneBytes<'_>) -> [V; 4] {
             let mut rows = [self.zero(); 4];
             for (index, four) in rows.iter_mut().enumerate() {
-                *four = _mm512_inserti32x4::<1>(_mm512_castsi128_si512(read(half.row(index))), read(half.row(index + 4)));
-                *four = _mm512_inserti32x4::<2>(*four, read(half.row(index + 8)));
-                *four = _mm512_inserti32x4::<3>(*four, read(half.row(index + 12)));
+                *four = _mm512_inserti32x4::<1>(_mm512_castsi128_si512(read(strip.row(index))), read(strip.row(index + 4)));
+                *four = _mm512_inserti32x4::<2>(*four, read(strip.row(index + 8)));
+                *four = _mm512_inserti32x4::<3>(*four, read(strip.row(index + 12)));
             }
             let [a, b, c, d] = rows;
             let (e, f) = (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
@@ -84,11 +70,6 @@ impl Lanes for Avx512 {
             let (low, high) = (_mm512_cvtepi32_epi16(a), _mm512_cvtepi32_epi16(self.shr(a, 16)));
             [cast(_mm512_cvtph_ps(low)), cast(_mm512_cvtph_ps(high))]
         }
-        fn gather(self, book: &Book, indices: &Indices<Self>, nth: usize) -> V {
-            let low = _mm256_set_m128i(gather_four(book, indices, nth, 1), gather_four(book, indices, nth, 0));
-            let high = _mm256_set_m128i(gather_four(book, indices, nth, 3), gather_four(book, indices, nth, 2));
-            pin(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high))
-        }
         fn pin(self, a: V) -> V { pin(a) }
         fn to_f32(self, a: V) -> V { cast(_mm512_cvtepi32_ps(a)) }
         fn add(self, a: V, b: V) -> V { cast(_mm512_add_ps(cast(a), cast(b))) }
@@ -96,6 +77,17 @@ impl Lanes for Avx512 {
         fn mul(self, a: V, b: V) -> V { cast(_mm512_mul_ps(cast(a), cast(b))) }
         fn mul_add(self, sum: V, w: V, x: &[f32; 4], index: usize) -> V {
             cast(_mm512_fmadd_ps(cast(w), _mm512_set1_ps(x[index]), cast(sum)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn gather(self, entries: *const u32, indices: &V) -> V {
+        let [a, b, c, d] = bytemuck::must_cast_ref::<V, [[u32; 4]; 4]>(indices);
+        // SAFETY: `self` proves the features, and the caller promises the entries and their margins.
+        unsafe {
+            let low = _mm256_set_m128i(gather_four(entries, b), gather_four(entries, a));
+            let high = _mm256_set_m128i(gather_four(entries, d), gather_four(entries, c));
+            pin(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high))
         }
     }
 }
@@ -109,27 +101,20 @@ fn pin(mut a: V) -> V {
 }
 
 impl BytePairs for Avx512 {
-    const ROWS: usize = 6;
-
     intrinsics! {
         fn dot8(self, codes: V, activations: V) -> V { _mm512_maddubs_epi16(codes, activations) }
     }
 }
 
-impl Tier for Avx512Vnni {
+impl ByteDot for Avx512Vnni {
     type Lanes = Avx512;
     type Sum = V;
     const WIDE_SUMS: bool = true;
-    const SIGNED_CODES: bool = false;
-    const ROWS: usize = 6;
 
     intrinsics! {
-        fn lanes(self) -> Avx512 {
-            let Self { avx2, f16c, fma, avx512f, avx512bw, .. } = self;
-            Avx512 { avx2, f16c, fma, avx512f, avx512bw }
-        }
+        fn lanes(self) -> Avx512 { Avx512(()) }
         fn start(self, word: u32) -> V { self.lanes().splat(word) }
-        fn step(self, sum: V, codes: V, words: &[u32; 4], index: usize) -> V {
+        fn add_step(self, sum: V, codes: V, words: &[u32; 4], index: usize) -> V {
             _mm512_dpbusd_epi32(sum, codes, self.lanes().splat(words[index]))
         }
         fn total(self, sum: V) -> V { sum }

@@ -5,8 +5,11 @@ use std::array::from_fn;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use crate::lanes::{BytePairs, Lanes, Tier, Token, read};
-use crate::rows::Half;
+use crate::isa::dot::{ByteDot, BytePairs};
+use crate::isa::lanes::Lanes;
+use crate::isa::memory::read;
+use crate::isa::rows::LaneBytes;
+use crate::isa::token::Token;
 
 /// Like AVX2 or AVX-512, with `N` lanes.
 #[derive(Clone, Copy)]
@@ -16,13 +19,15 @@ pub(crate) struct Model<const N: usize>;
 #[derive(Clone, Copy)]
 pub(crate) struct Wide<const N: usize>;
 
-impl<const N: usize> Token for Model<N> {
+// SAFETY: it is plain Rust.
+unsafe impl<const N: usize> Token for Model<N> {
     fn detect() -> Option<Self> {
         Some(Self)
     }
 }
 
-impl<const N: usize> Token for Wide<N> {
+// SAFETY: it is plain Rust.
+unsafe impl<const N: usize> Token for Wide<N> {
     fn detect() -> Option<Self> {
         Some(Self)
     }
@@ -47,9 +52,10 @@ macro_rules! elementwise {
     )*};
 }
 
-impl<const N: usize> Lanes for Model<N> {
+// SAFETY: `splat` and `and` are plain Rust.
+unsafe impl<const N: usize> Lanes for Model<N> {
     type V = [u32; N];
-    const DENSE_ROWS: usize = if N == 16 { 12 } else { 6 };
+    const REGISTERS: usize = if N == 16 { 32 } else { 16 };
 
     elementwise! {
         and: u32 = |a, b| a & b;
@@ -103,8 +109,8 @@ impl<const N: usize> Lanes for Model<N> {
     }
 
     #[inline(never)]
-    fn transpose(self, half: &Half<'_>) -> [[u32; N]; 4] {
-        from_fn(|word| from_fn(|lane| read(&half.row(lane)[4 * word..])))
+    fn transpose(self, strip: LaneBytes<'_>) -> [[u32; N]; 4] {
+        from_fn(|word| from_fn(|lane| read(&strip.row(lane)[4 * word..])))
     }
 
     fn load_u16(self, bytes: &[u8]) -> [u32; N] {
@@ -122,8 +128,6 @@ impl<const N: usize> Lanes for Model<N> {
 }
 
 impl<const N: usize> BytePairs for Model<N> {
-    const ROWS: usize = 6;
-
     /// Saturates, as `pmaddubsw` does.
     fn dot8(self, codes: [u32; N], activations: [u32; N]) -> [u32; N] {
         each::<[u8; 2], N>(codes, activations, |u, a| {
@@ -133,12 +137,10 @@ impl<const N: usize> BytePairs for Model<N> {
     }
 }
 
-impl<const N: usize> Tier for Wide<N> {
+impl<const N: usize> ByteDot for Wide<N> {
     type Lanes = Model<N>;
     type Sum = [u32; N];
     const WIDE_SUMS: bool = true;
-    const SIGNED_CODES: bool = false;
-    const ROWS: usize = 6;
 
     fn lanes(self) -> Model<N> {
         Model
@@ -149,7 +151,7 @@ impl<const N: usize> Tier for Wide<N> {
     }
 
     #[inline(never)]
-    fn step(self, sum: [u32; N], codes: [u32; N], words: &[u32; 4], index: usize) -> [u32; N] {
+    fn add_step(self, sum: [u32; N], codes: [u32; N], words: &[u32; 4], index: usize) -> [u32; N] {
         let dots = each::<[u8; 4], N>(codes, [words[index]; N], |u, a| {
             (0..4).map(|index| i32::from(u[index]) * i32::from(a[index] as i8)).sum::<i32>().to_le_bytes()
         });
@@ -158,77 +160,5 @@ impl<const N: usize> Tier for Wide<N> {
 
     fn total(self, sum: [u32; N]) -> [u32; N] {
         sum
-    }
-}
-
-mod tests {
-    use std::sync::Arc;
-
-    use kernel_api::{Capabilities, Error, Kernel, KernelKey, Provider, ProviderDescriptor, Target};
-    use kernel_testkit::{Conformance, CountingAllocator};
-
-    use super::{Model, Wide};
-    use crate::kernel::SimdKernel;
-    use crate::lanes::{Lanes, Token};
-    use crate::routines::Routines;
-
-    #[global_allocator]
-    static ALLOCATOR: CountingAllocator = CountingAllocator;
-
-    struct Modelled(&'static Routines);
-
-    impl Provider for Modelled {
-        fn descriptor(&self) -> &'static ProviderDescriptor {
-            const TARGETS: &[Target] = &[Target::new("model", "any", Capabilities::new(&["fma"]))];
-            &const { ProviderDescriptor::new("model", 0, TARGETS, &crate::KERNELS) }
-        }
-
-        fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
-            Ok(Arc::new(SimdKernel::new(self.0, key.precision())))
-        }
-    }
-
-    static AVX512: Routines = Routines::of::<Model<16>, Model<16>>();
-    static AVX512_VNNI: Routines = Routines::of::<Wide<16>, Model<16>>();
-    static AVX_VNNI: Routines = Routines::of::<Wide<8>, Model<8>>();
-
-    fn assert_ran(suite: Conformance<'_>) {
-        let report = suite.run();
-        report.assert_passed();
-        assert_eq!(report.targets_run(), ["model"]);
-    }
-
-    #[test]
-    fn the_avx512_model_gives_the_digests() {
-        assert_ran(Conformance::new(&Modelled(&AVX512)).digests());
-    }
-
-    #[test]
-    fn the_avx512_vnni_model_gives_the_digests() {
-        assert_ran(Conformance::new(&Modelled(&AVX512_VNNI)).digests());
-    }
-
-    #[test]
-    fn the_avx_vnni_model_gives_the_digests() {
-        assert_ran(Conformance::new(&Modelled(&AVX_VNNI)).digests());
-    }
-
-    #[test]
-    #[ignore = "slow: run `cargo xtask checks slow`"]
-    fn slow_every_model_conforms() {
-        for routines in [&AVX512, &AVX512_VNNI, &AVX_VNNI] {
-            assert_ran(Conformance::new(&Modelled(routines)));
-        }
-    }
-
-    #[test]
-    fn every_f16_widens_without_an_instruction_for_it() {
-        let l = Model::<8>::detected();
-        for bits in 0..=u16::MAX {
-            let expected = half::f16::from_bits(bits).to_f32();
-            for widened in l.f16_pair(l.splat(u32::from(bits) * 0x0001_0001)) {
-                assert!(widened[0] == expected.to_bits() || (expected.is_nan() && f32::from_bits(widened[0]).is_nan()));
-            }
-        }
     }
 }

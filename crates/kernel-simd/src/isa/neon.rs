@@ -5,26 +5,22 @@ use std::arch::asm;
 
 use bytemuck::must_cast as cast;
 
-use crate::lanes::{Lanes, Tier, read};
-use crate::rows::Half;
+use crate::isa::dot::ByteDot;
+use crate::isa::lanes::Lanes;
+use crate::isa::memory::read;
+use crate::isa::rows::LaneBytes;
+use crate::isa::token::{intrinsics, token};
 
 type V = uint32x4_t;
 
-pulp::simd_type! {
-    pub(crate) struct Neon {
-        neon: "neon",
-    }
+token!(Neon: "neon");
+token!(Dotprod: "neon", "dotprod");
 
-    pub(crate) struct Dotprod {
-        neon: "neon",
-        dotprod: "dotprod",
-    }
-}
-token!(Neon, Dotprod);
-
-impl Lanes for Neon {
+// SAFETY: `splat` and `and` are the instructions of those names.
+unsafe impl Lanes for Neon {
     type V = V;
-    const DENSE_ROWS: usize = 8;
+    const REGISTERS: usize = 32;
+    const SIGNED_CODES: bool = true;
 
     intrinsics! {
         fn splat(self, word: u32) -> V { vdupq_n_u32(word) }
@@ -53,8 +49,8 @@ impl Lanes for Neon {
         }
         fn table(self, bytes: &[u8; 16]) -> V { cast(*bytes) }
         fn shuffle(self, table: V, indices: V) -> V { cast(vqtbl1q_u8(cast(table), cast(indices))) }
-        fn transpose(self, half: &Half<'_>) -> [V; 4] {
-            let [a, b, c, d] = [read(half.row(0)), read(half.row(1)), read(half.row(2)), read(half.row(3))];
+        fn transpose(self, strip: LaneBytes<'_>) -> [V; 4] {
+            let [a, b, c, d] = [read(strip.row(0)), read(strip.row(1)), read(strip.row(2)), read(strip.row(3))];
             let (e, f, g, h) = (vzip1q_u32(a, c), vzip2q_u32(a, c), vzip1q_u32(b, d), vzip2q_u32(b, d));
             [vzip1q_u32(e, g), vzip2q_u32(e, g), vzip1q_u32(f, h), vzip2q_u32(f, h)]
         }
@@ -80,17 +76,15 @@ fn widen(halves: uint16x4_t) -> V {
 }
 
 /// Each product has 16 bits of its own, and pairs are added only at the end of a chain.
-impl Tier for Neon {
+impl ByteDot for Neon {
     type Lanes = Self;
     type Sum = [int16x8_t; 2];
     const WIDE_SUMS: bool = false;
-    const SIGNED_CODES: bool = true;
-    const ROWS: usize = 4;
 
     intrinsics! {
         fn lanes(self) -> Self { self }
         fn start(self, word: u32) -> Self::Sum { [vzip1q_s16(cast(self.splat(word)), vdupq_n_s16(0)); 2] }
-        fn step(self, sum: Self::Sum, codes: V, words: &[u32; 4], index: usize) -> Self::Sum {
+        fn add_step(self, sum: Self::Sum, codes: V, words: &[u32; 4], index: usize) -> Self::Sum {
             let (codes, x): (int8x16_t, int8x16_t) = (cast(codes), cast(self.splat(words[index])));
             [vmlal_s8(sum[0], vget_low_s8(codes), vget_low_s8(x)), vmlal_high_s8(sum[1], codes, x)]
         }
@@ -111,17 +105,15 @@ fn sdot<const LANE: usize>(mut sum: V, codes: V, words: V) -> V {
     sum
 }
 
-impl Tier for Dotprod {
+impl ByteDot for Dotprod {
     type Lanes = Neon;
     type Sum = V;
     const WIDE_SUMS: bool = true;
-    const SIGNED_CODES: bool = true;
-    const ROWS: usize = 4;
 
     intrinsics! {
-        fn lanes(self) -> Neon { Neon { neon: self.neon } }
+        fn lanes(self) -> Neon { Neon(()) }
         fn start(self, word: u32) -> V { vdupq_n_u32(word) }
-        fn step(self, sum: V, codes: V, words: &[u32; 4], index: usize) -> V {
+        fn add_step(self, sum: V, codes: V, words: &[u32; 4], index: usize) -> V {
             match index {
                 0 => sdot::<0>(sum, codes, cast(*words)),
                 1 => sdot::<1>(sum, codes, cast(*words)),

@@ -5,37 +5,35 @@ use std::arch::x86_64::*;
 
 use bytemuck::must_cast as cast;
 
-use crate::lanes::{BytePairs, Lanes, Token, read};
-use crate::rows::Half;
+use crate::isa::dot::BytePairs;
+use crate::isa::lanes::Lanes;
+use crate::isa::memory::read;
+use crate::isa::rows::LaneBytes;
+use crate::isa::token::{Token, intrinsics, token};
 
 type V = __m128i;
 
-pulp::simd_type! {
-    pub(crate) struct Sse41 {
-        ssse3: "ssse3",
-        sse4_1: "sse4.1",
-    }
-
-    pub(crate) struct Sse41Fma {
-        ssse3: "ssse3",
-        sse4_1: "sse4.1",
-        fma: "fma",
-    }
-}
-token!(Sse41, Sse41Fma);
+token!(Sse41: "ssse3", "sse4.1");
+token!(Sse41Fma: "ssse3", "sse4.1", "fma");
 
 /// A token that proves SSE4.1, and the multiply-add that goes with it.
-pub(crate) trait Sse: Token {
+///
+/// # Safety
+///
+/// The token must prove SSSE3 and SSE4.1.
+pub(crate) unsafe trait Sse: Token {
     fn multiply_add(self, sum: __m128, w: __m128, x: __m128) -> __m128;
 }
 
-impl Sse for Sse41 {
+// SAFETY: both are among its features.
+unsafe impl Sse for Sse41 {
     intrinsics! {
         fn multiply_add(self, sum: __m128, w: __m128, x: __m128) -> __m128 { _mm_add_ps(sum, _mm_mul_ps(w, x)) }
     }
 }
 
-impl Sse for Sse41Fma {
+// SAFETY: both are among its features.
+unsafe impl Sse for Sse41Fma {
     intrinsics! {
         fn multiply_add(self, sum: __m128, w: __m128, x: __m128) -> __m128 { _mm_fmadd_ps(w, x, sum) }
     }
@@ -45,7 +43,8 @@ impl Sse for Sse41Fma {
 #[derive(Clone, Copy)]
 pub(crate) struct Xmm<T>(T);
 
-impl<T: Sse> Token for Xmm<T> {
+// SAFETY: it holds a token that proves them.
+unsafe impl<T: Sse> Token for Xmm<T> {
     #[inline(always)]
     fn detect() -> Option<Self> {
         T::detect().map(Self)
@@ -57,9 +56,10 @@ impl<T: Sse> Token for Xmm<T> {
     }
 }
 
-impl<T: Sse> Lanes for Xmm<T> {
+// SAFETY: `splat` and `and` are the instructions of those names.
+unsafe impl<T: Sse> Lanes for Xmm<T> {
     type V = V;
-    const DENSE_ROWS: usize = 4;
+    const REGISTERS: usize = 16;
 
     intrinsics! {
         fn splat(self, word: u32) -> V { _mm_set1_epi32(word as i32) }
@@ -83,8 +83,8 @@ impl<T: Sse> Lanes for Xmm<T> {
         fn split_bytes(self, a: V) -> [V; 2] { [_mm_srai_epi16::<8>(_mm_slli_epi16::<8>(a)), _mm_srai_epi16::<8>(a)] }
         fn table(self, bytes: &[u8; 16]) -> V { cast(*bytes) }
         fn shuffle(self, table: V, indices: V) -> V { _mm_shuffle_epi8(table, indices) }
-        fn transpose(self, half: &Half<'_>) -> [V; 4] {
-            let [a, b, c, d] = [read(half.row(0)), read(half.row(1)), read(half.row(2)), read(half.row(3))];
+        fn transpose(self, strip: LaneBytes<'_>) -> [V; 4] {
+            let [a, b, c, d] = [read(strip.row(0)), read(strip.row(1)), read(strip.row(2)), read(strip.row(3))];
             let (e, f) = (_mm_unpacklo_epi32(a, b), _mm_unpackhi_epi32(a, b));
             let (g, h) = (_mm_unpacklo_epi32(c, d), _mm_unpackhi_epi32(c, d));
             [_mm_unpacklo_epi64(e, g), _mm_unpackhi_epi64(e, g), _mm_unpacklo_epi64(f, h), _mm_unpackhi_epi64(f, h)]
@@ -110,8 +110,6 @@ fn pin(mut a: V) -> V {
 }
 
 impl BytePairs for Xmm<Sse41> {
-    const ROWS: usize = 4;
-
     intrinsics! {
         fn dot8(self, codes: V, activations: V) -> V { _mm_maddubs_epi16(codes, activations) }
     }

@@ -4,24 +4,30 @@ use std::arch::wasm32::*;
 
 use bytemuck::must_cast as cast;
 
-use crate::lanes::{Lanes, Tier, Token, read};
-use crate::rows::Half;
+use crate::isa::dot::ByteDot;
+use crate::isa::lanes::Lanes;
+use crate::isa::memory::read;
+use crate::isa::rows::LaneBytes;
+use crate::isa::token::{Token, intrinsics};
 
 type V = v128;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Simd128;
 
-impl Token for Simd128 {
+// SAFETY: this file is compiled only into a module that needs simd128 to load.
+unsafe impl Token for Simd128 {
     #[inline(always)]
     fn detect() -> Option<Self> {
         Some(Self)
     }
 }
 
-impl Lanes for Simd128 {
+// SAFETY: `splat` and `and` are the instructions of those names.
+unsafe impl Lanes for Simd128 {
     type V = V;
-    const DENSE_ROWS: usize = 4;
+    const REGISTERS: usize = 16;
+    const SIGNED_CODES: bool = true;
 
     intrinsics! {
         fn splat(self, word: u32) -> V { u32x4_splat(word) }
@@ -45,9 +51,9 @@ impl Lanes for Simd128 {
         fn split_bytes(self, a: V) -> [V; 2] { [i16x8_shr(i16x8_shl(a, 8), 8), i16x8_shr(a, 8)] }
         fn table(self, bytes: &[u8; 16]) -> V { cast(*bytes) }
         fn shuffle(self, table: V, indices: V) -> V { u8x16_swizzle(table, indices) }
-        fn transpose(self, half: &Half<'_>) -> [V; 4] {
+        fn transpose(self, strip: LaneBytes<'_>) -> [V; 4] {
             let (low, high) = (u32x4_shuffle::<0, 4, 1, 5>, u32x4_shuffle::<2, 6, 3, 7>);
-            let [a, b, c, d] = [read(half.row(0)), read(half.row(1)), read(half.row(2)), read(half.row(3))];
+            let [a, b, c, d] = [read(strip.row(0)), read(strip.row(1)), read(strip.row(2)), read(strip.row(3))];
             let (e, f, g, h) = (low(a, c), high(a, c), low(b, d), high(b, d));
             [low(e, g), high(e, g), low(f, h), high(f, h)]
         }
@@ -63,17 +69,15 @@ impl Lanes for Simd128 {
 }
 
 /// There is no product of bytes. Products of 16 bits cost the same whether their sums are wide or not.
-impl Tier for Simd128 {
+impl ByteDot for Simd128 {
     type Lanes = Self;
     type Sum = V;
     const WIDE_SUMS: bool = true;
-    const SIGNED_CODES: bool = true;
-    const ROWS: usize = 4;
 
     intrinsics! {
         fn lanes(self) -> Self { self }
         fn start(self, word: u32) -> V { self.splat(word) }
-        fn step(self, sum: V, codes: V, words: &[u32; 4], index: usize) -> V {
+        fn add_step(self, sum: V, codes: V, words: &[u32; 4], index: usize) -> V {
             let ([even, odd], [a, b]) = (self.split_bytes(codes), self.split_bytes(self.splat(words[index])));
             self.add32(sum, self.add32(self.dot16(even, a), self.dot16(odd, b)))
         }

@@ -1,0 +1,150 @@
+//! Prefetching that is spread evenly through other work.
+//!
+//! A core has few misses in flight, and stalls when it is asked for more. So a burst of prefetches makes memory and
+//! arithmetic take turns, where a trickle lets them overlap.
+
+use crate::isa::memory::{CACHE_LINE, prefetch_line};
+use crate::isa::rows::StoredRows;
+use crate::isa::unroll::unroll;
+
+/// Bytes between a prefetch and its use, over all the rows in flight: enough to cover the latency of memory.
+pub(crate) const DISTANCE: usize = 8192;
+
+/// The longest stretch that [`Prefetcher::advance_short`] covers.
+pub(crate) const SHORT_STRETCH: usize = 5 * CACHE_LINE;
+
+/// Asks for the cache lines that `len` bytes would start in, a line apart. Any address is allowed.
+#[inline(always)]
+pub(crate) fn prefetch(start: *const u8, len: usize) {
+    for line in 0..len.div_ceil(CACHE_LINE) {
+        prefetch_line(start.wrapping_add(CACHE_LINE * line));
+    }
+}
+
+/// Bytes that will be read soon: `count` stretches of `len` bytes, `stride` apart.
+#[derive(Clone, Copy)]
+pub(crate) struct PrefetchPlan {
+    pub(crate) start: *const u8,
+    pub(crate) stride: usize,
+    pub(crate) count: usize,
+    pub(crate) len: usize,
+}
+
+impl PrefetchPlan {
+    pub(crate) const NONE: Self = Self { start: std::ptr::null(), stride: 0, count: 0, len: 0 };
+
+    /// `count` stretches of `len` bytes with no gaps.
+    #[inline(always)]
+    pub(crate) fn sweep(start: *const u8, count: usize, len: usize) -> Self {
+        Self { start, stride: len, count, len }
+    }
+
+    /// Asks for the next stretch now.
+    #[inline(always)]
+    pub(crate) fn fetch_next(&mut self) {
+        prefetch(self.start, self.len);
+        self.start = self.start.wrapping_add(self.stride);
+    }
+
+    /// Spreads the prefetches over this many units of work.
+    #[inline(always)]
+    pub(crate) fn over(self, work: usize) -> Prefetcher {
+        Prefetcher { plan: self, work: work.max(1), credit: work / 2 }
+    }
+}
+
+/// Asks for the stretches of a [`PrefetchPlan`] one at a time, as work is reported.
+pub(crate) struct Prefetcher {
+    plan: PrefetchPlan,
+    work: usize,
+    credit: usize,
+}
+
+impl Prefetcher {
+    pub(crate) fn idle() -> Self {
+        PrefetchPlan::NONE.over(1)
+    }
+
+    /// For stretches of any length.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, work: usize) {
+        self.credit += work * self.plan.count;
+        while self.credit >= self.work {
+            self.credit -= self.work;
+            self.plan.fetch_next();
+        }
+    }
+
+    /// For stretches of up to [`SHORT_STRETCH`] bytes. A loop over so few lines would cost more than they do.
+    #[inline(always)]
+    pub(crate) fn advance_short(&mut self, work: usize) {
+        self.credit += work * self.plan.count;
+        while self.credit >= self.work {
+            self.credit -= self.work;
+            'stretch: {
+                unroll!(line < SHORT_STRETCH / CACHE_LINE, {
+                    if line > 0 && self.plan.len <= CACHE_LINE * line {
+                        break 'stretch;
+                    }
+                    prefetch_line(self.plan.start.wrapping_add(CACHE_LINE * line));
+                });
+            }
+            self.plan.start = self.plan.start.wrapping_add(self.plan.stride);
+        }
+    }
+}
+
+/// The piece that comes `distance` after piece `nth`, where each panel's rows have `pieces`: how many panels further on
+/// it lies, and its number there.
+#[inline(always)]
+pub(crate) fn piece_after(nth: usize, distance: usize, pieces: usize) -> (usize, usize) {
+    let (mut panels, mut later) = (0, nth + distance);
+    // This nearly always ends within one turn, where a division would take dozens of cycles.
+    while later >= pieces.max(1) {
+        (panels, later) = (panels + 1, later - pieces.max(1));
+    }
+    (panels, later)
+}
+
+/// What to prefetch while some rows in file order are read side by side, a piece of each at a time.
+#[derive(Clone, Copy)]
+pub(crate) struct RowLookahead {
+    /// The first piece of each row.
+    first: PrefetchPlan,
+    pieces: usize,
+    reach: Reach,
+}
+
+/// Where a [`RowLookahead`] prefetches.
+#[derive(Clone, Copy)]
+pub(crate) enum Reach {
+    /// This many pieces on in each row. Past its end, that goes on in the same row of the next rows.
+    Along(usize),
+    /// From end to end, starting this many bytes on. It suits rows that are too short to be streams of their own.
+    Sweep(usize),
+}
+
+impl RowLookahead {
+    /// For the first `count` of `rows`, in pieces of `len` bytes.
+    #[inline(always)]
+    pub(crate) fn new(rows: &StoredRows<'_>, count: usize, len: usize, reach: Reach) -> Self {
+        let first = PrefetchPlan { start: rows.bytes.as_ptr(), stride: rows.stride, count, len };
+        Self { first, pieces: rows.len.div_ceil(len), reach }
+    }
+
+    /// What to prefetch while piece `nth` is read.
+    #[inline(always)]
+    pub(crate) fn during(&self, nth: usize) -> PrefetchPlan {
+        let PrefetchPlan { start, stride, count, len } = self.first;
+        match self.reach {
+            Reach::Sweep(bytes) => {
+                PrefetchPlan::sweep(start.wrapping_add(bytes).wrapping_add(nth * count * len), count, len)
+            }
+            Reach::Along(distance) => {
+                let (panels, piece) = piece_after(nth, distance, self.pieces);
+                let start = start.wrapping_add(stride.wrapping_mul(panels * count)).wrapping_add(piece * len);
+                PrefetchPlan { start, ..self.first }
+            }
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The f32 sums of a block of the output, which stay in scratch until they are finished.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+use kernel_api::Tile;
+
+use crate::isa::memory::{CACHE_LINE, read, write};
+
+/// The most columns in a block.
+pub(crate) const BLOCK_COLUMNS: usize = 256;
+
+/// One more cache line keeps rows out of each other's cache sets.
+pub(crate) const ROW_BYTES: usize = BLOCK_COLUMNS * size_of::<f32>() + CACHE_LINE;
+
+/// Some rows of sums, from one column on.
+pub(crate) struct Sums<'a> {
+    rows: &'a mut [[u8; ROW_BYTES]],
+    start: usize,
+}
+
+impl Sums<'_> {
+    #[inline(always)]
+    pub(crate) fn rows(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// The same rows, from `column` on.
+    #[inline(always)]
+    pub(crate) fn from(&mut self, column: usize) -> Sums<'_> {
+        Sums { rows: self.rows, start: self.start + column * size_of::<f32>() }
+    }
+
+    /// The sums from row `first` on, as vectors. Rows lie [`ROW_BYTES`] apart.
+    #[inline(always)]
+    pub(crate) fn vectors<V: Pod>(&mut self, first: usize) -> &mut [V] {
+        bytemuck::cast_slice_mut(&mut self.rows[first..].as_flattened_mut()[self.start..])
+    }
+
+    #[inline(always)]
+    pub(crate) fn load<V: Pod, const M: usize, const N: usize>(&self, first: usize) -> [[V; N]; M] {
+        let (rows, mut tile) = (&self.rows[first..first + M], [[V::zeroed(); N]; M]);
+        for row in 0..M {
+            for vector in 0..N {
+                tile[row][vector] = read(&rows[row][self.start..][..N * size_of::<V>()][vector * size_of::<V>()..]);
+            }
+        }
+        tile
+    }
+
+    #[inline(always)]
+    pub(crate) fn store<V: Pod, const M: usize, const N: usize>(&mut self, first: usize, tile: [[V; N]; M]) {
+        let rows = &mut self.rows[first..first + M];
+        for row in 0..M {
+            for vector in 0..N {
+                write(&mut rows[row][self.start..][..N * size_of::<V>()][vector * size_of::<V>()..], tile[row][vector]);
+            }
+        }
+    }
+}
+
+/// The scratch that [`for_each_block`] needs.
+pub(crate) fn scratch_bytes(rows: usize) -> usize {
+    rows * ROW_BYTES
+}
+
+/// Gives `work` each block of a tile's columns, with sums at +0, and then stores them. A block is whole panels of `panel`
+/// columns, and at most `most` columns.
+pub(crate) fn for_each_block<'a, 'v>(
+    tile: &mut Tile<'a, 'v>,
+    (panel, most): (usize, usize),
+    scratch: &mut [u8],
+    mut work: impl FnMut(&Tile<'a, 'v>, Range<usize>, Sums<'_>),
+) {
+    let (rows, columns, width) = (tile.rows(), tile.columns(), most / panel * panel);
+    let sums = &mut scratch.as_chunks_mut::<ROW_BYTES>().0[..rows.len()];
+    for first in columns.clone().step_by(width) {
+        let len = width.min(columns.end - first);
+        let written = if len == width { len } else { len.next_multiple_of(panel) };
+        sums.iter_mut().for_each(|row| row[..written * size_of::<f32>()].fill(0));
+        work(tile, first..first + len, Sums { rows: sums, start: 0 });
+        for (row, sums) in rows.clone().zip(&*sums) {
+            tile.store(row, first, bytemuck::cast_slice(&sums[..len * size_of::<f32>()]));
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! What a decoder takes and gives.
+//!
+//! It sees one block of a *strip*, which is as many rows as there are lanes: [`Block::word`] `i` holds the `i`-th four
+//! bytes of each row's block, not counting a [`Plane`]. It gives the block's codes a run at a time, and its scales.
+
+use kernel_api::Format;
+
+use super::shape::{CHUNK, MAX_GROUPS, RUN, STEPS_IN_RUN, Shape};
+use crate::isa::code_book::{CodeBook, Indices, MAX_INDICES};
+use crate::isa::lanes::Lanes;
+use crate::isa::unroll::unroll;
+
+/// The scale at one end of a block that is not whole words. Interleaved weights keep it apart from the words.
+#[derive(Clone, Copy)]
+pub(crate) enum Plane {
+    None,
+    /// This many bytes come before the words.
+    Front(usize),
+    /// This many bytes come after the words.
+    Back(usize),
+}
+
+impl Plane {
+    pub(crate) const fn bytes(self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Front(bytes) | Self::Back(bytes) => bytes,
+        }
+    }
+}
+
+pub(crate) trait Decoder: 'static {
+    const FORMAT: Format;
+    const PLANE: Plane;
+    /// What a code stands for is `code − ZERO`.
+    const ZERO: u8 = 0;
+    const SHAPE: Shape;
+
+    const BLOCK_BYTES: usize = Self::FORMAT.block_bytes();
+    const WORDS: usize = (Self::BLOCK_BYTES - Self::PLANE.bytes()) / 4;
+    /// Runs of 32 values in a block.
+    const RUNS: usize = Self::FORMAT.block_len() / RUN;
+    const BLOCKS_IN_CHUNK: usize = CHUNK / Self::FORMAT.block_len();
+    const CHUNK_BYTES: usize = Self::BLOCKS_IN_CHUNK * Self::BLOCK_BYTES;
+
+    /// Runs after which the shifts in [`codes`](Self::codes) repeat. Loops are unrolled this far, to make them constants.
+    const PERIOD: usize = 1;
+
+    /// Code book entries in a run.
+    const ENTRIES: usize = 0;
+
+    /// The code book index of one entry of a run, for [`Block::gather`].
+    #[inline(always)]
+    fn index<L: Lanes>(l: L, _block: Block<'_, L>, _run: usize, _entry: usize) -> L::V {
+        l.zero()
+    }
+
+    /// The codes of values `32 · run` onwards, four to a lane in each vector.
+    fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; STEPS_IN_RUN];
+
+    /// Unless overridden, the plane is the only scale, and is an f16.
+    #[inline(always)]
+    fn scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
+        Scales::new(l, block.plane())
+    }
+}
+
+/// The scales of one block. A format fills in those that its shape has.
+pub(crate) struct Scales<V> {
+    /// f32: the same in all four, unless the shape has one for each group.
+    pub(crate) d: [V; 4],
+    pub(crate) dmin: V,
+    /// i32, one for each group.
+    pub(crate) groups: [V; MAX_GROUPS],
+    pub(crate) minimums: [V; MAX_GROUPS],
+}
+
+impl<V: Copy> Scales<V> {
+    #[inline(always)]
+    pub(crate) fn new<L: Lanes<V = V>>(l: L, d: V) -> Self {
+        Self { d: [d; 4], dmin: l.zero(), groups: [l.splat(1); MAX_GROUPS], minimums: [l.zero(); MAX_GROUPS] }
+    }
+
+    /// From a word that holds `d` and `dmin` as f16.
+    #[inline(always)]
+    pub(crate) fn with_minimum<L: Lanes<V = V>>(l: L, word: V) -> Self {
+        let [d, dmin] = l.f16_pair(word);
+        Self { dmin, ..Self::new(l, d) }
+    }
+}
+
+/// One block of a strip.
+#[derive(Clone, Copy)]
+pub(crate) struct Block<'a, L: Lanes> {
+    l: L,
+    words: &'a [u8],
+    plane: L::V,
+    indices: Option<&'a Indices<L>>,
+}
+
+impl<'a, L: Lanes> Block<'a, L> {
+    /// `words` holds a vector for each word.
+    #[inline(always)]
+    pub(crate) fn new(l: L, words: &'a [u8], plane: L::V) -> Self {
+        Self { l, words, plane, indices: None }
+    }
+
+    /// Works out the block's code book indices, if its format has any.
+    #[inline(always)]
+    pub(crate) fn indexed<F: Decoder>(self, indices: &'a mut Indices<L>) -> Self {
+        const { assert!(F::RUNS * F::ENTRIES <= MAX_INDICES) };
+        if const { F::ENTRIES == 0 } {
+            return self;
+        }
+        for run in 0..F::RUNS {
+            for entry in 0..F::ENTRIES {
+                indices.set(self.l, run * F::ENTRIES + entry, F::index(self.l, self, run, entry));
+            }
+        }
+        Self { indices: Some(indices), ..self }
+    }
+
+    /// The `K` code book entries of one run.
+    #[inline(always)]
+    pub(crate) fn gather<const K: usize>(self, book: &CodeBook, run: usize) -> [L::V; K] {
+        let (mut entries, indices) =
+            ([self.l.zero(); K], self.indices.expect("a block is indexed before it is decoded"));
+        unroll!(entry < K, entries[entry] = indices.gather(self.l, book, run * K + entry));
+        entries
+    }
+
+    #[inline(always)]
+    pub(crate) fn word(self, index: usize) -> L::V {
+        self.l.load(&self.words[index * size_of::<L::V>()..])
+    }
+
+    /// A plane of two bytes as f32, or a plane of one as an integer.
+    #[inline(always)]
+    pub(crate) fn plane(self) -> L::V {
+        self.plane
+    }
+}

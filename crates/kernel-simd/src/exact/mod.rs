@@ -1,0 +1,8 @@
+//! The exact kernel: f32 multiply-adds in order of `k`, for dense weights and for decoded ones. A *depth* is an index
+//! along `k`.
+
+mod direct;
+pub(crate) mod driver;
+mod pack;
+pub(crate) mod routines;
+mod tile;

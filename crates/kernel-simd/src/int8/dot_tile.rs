@@ -1,0 +1,73 @@
+//! The tile of every tier that has a [`ByteDot`], and its choice of method for each shape of format.
+//!
+//! The choice turns constants into a method's type parameters, one at a time. Only the routines that a tier's table
+//! ends up naming are compiled.
+
+use std::marker::PhantomData;
+
+use super::gemv::GemvRoutines;
+use super::record::Record;
+use super::rounding::Rounded;
+use super::routines::{FormatRoutines, Int8Tile, MethodRoutines, Multiplies};
+use super::tile::chain::{self, Chains, StartsEvery2, StartsEvery4, StartsEvery8, WithSums};
+use super::tile::digits::Digits;
+use super::tile::registers::Method;
+use super::tile::winograd::Winograd;
+use crate::decode::decoder::Decoder;
+use crate::decode::shape::{CHUNK, Codes, RUN};
+use crate::isa::dot::ByteDot;
+use crate::isa::lanes::Lanes;
+use crate::weights::quantized::QuantizedFormat;
+
+/// `ROWS` rows of activations by `STRIPS` strips. Without `GEMV`, it has no routines of its own for one or two rows,
+/// which are most of a tier's code.
+pub(crate) struct DotTile<D, const ROWS: usize, const STRIPS: usize, const GEMV: bool = true>(PhantomData<D>);
+
+impl<D: ByteDot, const ROWS: usize, const STRIPS: usize, const GEMV: bool> Int8Tile for DotTile<D, ROWS, STRIPS, GEMV> {
+    type Token = D;
+    type Lanes = D::Lanes;
+    const ROWS: usize = ROWS;
+    const STRIPS: usize = STRIPS;
+}
+
+impl<D: ByteDot, F: Decoder, const ROWS: usize, const STRIPS: usize, const GEMV: bool> Multiplies<F>
+    for DotTile<D, ROWS, STRIPS, GEMV>
+{
+    const ROUTINES: FormatRoutines = match (F::SHAPE.span, F::SHAPE.group) {
+        (RUN, 16) => Self::for_spans::<F, RUN, 16>(),
+        (RUN, RUN) => Self::for_spans::<F, RUN, RUN>(),
+        (CHUNK, 16) => Self::for_spans::<F, CHUNK, 16>(),
+        (CHUNK, RUN) => Self::for_spans::<F, CHUNK, RUN>(),
+        _ => panic!("add these spans and groups"),
+    };
+}
+
+impl<D: ByteDot, const ROWS: usize, const STRIPS: usize, const GEMV: bool> DotTile<D, ROWS, STRIPS, GEMV> {
+    const fn for_spans<F: Decoder, const SPAN: usize, const GROUP: usize>() -> FormatRoutines {
+        match (chain::steps::<D>(F::SHAPE), F::SHAPE.codes) {
+            (None, _) => Self::with::<F, Digits<D, SPAN>, Winograd<D, SPAN>>(),
+            (Some(4), Codes::Plain(_)) => Self::chains::<F, WithSums, SPAN, GROUP, 4>(),
+            (Some(8), Codes::Plain(_)) => Self::chains::<F, WithSums, SPAN, GROUP, 8>(),
+            (Some(1), Codes::Signed) => Self::chains::<F, Rounded, SPAN, GROUP, 1>(),
+            (Some(8), Codes::Signed) if D::Lanes::SIGNED_CODES => Self::chains::<F, Rounded, SPAN, GROUP, 8>(),
+            (Some(2), Codes::Centred(_)) => Self::chains::<F, StartsEvery2, SPAN, GROUP, 2>(),
+            (Some(4), Codes::Centred(_)) => Self::chains::<F, StartsEvery4, SPAN, GROUP, 4>(),
+            (Some(8), Codes::Centred(_) | Codes::Signed) => Self::chains::<F, StartsEvery8, SPAN, GROUP, 8>(),
+            _ => panic!("add this length of chain"),
+        }
+    }
+
+    const fn chains<F: Decoder, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: usize>() -> FormatRoutines
+    {
+        Self::with::<F, Chains<D, R, SPAN, GROUP, STEPS>, Chains<D, R, SPAN, GROUP, STEPS>>()
+    }
+
+    const fn with<F: Decoder, Few: Method, Many: Method>() -> FormatRoutines {
+        FormatRoutines {
+            weights: QuantizedFormat::of::<D::Lanes, F, STRIPS>(),
+            few: MethodRoutines::of::<Few, F, ROWS, STRIPS>(),
+            many: MethodRoutines::of::<Many, F, ROWS, STRIPS>(),
+            gemv: if GEMV { Some(GemvRoutines::of::<Few, F, STRIPS>()) } else { None },
+        }
+    }
+}

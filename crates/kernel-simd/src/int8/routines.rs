@@ -1,0 +1,72 @@
+//! What a tier's int8 tile supplies to the driver.
+
+use super::gemv::GemvRoutines;
+use super::record::RecordFormat;
+use super::rounding::Rounded;
+use super::tile::registers::Method;
+use super::tile::sweep::{Sweep, sweep};
+use crate::decode::decoder::Decoder;
+use crate::isa::dot::ByteDot;
+use crate::isa::lanes::Lanes;
+use crate::isa::token::Token;
+use crate::weights::decoded::{Bytes, Decode, decode};
+use crate::weights::quantized::QuantizedFormat;
+
+/// A tier's int8 register tile. Its lanes and strips also name the prepared layout that it reads.
+pub(crate) trait Int8Tile: 'static {
+    /// The instructions that it needs.
+    type Token: Token;
+    type Lanes: Lanes;
+    /// Rows of activations.
+    const ROWS: usize;
+    /// Strips of weights.
+    const STRIPS: usize;
+}
+
+/// An [`Int8Tile`] that has routines for the format of `F`. A tile implements this once, for every `F`.
+pub(crate) trait Multiplies<F: Decoder>: Int8Tile {
+    const ROUTINES: FormatRoutines;
+}
+
+/// One tier's routines for one quantised format.
+pub(crate) struct FormatRoutines {
+    pub(crate) weights: QuantizedFormat,
+    /// For few rows of activations, where a cheap decoder counts for more than the fastest tile.
+    pub(super) few: MethodRoutines,
+    pub(super) many: MethodRoutines,
+    /// These read the records of `few`. Without them, one row is a tile like any other.
+    pub(super) gemv: Option<GemvRoutines>,
+}
+
+/// A decoder, the tiles that read what it leaves, and the records that those take.
+#[derive(Clone, Copy)]
+pub(super) struct MethodRoutines {
+    pub(super) record: RecordFormat,
+    pub(super) decode: (Decode, [u8; 4]),
+    pub(super) sweep: Sweep,
+}
+
+impl MethodRoutines {
+    /// The decoder depends on the lanes alone, and the tiles on the method alone, so both are widely shared.
+    pub(super) const fn of<M: Method, F: Decoder, const ROWS: usize, const STRIPS: usize>() -> Self {
+        assert!(M::SPAN == F::SHAPE.span && M::GROUP == F::SHAPE.group);
+        Self {
+            record: RecordFormat::of::<M::Dot, M::Record>(F::SHAPE, Bytes::zero::<<M::Dot as ByteDot>::Lanes, F>()),
+            decode: (decode::<<M::Dot as ByteDot>::Lanes, F, M::Codes, STRIPS>, M::SCALE_BYTES),
+            sweep: sweep::<M, ROWS, STRIPS>,
+        }
+    }
+}
+
+/// One tier's int8 routines.
+pub(crate) struct Int8Routines {
+    pub(crate) tile_rows: usize,
+    pub(crate) round: fn(&[f32], usize, &mut Rounded),
+    pub(crate) formats: &'static [FormatRoutines],
+}
+
+impl Int8Routines {
+    pub(crate) fn find(&self, format: kernel_api::Format) -> Option<&'static FormatRoutines> {
+        self.formats.iter().find(|routines| routines.weights.format == format)
+    }
+}

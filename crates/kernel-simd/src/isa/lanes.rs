@@ -1,0 +1,160 @@
+//! The operations that an instruction set supplies. Everything outside `isa/` is written once over these.
+//!
+//! A vector is a row of 32-bit lanes, and each lane belongs to one row of the weights. Code that uses vectors must be
+//! `#[inline(always)]` all the way up to [`Token::enter`]: a function that is not loses the target features.
+
+use bytemuck::Pod;
+
+use crate::isa::memory::read;
+use crate::isa::rows::LaneBytes;
+use crate::isa::token::Token;
+
+/// Words that a gather may read on each side of an entry, so that a 16-byte load can put it in any lane.
+pub(crate) const GATHER_MARGIN: usize = 3;
+
+/// One vector width of one architecture. Integer additions and multiplications wrap.
+///
+/// # Safety
+///
+/// `splat` and `and` must do what they say: indices that they have masked reach [`gather`](Self::gather) unchecked.
+pub(crate) unsafe trait Lanes: Token {
+    /// Integers and floats share one type: reading one as the other is free everywhere.
+    type V: Pod;
+    const LANES: usize = size_of::<Self::V>() / 4;
+    /// Vector registers.
+    const REGISTERS: usize;
+    /// Whether this architecture's byte products read codes as i8. Otherwise they read u8.
+    const SIGNED_CODES: bool = false;
+
+    fn splat(self, word: u32) -> Self::V;
+    fn and(self, a: Self::V, b: Self::V) -> Self::V;
+    fn or(self, a: Self::V, b: Self::V) -> Self::V;
+    fn xor(self, a: Self::V, b: Self::V) -> Self::V;
+    /// Shifts are within each 32-bit lane, by less than 32.
+    fn shl(self, a: Self::V, bits: usize) -> Self::V;
+    fn shr(self, a: Self::V, bits: usize) -> Self::V;
+    fn sar(self, a: Self::V, bits: usize) -> Self::V;
+    fn add8(self, a: Self::V, b: Self::V) -> Self::V;
+    fn add16(self, a: Self::V, b: Self::V) -> Self::V;
+    fn add32(self, a: Self::V, b: Self::V) -> Self::V;
+    /// The larger as i32.
+    fn max32(self, a: Self::V, b: Self::V) -> Self::V;
+    /// The lanes of all four vectors in order, each from 0 to 255, as bytes.
+    fn narrow(self, vectors: [Self::V; 4]) -> Self::V;
+    /// −1 in each byte where `a > b` as i8, else 0.
+    fn greater8(self, a: Self::V, b: Self::V) -> Self::V;
+    fn mul16(self, a: Self::V, b: Self::V) -> Self::V;
+    fn mul32(self, a: Self::V, b: Self::V) -> Self::V;
+    /// In each lane, the i32 sum of the two products of i16.
+    fn dot16(self, a: Self::V, b: Self::V) -> Self::V;
+    /// The low and the high byte of each 16 bits, sign-extended.
+    fn split_bytes(self, a: Self::V) -> [Self::V; 2];
+
+    /// These 16 bytes in each 128 bits.
+    fn table(self, bytes: &[u8; 16]) -> Self::V;
+    /// Within each 128 bits, the byte of `table` that each byte of `indices`, all under 16, names.
+    fn shuffle(self, table: Self::V, indices: Self::V) -> Self::V;
+    /// The first four words of each lane's row: word `j` of a row becomes its lane of vector `j`.
+    fn transpose(self, rows: LaneBytes<'_>) -> [Self::V; 4];
+    /// The first `LANES` u16 of `bytes`, one in each lane.
+    fn load_u16(self, bytes: &[u8]) -> Self::V;
+
+    fn to_f32(self, a: Self::V) -> Self::V;
+    fn add(self, a: Self::V, b: Self::V) -> Self::V;
+    fn sub(self, a: Self::V, b: Self::V) -> Self::V;
+    fn mul(self, a: Self::V, b: Self::V) -> Self::V;
+    /// `sum + w · x[index]`, fused if the instruction set has that. Some take `x` from a vector's lane for free.
+    fn mul_add(self, sum: Self::V, w: Self::V, x: &[f32; 4], index: usize) -> Self::V;
+
+    /// Hides a value from the optimiser, at no cost. Left alone, it turns a chain of integer additions into a tree,
+    /// which needs more registers than a tile leaves free.
+    #[inline(always)]
+    fn pin(self, a: Self::V) -> Self::V {
+        a
+    }
+
+    /// The f16 in the low and in the high half of each lane, as f32.
+    #[inline(always)]
+    fn f16_pair(self, a: Self::V) -> [Self::V; 2] {
+        [widen_f16(self, self.shl(a, 16)), widen_f16(self, a)]
+    }
+
+    /// The first `LANES` f16 of `bytes`, as f32.
+    #[inline(always)]
+    fn load_f16(self, bytes: &[u8]) -> Self::V {
+        self.f16_pair(self.load_u16(bytes))[0]
+    }
+
+    /// In each lane, the word of `entries` that its index names.
+    ///
+    /// # Safety
+    ///
+    /// Each of those words must be readable, and so must [`GATHER_MARGIN`] words on each side of it.
+    #[inline(always)]
+    unsafe fn gather(self, entries: *const u32, indices: &Self::V) -> Self::V {
+        let mut words = *indices;
+        for lane in bytemuck::cast_slice_mut::<Self::V, u32>(std::slice::from_mut(&mut words)) {
+            // SAFETY: the caller promises this word.
+            *lane = unsafe { *entries.add(*lane as usize) };
+        }
+        words
+    }
+
+    /// Four words of each lane's row, from byte `at` on.
+    #[inline(always)]
+    fn four_words(self, rows: LaneBytes<'_>, at: usize) -> [Self::V; 4] {
+        self.transpose(rows.part(at, 16))
+    }
+
+    #[inline(always)]
+    fn zero(self) -> Self::V {
+        self.splat(0)
+    }
+
+    #[inline(always)]
+    fn splat_f32(self, value: f32) -> Self::V {
+        self.splat(value.to_bits())
+    }
+
+    #[inline(always)]
+    fn load(self, bytes: &[u8]) -> Self::V {
+        read(bytes)
+    }
+
+    #[inline(always)]
+    fn mask(self, a: Self::V, mask: u32) -> Self::V {
+        self.and(a, self.splat(mask))
+    }
+
+    /// `(a >> shift) & mask`.
+    #[inline(always)]
+    fn field(self, a: Self::V, shift: usize, mask: u32) -> Self::V {
+        self.mask(self.shr(a, shift), mask)
+    }
+
+    #[inline(always)]
+    fn lookup(self, table: &[u8; 16], indices: Self::V) -> Self::V {
+        self.shuffle(self.table(table), indices)
+    }
+
+    /// Rearranges the four bytes of each lane: byte `j` comes from byte `from[j]`.
+    #[inline(always)]
+    fn pick_bytes(self, a: Self::V, from: [u8; 4]) -> Self::V {
+        let lanes = self.table(&[0, 0, 0, 0, 4, 4, 4, 4, 8, 8, 8, 8, 12, 12, 12, 12]);
+        self.shuffle(a, self.add8(lanes, self.splat(u32::from_le_bytes(from))))
+    }
+}
+
+/// Converts the f16 in the high half of each lane, for instruction sets that cannot. No step meets a denormal f32.
+#[inline(always)]
+fn widen_f16<L: Lanes>(l: L, a: L::V) -> L::V {
+    let bits = l.field(a, 3, 0x0fff_e000);
+    // The exponent field sits in bits 23 to 27. These masks say whether it is all ones, and whether it is not zero.
+    let special = l.sar(l.shl(l.add32(bits, l.splat(1 << 23)), 3), 31);
+    let normal = l.sar(l.shl(l.add32(bits, l.splat(31 << 23)), 3), 31);
+    let subnormal = l.xor(normal, l.splat(u32::MAX));
+    // A subnormal is read with the least normal exponent, and the implied one is then taken away.
+    let bias = l.add32(l.splat(112 << 23), l.or(l.mask(special, 112 << 23), l.mask(subnormal, 1 << 23)));
+    let magnitude = l.sub(l.add32(bits, bias), l.mask(subnormal, 113 << 23));
+    l.or(magnitude, l.mask(a, 1 << 31))
+}

@@ -1,0 +1,47 @@
+//! The kernels that the provider declares.
+
+use kernel_api::{Format, KernelDescriptor, Layout, Operation, Precision, Promise, ProviderDescriptor, Variant};
+
+use super::routines::SOURCES;
+use super::tiers;
+use crate::exact::routines::DENSE_FORMATS;
+
+/// What [`Simd`](crate::Simd) offers, on any machine.
+pub const DESCRIPTOR: ProviderDescriptor = ProviderDescriptor::new("simd", 50, tiers::TARGETS, &KERNELS)
+    .with_availability(
+        "On by default. x86-64 and AArch64 tiers are chosen at run time; wasm needs a build with the simd128 feature.",
+    )
+    .with_source("crates/kernel-simd/src/provider/simd.rs")
+    .with_explanation("explanation/perf/simd-kernels.adoc");
+
+const FORMATS: usize = DENSE_FORMATS.len() + SOURCES.len();
+const _: () = assert!(FORMATS == Format::ALL.len(), "every built-in format needs a decoder");
+
+pub(super) const KERNELS: [KernelDescriptor; FORMATS * Operation::ALL.len()] = {
+    let mut kernels = [describe(Operation::Matmul, 0); FORMATS * Operation::ALL.len()];
+    let mut index = 0;
+    while index < kernels.len() {
+        kernels[index] = describe(Operation::ALL[index / FORMATS], index % FORMATS);
+        index += 1;
+    }
+    kernels
+};
+
+const fn describe(operation: Operation, index: usize) -> KernelDescriptor {
+    const DENSE: &[Variant] = &[
+        Variant::new(Layout::Contiguous, Precision::Exact),
+        Variant::new(Layout::Strided, Precision::Exact),
+        Variant::new(Layout::Prepared, Precision::Exact),
+    ];
+    const QUANTIZED: &[Variant] = &[
+        Variant::new(Layout::Blocked, Precision::Int8),
+        Variant::new(Layout::Prepared, Precision::Int8),
+        Variant::new(Layout::Blocked, Precision::Exact),
+        Variant::new(Layout::Prepared, Precision::Exact),
+    ];
+    let ((format, source), variants): ((Format, _), _) = match index.checked_sub(DENSE_FORMATS.len()) {
+        None => ((DENSE_FORMATS[index], "crates/kernel-simd/src/exact/driver.rs"), DENSE),
+        Some(index) => (SOURCES[index], QUANTIZED),
+    };
+    KernelDescriptor::new(operation, format, variants, source).with_promises(Promise::STANDARD)
+}

@@ -1,0 +1,68 @@
+//! The provider's one kernel type, which checks a call and hands it to a driver.
+
+use kernel_api::{Call, Error, Executor, Kernel, Layout, Precision, Prepared, Products, Scope, TensorView, WeightsRef};
+
+use super::routines::Tier;
+use crate::weights::dense::{self, DenseOrder};
+use crate::weights::prepared::PreparedPanels;
+use crate::weights::quantized;
+use crate::{exact, int8};
+
+/// Serves every product and format of one tier in one precision.
+pub(crate) struct SimdKernel {
+    tier: &'static Tier,
+    int8: bool,
+}
+
+impl SimdKernel {
+    pub(crate) fn new(tier: &'static Tier, precision: Precision) -> Self {
+        Self { tier, int8: precision == Precision::Int8 }
+    }
+
+    fn check(&self, weights: &WeightsRef<'_>) -> Result<(), Error> {
+        let (dense, layout) = (weights.format().is_dense(), weights.key().layout());
+        let reason = match (self.tier.prepared_layout(weights.format()), layout) {
+            (None, _) => "the format has no decoder",
+            (Some(ours), Layout::Prepared) if PreparedPanels::of(weights, ours).is_none() => {
+                "the weights were prepared by another provider, or for another vector width"
+            }
+            _ if dense && self.int8 => "dense weights have no int8 precision",
+            (_, Layout::Strided) if !dense => "the weights' blocks are not in file order",
+            (_, Layout::Strided) if DenseOrder::of(&weights.view()?).is_none() => {
+                "neither the weights' rows nor their columns are contiguous"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Declined { reason })
+    }
+}
+
+impl Kernel for SimdKernel {
+    fn run(&self, call: &mut Call<'_, '_>, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error> {
+        call.all_weights().try_for_each(|weights| self.check(weights))?;
+        let Tier { int8, exact, .. } = self.tier;
+        call.with_products(scope, |products, scope| match self.int8 {
+            true => int8::driver::multiply(int8, products, scope, executor),
+            false => {
+                exact::driver::multiply(exact, &|format| Some(&int8.find(format)?.weights), products, scope, executor)
+            }
+        })
+    }
+
+    fn accepts(&self, activations: &TensorView<'_>, weights: &WeightsRef<'_>) -> Result<(), Error> {
+        Products::accepts(activations)?;
+        self.check(weights)
+    }
+
+    fn prepare(&self, weights: &TensorView<'_>) -> Result<Option<Prepared>, Error> {
+        self.check(&weights.into())?;
+        match self.tier.int8.find(weights.format()) {
+            Some(routines) => quantized::prepare(&routines.weights, weights),
+            None => dense::prepare(self.tier.exact.prepared, weights),
+        }
+    }
+
+    fn shares_activations(&self) -> bool {
+        true
+    }
+}
