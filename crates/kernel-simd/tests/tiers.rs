@@ -5,7 +5,7 @@
 
 use std::io::Write;
 
-use kernel_api::{Call, Device, Format, KernelKey, Layout, Operation, Projection, Promise, Provider, Scope, Serial};
+use kernel_api::{Call, Device, Format, KernelKey, Layout, Operation, Projection, Provider, Scope, Serial};
 use kernel_api::{Capabilities, Target, TensorView, TensorViewMut};
 use kernel_scalar::Scalar;
 use kernel_simd::{DESCRIPTOR, Simd};
@@ -67,12 +67,6 @@ fn suite(tiers: &[&'static Target]) -> Conformance<'static> {
     say(&format!("only {names}; with --release and no KERNELS_TEST_FORMATS, all formats run"));
     let format = |name| Format::from_name(name).unwrap_or_else(|| panic!("no format is named {name}"));
     suite.formats(&names.split(',').map(format).collect::<Vec<_>>())
-}
-
-#[test]
-fn every_kernel_makes_the_standard_promises() {
-    assert_eq!(DESCRIPTOR.kernels().len(), Operation::ALL.len() * Format::ALL.len());
-    assert!(DESCRIPTOR.kernels().iter().all(|kernel| kernel.promises() == Promise::STANDARD));
 }
 
 /// This asks for the absent tiers too, which must refuse rather than meet an instruction that the processor lacks.

@@ -15,14 +15,24 @@ fn l2_bytes() -> usize {
 
 #[cfg(target_arch = "x86_64")]
 fn detect() -> Option<usize> {
-    l2_of(&raw_cpuid::CpuId::new())
+    l2_of(std::arch::x86_64::__cpuid_count)
 }
 
-/// From the deterministic cache leaves. Under a hypervisor, the older leaf 0x80000006 can say 256 KB on any Intel CPU.
+/// From CPUID's deterministic cache leaves: 4 on Intel, and 0x8000001D, with the same fields, on AMD. Under a hypervisor,
+/// the older leaf 0x80000006 can say 256 KB on any Intel CPU.
 #[cfg(target_arch = "x86_64")]
-fn l2_of(cpu: &raw_cpuid::CpuId<impl raw_cpuid::CpuIdReader>) -> Option<usize> {
-    let l2 = cpu.get_cache_parameters()?.find(|cache| cache.level() == 2)?;
-    Some(l2.associativity() * l2.physical_line_partitions() * l2.coherency_line_size() * l2.sets())
+fn l2_of(cpuid: impl Fn(u32, u32) -> std::arch::x86_64::CpuidResult) -> Option<usize> {
+    const MOST_CACHES: u32 = 8;
+    let leaves = [4, 0x8000_001d].into_iter().filter(|&leaf| leaf <= cpuid(leaf & 1 << 31, 0).eax);
+    let mut caches = leaves.flat_map(|leaf| {
+        let cpuid = &cpuid;
+        (0..MOST_CACHES).map(move |index| cpuid(leaf, index)).take_while(|cache| cache.eax & 31 != 0)
+    });
+    let l2 = caches.find(|cache| cache.eax >> 5 & 7 == 2)?;
+    let (ways, partitions, line, sets) = (l2.ebx >> 22, l2.ebx >> 12 & 0x3ff, l2.ebx & 0xfff, l2.ecx);
+    [ways, partitions, line, sets]
+        .into_iter()
+        .try_fold(1usize, |bytes, less_one| bytes.checked_mul(less_one as usize + 1))
 }
 
 /// Linux lists the caches in files. Elsewhere they are not there.
@@ -50,29 +60,32 @@ pub(crate) fn exact_rows(row_bytes: usize) -> usize {
 
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
-    use raw_cpuid::{CpuId, CpuIdResult};
+    use std::arch::x86_64::CpuidResult;
 
-    /// A CPU with 64-byte lines, whose leaf `leaf` lists an L1 and then an L2, and whose older leaf says 256 KB.
-    fn l2_of(vendor: &[u8; 12], leaf: u32, ways: u32, sets: u32) -> Option<usize> {
-        let [ebx, edx, ecx]: [u32; 3] = bytemuck::cast(*vendor);
-        let cache =
-            |kind: u32, level: u32, ways: u32, sets: u32| [kind | level << 5, (ways - 1) << 22 | 63, sets - 1, 0];
-        super::l2_of(&CpuId::with_cpuid_fn(move |asked, index| {
-            let [eax, ebx, ecx, edx] = match (asked, index) {
-                (0, _) => [0x10, ebx, ecx, edx],
-                (0x8000_0000, _) => [0x8000_001f, 0, 0, 0],
-                (0x8000_0006, _) => [0, 0, 256 << 16 | 0x6040, 0],
+    /// A CPU with 64-byte lines, whose `leaf` lists an L1 and then an L2, and whose older leaf says 256 KB.
+    fn l2_of(leaf: u32, last_leaf: u32, ways: u32, sets: u32) -> Option<usize> {
+        let cache = |kind: u32, level: u32, ways: u32, sets: u32| [kind | level << 5, (ways - 1) << 22 | 63, sets - 1];
+        super::l2_of(|asked, index| {
+            let [eax, ebx, ecx] = match (asked, index) {
+                (0, _) => [0x10, 0, 0],
+                (0x8000_0000, _) => [last_leaf, 0, 0],
+                (0x8000_0006, _) => [0, 0, 256 << 16 | 0x6040],
                 (_, 0) if asked == leaf => cache(1, 1, 8, 64),
                 (_, 1) if asked == leaf => cache(3, 2, ways, sets),
-                _ => [0; 4],
+                _ => [0; 3],
             };
-            CpuIdResult { eax, ebx, ecx, edx }
-        }))
+            CpuidResult { eax, ebx, ecx, edx: 0 }
+        })
     }
 
     #[test]
     fn l2_is_1280_kb_on_ice_lake_and_512_kb_on_zen_3() {
-        assert_eq!(l2_of(b"GenuineIntel", 4, 20, 1024), Some(1280 << 10));
-        assert_eq!(l2_of(b"AuthenticAMD", 0x8000_001d, 8, 1024), Some(512 << 10));
+        assert_eq!(l2_of(4, 0x8000_0008, 20, 1024), Some(1280 << 10));
+        assert_eq!(l2_of(0x8000_001d, 0x8000_0023, 8, 1024), Some(512 << 10));
+    }
+
+    #[test]
+    fn a_leaf_past_the_last_is_not_read() {
+        assert_eq!(l2_of(0x8000_001d, 0x8000_001b, 8, 1024), None);
     }
 }

@@ -15,7 +15,7 @@ use std::ops::Range;
 use kernel_api::{Error, Executor, Format, Products, Scope, Tile, Tiling};
 
 use super::direct;
-use super::routines::{DenseRoutines, ExactRoutines};
+use super::routines::{DenseRoutines, DirectRoutines, ExactRoutines};
 use super::tile::ActivationRows;
 use crate::blocking::prefetch::{DISTANCE, PrefetchPlan, Prefetcher, piece_after, prefetch};
 use crate::blocking::sums::{BLOCK_COLUMNS, Sums};
@@ -71,14 +71,14 @@ pub(crate) fn multiply(
             Some(dense) => {
                 let matrix = DenseMatrix::of(routines.prepared, block);
                 let in_place_rows = IN_PLACE_ROWS * matrix.element_bytes / size_of::<f32>();
-                match matrix.order {
-                    DenseOrder::Rows(stride) if rows <= direct::ROWS => {
-                        return multiply_stored(routines, dense, &matrix, stride, block, sums);
+                match (matrix.order, &dense.direct) {
+                    (DenseOrder::Rows(stride), Some(direct)) if rows <= direct::ROWS => {
+                        return multiply_stored(routines, direct, &matrix, stride, block, sums);
                     }
-                    DenseOrder::Transposed(_) | DenseOrder::Prepared(_) if rows <= in_place_rows => {
-                        return multiply_transposed(routines, dense, &matrix, block, sums);
+                    (DenseOrder::Transposed(_) | DenseOrder::Prepared(_), Some(direct)) if rows <= in_place_rows => {
+                        return multiply_transposed(routines, direct, &matrix, block, sums);
                     }
-                    order => (Unpacked::Dense(matrix, dense), !matches!(order, DenseOrder::Transposed(_))),
+                    (order, _) => (Unpacked::Dense(matrix, dense), !matches!(order, DenseOrder::Transposed(_))),
                 }
             }
         };
@@ -163,7 +163,7 @@ fn activations<'a, const N: usize>(block: &Tile<'a, '_>) -> [&'a [f32]; N] {
 /// Reads weights in file order in place.
 fn multiply_stored(
     routines: &ExactRoutines,
-    dense: &DenseRoutines,
+    direct: &DirectRoutines,
     matrix: &DenseMatrix<'_>,
     stride: usize,
     block: &mut Tile<'_, '_>,
@@ -173,7 +173,7 @@ fn multiply_stored(
     let (k, panel) = (x.rows[0].len(), direct::STORED_STRIPS * routines.panel.lanes);
     sums::for_each_block(block, (panel, BLOCK_COLUMNS), scratch, |_, columns, mut sums| {
         for first in columns.clone().step_by(panel).filter(|_| k > 0) {
-            (dense.direct_stored)(matrix.rows(stride, first, 0..k), x, sums.from(first - columns.start));
+            (direct.stored)(matrix.rows(stride, first, 0..k), x, sums.from(first - columns.start));
         }
     });
 }
@@ -181,7 +181,7 @@ fn multiply_stored(
 /// Reads transposed or prepared weights in place, each in the order in which they lie.
 fn multiply_transposed(
     routines: &ExactRoutines,
-    dense: &DenseRoutines,
+    direct: &DirectRoutines,
     matrix: &DenseMatrix<'_>,
     block: &mut Tile<'_, '_>,
     scratch: &mut [u8],
@@ -192,7 +192,7 @@ fn multiply_transposed(
         let (panels, passes) = (columns.clone().step_by(panel), sums.rows() > direct::ROWS);
         let mut multiply = |first: usize, depths: Range<usize>, distance: usize| {
             let (x, sums) = (ActivationRows { rows, start: depths.start }, sums.from(first - columns.start));
-            (dense.direct_transposed)(matrix.transposed(first, depths.start), depths.len(), distance, x, sums);
+            (direct.transposed)(matrix.transposed(first, depths.start), depths.len(), distance, x, sums);
         };
         if let DenseOrder::Transposed(stride) = matrix.order {
             for depths in pieces(k, DIRECT_DEPTHS) {

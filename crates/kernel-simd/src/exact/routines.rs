@@ -18,8 +18,13 @@ pub(crate) const DENSE_FORMATS: [Format; 3] = [Format::F32, Format::F16, Format:
 pub(super) struct DenseRoutines {
     pub(super) pack_stored: fn(StoredRows<'_>, &mut [u8]),
     pub(super) pack_transposed: fn(TransposedRows<'_>, &mut [u8]),
-    pub(super) direct_stored: fn(StoredRows<'_>, ActivationRows<'_>, Sums<'_>),
-    pub(super) direct_transposed: fn(TransposedRows<'_>, usize, usize, ActivationRows<'_>, Sums<'_>),
+    pub(super) direct: Option<DirectRoutines>,
+}
+
+/// For a few rows, by weights that are read in place.
+pub(super) struct DirectRoutines {
+    pub(super) stored: fn(StoredRows<'_>, ActivationRows<'_>, Sums<'_>),
+    pub(super) transposed: fn(TransposedRows<'_>, usize, usize, ActivationRows<'_>, Sums<'_>),
 }
 
 impl DenseRoutines {
@@ -27,8 +32,10 @@ impl DenseRoutines {
         Self {
             pack_stored: pack::stored::<L, E, STRIPS>,
             pack_transposed: pack::transposed::<L, E, STRIPS>,
-            direct_stored: direct::stored::<L, E>,
-            direct_transposed: direct::transposed::<L, E, PREPARED>,
+            direct: Some(DirectRoutines {
+                stored: direct::stored::<L, E>,
+                transposed: direct::transposed::<L, E, PREPARED>,
+            }),
         }
     }
 }
@@ -68,6 +75,14 @@ impl ExactRoutines {
                 DenseRoutines::of::<L, Bf16, STRIPS, PREPARED>(),
             ],
         }
+    }
+
+    /// Packs the weights for any number of rows, which leaves most of the code out of the build.
+    #[allow(dead_code, reason = "only the oldest tiers of x86 do without")]
+    pub(crate) const fn without_direct(mut self) -> Self {
+        let [a, b, c] = &mut self.dense;
+        (a.direct, b.direct, c.direct) = (None, None, None);
+        self
     }
 
     pub(super) fn dense(&self, format: Format) -> Option<&DenseRoutines> {
