@@ -7,7 +7,7 @@ use kernel_formats::Format;
 use crate::attention::call::AttentionCall;
 use crate::attention::inputs::AttentionInputs;
 use crate::error::Error;
-use crate::key::kernel_key::KernelKey;
+use crate::key::kernel_key::{KernelKey, Layout};
 use crate::product::call::Call;
 use crate::provider::descriptor::{ProviderDescriptor, Target};
 use crate::runtime::executor::Executor;
@@ -32,7 +32,8 @@ pub trait Kernel: Send + Sync {
     /// Copies weights into the order that this provider reads fastest, or gives `None` if that gains nothing. By
     /// default that is the kernel's [`panel_order`](Self::panel_order), if it has one.
     fn prepare(&self, weights: &TensorView<'_>) -> Result<Option<Prepared>, Error> {
-        let Some(order) = self.panel_order(weights.format()) else { return Ok(None) };
+        let order = self.panel_order(weights.format()).filter(|_| weights.layout() != Layout::Strided);
+        let Some(order) = order else { return Ok(None) };
         Packing::new(order, weights.format(), weights.shape())?.map(|packing| packing.pack_view(weights)).transpose()
     }
 

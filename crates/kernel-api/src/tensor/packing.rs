@@ -26,7 +26,8 @@ const SLAB_BYTES: usize = 2 << 20;
 /// Enough work to be worth waking a thread.
 const TASK_BYTES: usize = 128 << 10;
 
-/// How one tensor goes into one order. It is public for the dispatcher, through which programs use it.
+/// How one tensor goes into one order. It is public for the dispatcher and the simd provider, through which
+/// programs use it.
 #[doc(hidden)]
 pub struct Packing {
     order: Arc<dyn PanelOrder>,
@@ -54,7 +55,7 @@ impl Packing {
 
     /// Packs weights into new memory, and releases their pages as it goes.
     pub fn pack(self, weights: &Weights, executor: &dyn Executor) -> Result<Prepared, Error> {
-        let storage = Storage::zeroed(self.bytes())?;
+        let storage = Storage::leaving_headroom(self.bytes())?;
         self.fill(&weights.view(), storage, executor, |bytes| weights.release_part(bytes))
     }
 

@@ -19,7 +19,8 @@ pub trait PanelOrder: Any + Send + Sync {
     /// The rows in a full panel.
     fn rows(&self) -> usize;
 
-    /// Writes `panel` from `rows`, a matrix of at least one row and at most a full panel's.
+    /// Writes `panel` from `rows`, a matrix of at least one row and at most a full panel's. Each row's values lie
+    /// side by side.
     fn pack(&self, rows: &TensorView<'_>, panel: &mut [u8]);
 
     /// Fills `out` with whole blocks of one of the panel's rows, from block `first` on, as a file holds them.

@@ -119,15 +119,16 @@ impl AsMut<[u8]> for Askew {
 
 #[test]
 fn every_format_is_prepared_into_any_memory_with_the_same_bits_and_comes_back() {
-    let dispatcher = standard().executor(Pool::new(2)).build().unwrap();
-    for &format in Format::ALL {
+    // On x86, one for each vector width.
+    let masked = ["", "avx512f", "avx2"].map(|name| standard().mask(name).executor(Pool::new(2)).build().unwrap());
+    for (dispatcher, &format) in masked.iter().flat_map(|each| Format::ALL.iter().map(move |format| (each, format))) {
         let (n, k) = (125, if format.is_dense() { 1100 } else { 2 * format.block_len().max(96).next_power_of_two() });
         let (w, x) = (seeded(format, &[n, k], 1), activations(k, 2));
         let mut memory = AlignedBytes::zeroed(1 + dispatcher.prepared_size(format, &[n, k]).unwrap()).unwrap();
         memory.fill(0xff);
         let prepared = dispatcher.prepare_into(w.view(), Askew(memory)).unwrap();
         assert_eq!(is_reordered(&prepared), fastest() == "simd");
-        assert_formula(&dispatcher, (&x).into(), w.view(), &multiply(&dispatcher, (&x).into(), &prepared).unwrap());
+        assert_formula(dispatcher, (&x).into(), w.view(), &multiply(dispatcher, (&x).into(), &prepared).unwrap());
         assert_gives_back(&prepared, &w);
     }
 }

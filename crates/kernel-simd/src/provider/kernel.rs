@@ -1,10 +1,15 @@
 //! The provider's one kernel type, which checks a call and hands it to a driver.
 
-use kernel_api::{Call, Error, Executor, Kernel, Layout, Precision, Prepared, Products, Scope, TensorView, WeightsRef};
+use std::sync::Arc;
+
+use kernel_api::{
+    Call, Error, Executor, Format, Kernel, Layout, Packing, PanelOrder, Precision, Prepared, Products, Scope,
+    TensorView, WeightsRef,
+};
 
 use super::routines::Tier;
 use crate::weights::dense::{self, DenseOrder};
-use crate::weights::prepared::PreparedPanels;
+use crate::weights::prepared::panels_in;
 use crate::weights::quantized;
 use crate::{exact, int8};
 
@@ -23,7 +28,7 @@ impl SimdKernel {
         let (dense, layout) = (weights.format().is_dense(), weights.key().layout());
         let reason = match (self.tier.prepared_layout(weights.format()), layout) {
             (None, _) => "the format has no decoder",
-            (Some(ours), Layout::Prepared) if PreparedPanels::of(weights, ours).is_none() => {
+            (Some(ours), Layout::Prepared) if panels_in(weights, ours).is_none() => {
                 "the weights were prepared by another provider, or for another vector width"
             }
             _ if dense && self.int8 => "dense weights have no int8 precision",
@@ -54,12 +59,19 @@ impl Kernel for SimdKernel {
         self.check(weights)
     }
 
+    /// Unlike the default, this also takes transposed dense weights.
     fn prepare(&self, weights: &TensorView<'_>) -> Result<Option<Prepared>, Error> {
         self.check(&weights.into())?;
-        match self.tier.int8.find(weights.format()) {
-            Some(routines) => quantized::prepare(&routines.weights, weights),
-            None => dense::prepare(self.tier.exact.prepared, weights),
-        }
+        let Some(order) = self.panel_order(weights.format()) else { return Ok(None) };
+        Packing::new(order, weights.format(), weights.shape())?.map(|packing| packing.pack_view(weights)).transpose()
+    }
+
+    fn panel_order(&self, format: Format) -> Option<Arc<dyn PanelOrder>> {
+        Some(Arc::new(match self.tier.int8.find(format) {
+            Some(routines) => quantized::prepared_order(&routines.weights),
+            None if format.is_dense() => dense::prepared_order(self.tier.exact.prepared, format),
+            None => return None,
+        }))
     }
 
     fn shares_activations(&self) -> bool {

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use kernel_api::{Error, Layout, Prepared, TensorView, Tile};
+use kernel_api::{Format, Layout, TensorView, Tile};
 
 use super::element::TransposedRows;
-use super::prepared::{PanelShape, Place, PreparedLayout, PreparedPanels};
+use super::prepared::{PanelShape, Place, PreparedLayout, PreparedOrder};
 use crate::blocking::prefetch::PrefetchPlan;
 use crate::isa::memory::CACHE_LINE;
 use crate::isa::rows::StoredRows;
@@ -96,19 +96,26 @@ impl<'a> DenseMatrix<'a> {
     }
 }
 
-pub(crate) fn prepare(panel: PanelShape, weights: &TensorView<'_>) -> Result<Option<Prepared>, Error> {
-    let transpose = if weights.format().block_bytes() == 4 { transpose::<4> } else { transpose::<2> };
-    PreparedPanels::build(weights, PreparedLayout::Transposed(panel), |matrix, first, out| {
-        transpose(&DenseMatrix::stored(matrix), first, panel.rows(), out);
-    })
+pub(crate) fn prepared_order(panel: PanelShape, format: Format) -> PreparedOrder {
+    let (size, rows) = (format.block_bytes(), panel.rows());
+    let transpose = if size == 4 { transpose::<4> } else { transpose::<2> };
+    PreparedOrder {
+        layout: PreparedLayout::Transposed(panel),
+        pack: Box::new(move |matrix, out| transpose(&DenseMatrix::stored(matrix), rows, out)),
+        unpack: Box::new(move |panel, row, first, out| {
+            for (out, depth) in out.chunks_exact_mut(size).zip(panel.chunks_exact(rows * size).skip(first)) {
+                out.copy_from_slice(&depth[row * size..][..size]);
+            }
+        }),
+    }
 }
 
-fn transpose<const SIZE: usize>(matrix: &DenseMatrix<'_>, first: usize, rows: usize, out: &mut [u8]) {
+fn transpose<const SIZE: usize>(matrix: &DenseMatrix<'_>, rows: usize, out: &mut [u8]) {
     /// Depths whose part of the panel stays in L1.
     const DEPTHS: usize = 64;
     for (block, out) in out.as_chunks_mut::<SIZE>().0.chunks_mut(DEPTHS * rows).enumerate() {
-        for row in 0..rows.min(matrix.n - first) {
-            let (start, stride) = matrix.locate(first + row, block * DEPTHS);
+        for row in 0..matrix.n {
+            let (start, stride) = matrix.locate(row, block * DEPTHS);
             for (depth, out) in out.chunks_exact_mut(rows).enumerate() {
                 out[row].copy_from_slice(&matrix.bytes[start + depth * stride..][..SIZE]);
             }

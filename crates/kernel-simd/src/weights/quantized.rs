@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use kernel_api::{Error, Format, Prepared, TensorView, Tile};
+use kernel_api::{Format, TensorView, Tile};
 
 use super::decoded::{self, Bytes, Decode};
 use super::interleave::{self, BlockParts, Interleave};
-use super::prepared::{PanelShape, Place, PreparedLayout, PreparedPanels};
+use super::prepared::{PanelShape, Place, PreparedLayout, PreparedOrder};
 use crate::blocking::prefetch::{PrefetchPlan, Prefetcher, SHORT_STRETCH};
 use crate::decode::decoder::Decoder;
 use crate::decode::shape::Shape;
@@ -162,10 +162,29 @@ impl<'a> QuantizedMatrix<'a> {
     }
 }
 
-pub(crate) fn prepare(format: &'static QuantizedFormat, weights: &TensorView<'_>) -> Result<Option<Prepared>, Error> {
-    PreparedPanels::build(weights, format.prepared_layout(), |matrix, first, out| {
-        if let PanelBytes::Stored(rows) = QuantizedMatrix::stored(format, matrix).panel(first) {
-            (format.interleave)(format.parts, rows, 0..format.panel.strips, out, &mut Prefetcher::idle());
-        }
-    })
+pub(crate) fn prepared_order(format: &'static QuantizedFormat) -> PreparedOrder {
+    let QuantizedFormat { panel, parts, interleave, .. } = *format;
+    PreparedOrder {
+        layout: format.prepared_layout(),
+        pack: Box::new(move |matrix, out| {
+            if let PanelBytes::Stored(rows) = QuantizedMatrix::stored(format, matrix).panel(0) {
+                interleave(parts, rows, 0..panel.strips, out, &mut Prefetcher::idle());
+            }
+        }),
+        unpack: Box::new(move |bytes, row, first, out| {
+            let blocks = bytes.chunks_exact(panel.rows() * parts.bytes()).skip(first);
+            for (out, block) in out.chunks_exact_mut(parts.bytes()).zip(blocks) {
+                restore_block(parts, panel, block, row, out);
+            }
+        }),
+    }
+}
+
+/// Takes one row out of an interleaved block, as the file had it.
+fn restore_block(parts: BlockParts, panel: PanelShape, block: &[u8], row: usize, out: &mut [u8]) {
+    let [words, planes] = parts.of_strip(panel.lanes, panel.strips, row / panel.lanes);
+    let (lane, (words_at, plane_at), plane) = (row % panel.lanes, parts.starts(), parts.plane.bytes());
+    let words = block[words].as_chunks::<4>().0.iter().skip(lane).step_by(panel.lanes);
+    out[words_at..].as_chunks_mut().0.iter_mut().zip(words).for_each(|(out, word)| *out = *word);
+    out[plane_at..][..plane].copy_from_slice(&block[planes][lane * plane..][..plane]);
 }
