@@ -17,8 +17,8 @@ const OUTPUT: &str = "output.weight";
 pub struct Model {
     pub(crate) dispatcher: Dispatcher,
     pub(crate) config: Config,
-    /// In file order, because rows are looked up and not multiplied.
-    pub(crate) embeddings: Weights,
+    /// The output matrix itself if the two are tied. Otherwise they stay in the file, as they are only looked up.
+    pub(crate) embeddings: Prepared,
     pub(crate) layers: Vec<Layer>,
     pub(crate) output_norm: Vec<f32>,
     pub(crate) output: Linear,
@@ -40,7 +40,8 @@ pub(crate) struct Layer {
 }
 
 impl Model {
-    /// Checks a file's model and prepares its weights, to run on `threads` threads. 0 means one for each core.
+    /// Checks a file's model and prepares its weights, to run on `threads` threads. 0 means one for each
+    /// performance core.
     pub fn load(file: &Gguf, threads: usize) -> Result<Self, Error> {
         let config = Config::read(file.metadata())?;
         // tag::dispatcher[]
@@ -53,11 +54,12 @@ impl Model {
         if !(1..=i32::MAX as usize).contains(&shape[0]) {
             return Err(Error::Malformed(format!("the vocabulary has {} tokens", shape[0])));
         }
-        let embeddings = loader.tensor(EMBEDDINGS, &shape)?;
         let layers = (0..config.layers).map(|index| loader.layer(&config, index)).collect::<Result<_, _>>()?;
         let output_norm = loader.vector("output_norm.weight", config.width)?;
         // A model with tied embeddings has no output matrix of its own.
-        let weights = loader.matrix(if file.info(OUTPUT).is_some() { OUTPUT } else { EMBEDDINGS }, shape)?;
+        let tied = file.info(OUTPUT).is_none();
+        let weights = loader.matrix(if tied { EMBEDDINGS } else { OUTPUT }, shape)?;
+        let embeddings = if tied { weights.clone() } else { Prepared::unchanged(loader.tensor(EMBEDDINGS, &shape)?) };
         let output = Linear { weights, scale: loader.scale("output")?, bias: None };
         let rotary_factors = loader.rotary_factors(config.head_len / 2)?;
         loader.finish()?;
@@ -147,6 +149,7 @@ impl Loader<'_> {
         let weights = self.tensor(name, &[len])?;
         let mut values = zeroed(&[len])?;
         weights.view().decode(&mut values)?;
+        weights.release();
         Ok(values)
     }
     // end::load[]

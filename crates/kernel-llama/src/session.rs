@@ -109,7 +109,7 @@ impl<'m> Session<'m> {
         let Model { dispatcher, config, embeddings, layers, output_norm, output, .. } = self.model;
         let wanted = logits.len() / self.model.vocabulary();
 
-        embeddings.view().decode_rows(tokens, self.state.resize(tokens.len()))?;
+        embeddings.decode_rows(tokens, self.state.resize(tokens.len()))?;
         for index in 0..layers.len() {
             self.attention_block(index)?;
             if index + 1 == layers.len() {

@@ -134,3 +134,17 @@ fn speed_reports_both_rates_as_json() {
         assert!(report[key].as_f64().unwrap() > 0.0);
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn without_heap_to_prepare_it_the_model_runs_from_its_mapping_with_a_warning() {
+    let (tiny, limited) = (Tiny::new(Format::Q8_0), format!("ulimit -d 100000 && exec \"$0\" {LOGITS} --threads 1"));
+    let folder = Folder::new(&tiny);
+    folder.write("ids.txt", b"5 200");
+    let mut shell = Command::new("sh");
+    let run = shell.args(["-c", &limited, env!("CARGO_BIN_EXE_kernel-llama")]).current_dir(&folder.0).output().unwrap();
+    assert!(run.status.success(), "{run:?}");
+    assert_eq!(String::from_utf8(run.stderr).unwrap().matches("PrepareOutOfMemory").count(), 1);
+    let expected: Vec<u8> = tiny.logits(&[5, 200], 2, 1).iter().flat_map(|logit| logit.to_le_bytes()).collect();
+    assert!(folder.read("l.npy").ends_with(&expected));
+}
