@@ -35,13 +35,14 @@ pub fn run(args: Args) -> Result<()> {
         // A quantiser's search rounds differently from one CPU to the next, so committed blocks are kept.
         let blocks = match committed_blocks(&committed, format) {
             Some(blocks) => blocks,
-            None => tools::quantize(&native, format, &bell_shaped(256))?,
+            None => tools::quantize(&native, format, &sweep::bell_shaped(256))?,
         };
         let values = tools::decode(&native, format, &blocks)?;
         text += &format!("decode {format} {} {}\n", hex(&blocks), hex_of_values(&values));
         let swept = tools::decode(&native, format, &sweep::random_bytes(sweep::BLOCKS * format.block_bytes()))?;
         text += &format!("sweep {format} {}\n", hex(&sweep::digest(&swept)));
-        if format.encode(&[], &mut []).is_ok() {
+        // IQ4_NL's encoder has a search of its own, and is held to the error of the blocks above.
+        if format.encode(&[], &mut []).is_ok() && format != Format::IQ4_NL {
             let values = awkward_values(format);
             let blocks = tools::quantize(&native, format, &values)?;
             text += &format!("encode {format} {} {}\n", hex_of_values(&values), hex(&blocks));
@@ -66,14 +67,9 @@ fn committed_blocks(committed: &str, format: Format) -> Option<Vec<u8>> {
     (0..format.row_bytes(256)?).map(|index| u8::from_str_radix(hex.get(2 * index..2 * index + 2)?, 16).ok()).collect()
 }
 
-fn bell_shaped(len: usize) -> Vec<f32> {
-    let sum = |bytes: &[u8]| bytes.iter().map(|&byte| f32::from(byte) - 127.5).sum::<f32>() / 3001.0;
-    sweep::random_bytes(4 * len).chunks(4).map(sum).collect()
-}
-
 /// Blocks of ordinary values, of zeros and of ties, and for dense formats the ends of their ranges.
 fn awkward_values(format: Format) -> Vec<f32> {
-    let mut values = bell_shaped(64);
+    let mut values = sweep::bell_shaped(64);
     values.extend([0.0, -0.0].repeat(16));
     // With 127 as the largest, Q8_0's step is 1 and each of these is a tie.
     values.extend((0..31).map(|index| index as f32 - 15.5).chain([127.0]));

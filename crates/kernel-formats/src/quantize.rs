@@ -53,7 +53,7 @@ pub(crate) fn q5_1(values: &[f32], out: &mut [u8]) {
 
 /// Tries a few levels for the block's extreme value, fits a step to each by least squares, and keeps the best.
 pub(crate) fn iq4_nl(values: &[f32], out: &mut [u8]) {
-    const EXTREME_LEVELS: [f32; 4] = [-127.0, 113.0, -135.0, 121.0];
+    const EXTREME_LEVELS: [f32; 6] = [-127.0, 113.0, -119.0, 105.0, -135.0, 121.0];
     for (values, block) in values.as_chunks().0.iter().zip(out.as_chunks_mut::<18>().0) {
         let extreme = extreme(values);
         // Within ±1, no sum can overflow.

@@ -69,12 +69,17 @@ fn q8_0_rounds_halves_away_from_zero() {
 }
 
 #[test]
-fn q8_0_keeps_zeros_and_never_turns_a_nan_into_a_number() {
-    let (mut values, mut blocks) = ([0.0; 64], [1; 68]);
-    values[40] = f32::NAN;
-    Format::Q8_0.encode(&values, &mut blocks).unwrap();
-    Format::Q8_0.decode(&blocks, &mut values).unwrap();
-    assert!(blocks[..34] == [0; 34] && values[40].is_nan());
+fn quantizers_keep_zeros_and_never_turn_a_nan_or_an_infinity_into_a_number() {
+    for format in [Format::Q8_0, Format::Q4_0, Format::Q4_1, Format::Q5_0, Format::Q5_1, Format::IQ4_NL] {
+        for (bad, place) in [(f32::NAN, 32), (-f32::NAN, 63), (f32::INFINITY, 40), (f32::NEG_INFINITY, 50)] {
+            let (mut values, mut blocks) = ([0.0; 64], vec![1; 2 * format.block_bytes()]);
+            values[32..].fill(1.5);
+            values[place] = bad;
+            format.encode(&values, &mut blocks).unwrap();
+            format.decode(&blocks, &mut values).unwrap();
+            assert!(values[..32] == [0.0; 32] && values[32..].iter().all(|value| value.is_nan()), "{format} {bad}");
+        }
+    }
 }
 
 #[test]

@@ -46,8 +46,19 @@ fn all_28_decoders_give_the_bits_of_ggml_on_random_bytes() {
 }
 
 #[test]
-fn every_encoder_gives_the_bytes_of_ggml() {
-    for &format in Format::ALL {
+fn iq4_nl_is_encoded_with_no_more_error_than_by_ggml() {
+    let (format, values) = (Format::IQ4_NL, sweep::bell_shaped(256));
+    let error = |blocks: &[u8]| decode(format, blocks).iter().zip(&values).map(|(a, b)| (a - b).powi(2)).sum::<f32>();
+    let [theirs, _] = fixture("decode", format).unwrap();
+    let mut ours = vec![0; theirs.len()];
+    format.encode(&values, &mut ours).unwrap();
+    assert!(error(&theirs) < 0.01 * error(&[0; 144]), "the fixture is of other values");
+    assert!(error(&ours) <= error(&theirs), "{} against {}", error(&ours), error(&theirs));
+}
+
+#[test]
+fn every_other_encoder_gives_the_bytes_of_ggml() {
+    for &format in Format::ALL.iter().filter(|&&format| format != Format::IQ4_NL) {
         let Some([values, expected]) = fixture("encode", format) else {
             assert!(
                 matches!(format.encode(&[], &mut []), Err(FormatError::NoEncoder { .. })),

@@ -21,3 +21,9 @@ pub fn digest(values: &[f32]) -> [u8; 8] {
         .fold(0xcbf2_9ce4_8422_2325u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
         .to_le_bytes()
 }
+
+/// The values that ggml quantised for the `decode` lines.
+pub fn bell_shaped(len: usize) -> Vec<f32> {
+    let sum = |bytes: &[u8]| bytes.iter().map(|&byte| f32::from(byte) - 127.5).sum::<f32>() / 3001.0;
+    random_bytes(4 * len).chunks(4).map(sum).collect()
+}
