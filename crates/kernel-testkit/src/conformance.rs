@@ -1,5 +1,6 @@
 //! The suite: every key of a provider's descriptor, through every case that applies to it.
 
+mod attention;
 mod cases;
 mod digests;
 mod executors;
@@ -11,7 +12,7 @@ mod values;
 
 use std::sync::Arc;
 
-use kernel_api::{Error, Format, Kernel, KernelKey, Layout, Precision, Promise, Provider, Scope, Target};
+use kernel_api::{Error, Format, Kernel, KernelKey, Layout, Operation, Precision, Promise, Provider, Scope, Target};
 
 use crate::Rng;
 use report::TargetReport;
@@ -33,9 +34,13 @@ use trial::{Stop, Trial};
 /// [`check_sample`](crate::check_sample), and nothing else may be written. A kernel may decline unusual strides, if
 /// [`Kernel::accepts`] agrees. One with a [`Precision::Custom`] gets moderate values, and may decline anything.
 ///
+/// Kernels of attention get cases of their own, on the same guarded buffers and executors: head lengths and groups,
+/// every option and pair of formats, NaN at hidden positions, the paged cache, and scratch that must not grow as tokens
+/// × positions. Each row must be within 1e-5 of f64. Such a kernel may decline any case, if its `accepts` agrees.
+///
 /// | Promise | How it is checked |
 /// |---|---|
-/// | `SameBits` | Against [`formula`](crate::formula) |
+/// | `SameBits` | Against [`formula`](crate::formula), or attention's formula in the manual's guarantees |
 /// | `NoAllocation` | By [`CountingAllocator`](crate::CountingAllocator), which must be the global allocator |
 /// | `NoThreads` | On Linux, a serial call must be able to finish without blocking. Threads that spin go unnoticed. |
 #[must_use]
@@ -78,7 +83,7 @@ impl<'a> Conformance<'a> {
         Self { size: Size::Full, ..self }
     }
 
-    /// Runs only a few fixed products for each key that promises `SameBits`, and compares their digest with the one
+    /// Runs only a few fixed calls for each key that promises `SameBits`, and compares their digest with the one
     /// that is committed in this crate. Agreement on two machines shows that they give the same bits. This suits slow
     /// emulators, and ignores the seed.
     pub fn digests(self) -> Self {
@@ -90,7 +95,7 @@ impl<'a> Conformance<'a> {
         Self { targets: Some(names.iter().map(|&name| name.to_owned()).collect()), ..self }
     }
 
-    /// Tests only weights in these formats. A format that the provider lacks is a failure.
+    /// Tests only weights, and keys of attention, in these formats. A format that the provider lacks is a failure.
     pub fn formats(self, formats: &[Format]) -> Self {
         Self { formats: Some(formats.to_vec()), ..self }
     }
@@ -110,7 +115,7 @@ impl<'a> Conformance<'a> {
             }
         }
         for &format in self.formats.iter().flatten() {
-            if !descriptor.kernels().iter().any(|kernel| kernel.format() == format) {
+            if !descriptor.all_kernels().any(|kernel| kernel.format() == format) {
                 report.faults.push(format!("the provider has no kernel for {format}"));
             }
         }
@@ -127,11 +132,18 @@ impl<'a> Conformance<'a> {
 
     fn run_target(&self, target: &Target, report: &mut Report) {
         let mut summary = TargetReport::new(target.name());
-        let mut subjects = Vec::new();
-        for descriptor in self.provider.descriptor().kernels() {
+        let (mut subjects, mut attending) = (Vec::new(), Vec::new());
+        for descriptor in self.provider.descriptor().all_kernels() {
             for key in descriptor.keys(target) {
-                match self.provider.kernel(&key) {
-                    Ok(kernel) => subjects.push(Subject { key, kernel, promises: descriptor.promises() }),
+                let promises = descriptor.promises();
+                let supplied = if key.operation() == Operation::Attention {
+                    let kernel = self.provider.attention_kernel(&key);
+                    kernel.map(|kernel| attending.push(attention::Subject { key, kernel, promises }))
+                } else {
+                    self.provider.kernel(&key).map(|kernel| subjects.push(Subject { key, kernel, promises }))
+                };
+                match supplied {
+                    Ok(()) => {}
                     Err(_) if !self.selects(&key) => {}
                     Err(Error::Unavailable { reason, .. }) => summary.add_unavailable(key, reason),
                     Err(error) => report.faults.push(format!("asking for {key} gave: {error}")),
@@ -141,6 +153,9 @@ impl<'a> Conformance<'a> {
         for subject in subjects.iter().filter(|subject| self.selects(&subject.key)) {
             report.failures.extend(self.run_key(subject, &subjects, &mut summary).err());
         }
+        for subject in attending.iter().filter(|subject| self.selects(&subject.key)) {
+            report.failures.extend(self.run_attention(subject, &mut summary).err());
+        }
         report.targets.push(summary);
     }
 
@@ -148,9 +163,19 @@ impl<'a> Conformance<'a> {
         self.formats.as_ref().is_none_or(|formats| formats.contains(&key.weights().format()))
     }
 
+    fn failure(&self, key: KernelKey, case: String, reason: String) -> Failure {
+        Failure { key: Box::new(key), case, seed: self.seed, reason }
+    }
+
+    /// It depends on the seed and the key alone, so that a filtered run repeats a failure.
+    fn rng_for(&self, key: &KernelKey) -> Rng {
+        let mix = |seed: u64, byte: u8| Rng::new(seed ^ u64::from(byte)).next_u64();
+        Rng::new(key.to_string().bytes().fold(self.seed, mix))
+    }
+
     fn run_key(&self, subject: &Subject, peers: &[Subject], summary: &mut TargetReport) -> Result<(), Failure> {
         let key = subject.key;
-        let failure = |case: String, reason| Failure { key: Box::new(key), case, seed: self.seed, reason };
+        let failure = |case, reason| self.failure(key, case, reason);
         if self.size == Size::Digests {
             match Stop::catching(|| digests::check(subject, peers)) {
                 Ok(cases) => summary.add_passed(cases),
@@ -159,10 +184,7 @@ impl<'a> Conformance<'a> {
             }
             return Ok(());
         }
-        // The seed depends on the key alone, so that a filtered run repeats a failure.
-        let mix = |seed: u64, byte: u8| Rng::new(seed ^ u64::from(byte)).next_u64();
-        let mut rng = Rng::new(key.to_string().bytes().fold(self.seed, mix));
-        let (mut scope, mut passed) = (dirty_scope(), 0);
+        let (mut rng, mut scope, mut passed) = (self.rng_for(&key), dirty_scope(), 0);
         for case in cases::for_key(&key, self.size == Size::Full, &mut rng) {
             let trial = Trial { subject, peers, case: &case };
             match Stop::catching(|| trial.run(&mut scope, &mut rng)) {

@@ -1,4 +1,4 @@
-//! A conformance suite for providers of matmul kernels, with the seeded data and memory checks that it is built from.
+//! A conformance suite for providers of matmul and attention kernels, with the seeded data and memory checks that it is built from.
 //!
 //! ```
 //! use kernel_api::Format;
@@ -17,6 +17,7 @@
 mod accuracy;
 #[allow(unsafe_code)]
 mod allocator;
+mod attention;
 mod conformance;
 mod data;
 mod formula;

@@ -35,8 +35,9 @@ fn attend(
     sums.fill(0.0);
     let (mut most, mut total) = (f64::MIN, 0.0);
     let mut add = |score: f64, value: &[f32]| {
-        let (old, new) = if score > most { ((most - score).exp(), 1.0) } else { (1.0, (score - most).exp()) };
-        (most, total) = (most.max(score), total * old + new);
+        let next = most.max(score);
+        let (old, new) = ((most - next).exp(), (score - next).exp());
+        (most, total) = (next, total * old + new);
         sums.iter_mut().zip(value).for_each(|(sum, &element)| *sum = *sum * old + new * f64::from(element));
     };
     for position in inputs.visible(token) {

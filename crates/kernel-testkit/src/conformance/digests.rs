@@ -5,14 +5,14 @@
 
 use kernel_api::{KernelKey, OperandKey, Precision, Promise, Scope};
 
-use super::trial::{Stop, Trial};
+use super::trial::{Stop, Trial, require};
 use super::{Subject, cases};
 use crate::Rng;
 
 const COMMITTED: &str = include_str!("digests.txt");
 
 /// The start of a key's line. It leaves out the layout and the target, on which no bit may depend.
-fn label(key: &KernelKey) -> String {
+pub(super) fn label(key: &KernelKey) -> String {
     let class = match key.precision() {
         Precision::Exact if key.capabilities().contains("fma") => "-fused",
         Precision::Exact => "-unfused",
@@ -21,23 +21,43 @@ fn label(key: &KernelKey) -> String {
     format!("{} {} {}{class} ", key.operation(), key.weights().format(), key.precision())
 }
 
-/// FNV-1a over the outputs' bits, with all NaNs alike, and the number of cases.
+/// FNV-1a over the outputs' bits, with all NaNs alike.
+pub(super) struct Digest(u64);
+
+impl Digest {
+    pub(super) fn new() -> Self {
+        Self(0xcbf2_9ce4_8422_2325)
+    }
+
+    pub(super) fn add(&mut self, values: &[f32]) {
+        let bits = values.iter().map(|value| if value.is_nan() { u32::MAX } else { value.to_bits() });
+        for byte in bits.flat_map(u32::to_le_bytes) {
+            self.0 = (self.0 ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        }
+    }
+}
+
+impl std::fmt::Display for Digest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// A key's digest, and the number of cases.
 fn digest(
     subject: &Subject,
     peers: &[Subject],
     mut output: impl FnMut(&Trial<'_>, &mut Rng) -> Result<Vec<f32>, Stop>,
 ) -> Result<(String, usize), Stop> {
-    let (cases, mut rng, mut hash) = (cases::for_digest(&subject.key), Rng::new(0), 0xcbf2_9ce4_8422_2325_u64);
+    let (cases, mut rng, mut hash) = (cases::for_digest(&subject.key), Rng::new(0), Digest::new());
     for case in &cases {
         let values = output(&Trial { subject, peers, case }, &mut rng).map_err(|stop| match stop {
             Stop::Failed(reason) => Stop::Failed(format!("{reason}, in {case}")),
             _ => Stop::Failed(format!("did not serve {case}")),
         })?;
-        let bits = values.iter().map(|value| if value.is_nan() { u32::MAX } else { value.to_bits() });
-        hash =
-            bits.flat_map(u32::to_le_bytes).fold(hash, |h, byte| (h ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+        hash.add(&values);
     }
-    Ok((format!("{hash:016x}"), cases.len()))
+    Ok((hash.to_string(), cases.len()))
 }
 
 /// Gives the number of cases that ran.
@@ -47,10 +67,22 @@ pub(super) fn check(subject: &Subject, peers: &[Subject]) -> Result<usize, Stop>
     let Some(committed) = COMMITTED.lines().find_map(|line| line.strip_prefix(&label)).filter(|_| applies) else {
         return Err(Stop::DoesNotApply);
     };
-    match digest(subject, peers, |trial, rng| trial.output(&mut scope, rng))? {
-        (digest, cases) if digest == committed => Ok(cases),
-        (digest, _) => Err(Stop::Failed(format!("the digest is {digest}, but the committed one is {committed}"))),
+    compare(digest(subject, peers, |trial, rng| trial.output(&mut scope, rng))?, committed)
+}
+
+/// Gives the number of cases, if their digest is the committed one.
+pub(super) fn compare((digest, cases): (String, usize), committed: &str) -> Result<usize, Stop> {
+    require(digest == committed, &format!("the digest is {digest}, but the committed one is {committed}"))?;
+    Ok(cases)
+}
+
+/// Holds a file in this folder to `text`, or writes it if the environment asks.
+#[cfg(test)]
+pub(super) fn assert_committed(text: &str, committed: &str, file: &str) {
+    if std::env::var_os("KERNELS_UPDATE_DIGESTS").is_some() {
+        return std::fs::write(format!("{}/src/conformance/{file}", env!("CARGO_MANIFEST_DIR")), text).unwrap();
     }
+    assert_eq!(text.lines().collect::<Vec<_>>(), committed.lines().collect::<Vec<_>>());
 }
 
 #[cfg(test)]
@@ -79,9 +111,6 @@ mod tests {
                 text.extend(keys.into_iter().skip(usize::from(format.is_dense())).map(line));
             }
         }
-        if std::env::var_os("KERNELS_UPDATE_DIGESTS").is_some() {
-            return std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/src/conformance/digests.txt"), text).unwrap();
-        }
-        assert_eq!(text.lines().collect::<Vec<_>>(), COMMITTED.lines().collect::<Vec<_>>());
+        assert_committed(&text, COMMITTED, "digests.txt");
     }
 }

@@ -13,6 +13,8 @@ pub(super) enum Order {
     Packed,
     /// Gaps after every row and matrix.
     Gaps,
+    /// The same with gaps of an odd number of bytes, so that rows lie at every alignment.
+    Askew,
     /// A row stride of 0.
     Repeated,
     /// A stride of 0 from one matrix to the next.
@@ -38,13 +40,14 @@ impl Order {
         if self == Self::Interleaved && last >= 2 {
             axes.swap(last - 2, last - 1);
         }
-        let gap = if format.is_dense() { 3 * format.block_bytes() } else { 5 };
+        let gap = if format.is_dense() && self != Self::Askew { 3 * format.block_bytes() } else { 5 };
         let mut strides = vec![0; shape.len()];
         let mut stride = format.block_bytes() * if self == Self::Spread { 2 } else { 1 };
         for axis in axes.into_iter().rev() {
             if !(self == Self::Repeated && axis + 1 == last || self == Self::SameMatrix && axis + 1 < last) {
                 strides[axis] = stride;
-                stride = stride * steps[axis].max(1) + if matches!(self, Self::Gaps | Self::Spread) { gap } else { 0 };
+                stride = stride * steps[axis].max(1)
+                    + if matches!(self, Self::Gaps | Self::Askew | Self::Spread) { gap } else { 0 };
             }
         }
         let reach = || steps.iter().zip(&strides).map(|(steps, stride)| (steps - 1) * stride).sum::<usize>();

@@ -41,8 +41,30 @@ impl From<Error> for Stop {
     }
 }
 
-fn require(condition: bool, otherwise: &str) -> Result<(), Stop> {
+pub(super) fn require(condition: bool, otherwise: &str) -> Result<(), Stop> {
     if condition { Ok(()) } else { Err(Stop::Failed(otherwise.to_owned())) }
+}
+
+/// Holds a warm, serial call to the promises about resources.
+pub(super) fn check_warm_call(promises: &[Promise], mut run: impl FnMut() -> Result<(), Error>) -> Result<(), Stop> {
+    if promises.contains(&Promise::NoAllocation) {
+        let advice = "to check NoAllocation, make kernel_testkit::CountingAllocator the #[global_allocator]";
+        require(CountingAllocator::is_installed(), advice)?;
+        let mut result = Ok(());
+        let count = count_allocations(|| result = run());
+        result?;
+        require(count == 0, &format!("promises NoAllocation, but a warm call allocated {count} times"))?;
+    }
+    if promises.contains(&Promise::NoThreads) {
+        for _ in 0..BLOCKED_CALLS {
+            let (before, result, after) = (waits(), run(), waits());
+            if before == after {
+                return Ok(result?);
+            }
+        }
+        return Err(Stop::Failed("promises NoThreads, but every serial call waited for something".to_owned()));
+    }
+    Ok(())
 }
 
 /// One projection.
@@ -117,7 +139,10 @@ impl<'a> Trial<'a> {
                 _ => Stop::Failed(format!("in projection {index}, of {}, {reason}", subject.key.weights())),
             })?;
         }
-        if case.extra == Extra::Resources { self.check_warm_call(&mut operands, scope) } else { Ok(()) }
+        if case.extra != Extra::Resources {
+            return Ok(());
+        }
+        operands.with_call(|call| check_warm_call(self.subject.promises, || kernel.run(call, scope, &case.threads)))?
     }
 
     /// The kernel's output, unjudged.
@@ -132,29 +157,6 @@ impl<'a> Trial<'a> {
     pub(super) fn promised(&self, rng: &mut Rng) -> Result<Vec<f32>, Stop> {
         let Operands { pairing, x, parts } = self.operands(rng)?;
         Ok(pairing.promised(self.subject, &x, &parts[0].weights, self.case.n)?)
-    }
-
-    fn check_warm_call(&self, operands: &mut Operands<'_>, scope: &mut Scope) -> Result<(), Stop> {
-        let Subject { kernel, promises, .. } = self.subject;
-        let mut run = |call: &mut Call<'_, '_>| kernel.run(call, scope, &self.case.threads);
-        if promises.contains(&Promise::NoAllocation) {
-            let advice = "to check NoAllocation, make kernel_testkit::CountingAllocator the #[global_allocator]";
-            require(CountingAllocator::is_installed(), advice)?;
-            let mut result = Ok(());
-            let count = operands.with_call(|call| count_allocations(|| result = run(call)))?;
-            result?;
-            require(count == 0, &format!("promises NoAllocation, but a warm call allocated {count} times"))?;
-        }
-        if promises.contains(&Promise::NoThreads) {
-            for _ in 0..BLOCKED_CALLS {
-                let (before, result, after) = operands.with_call(|call| (waits(), run(call), waits()))?;
-                if before == after {
-                    return Ok(result?);
-                }
-            }
-            return Err(Stop::Failed("promises NoThreads, but every serial call waited for something".to_owned()));
-        }
-        Ok(())
     }
 
     fn operands(&self, rng: &mut Rng) -> Result<Operands<'a>, Stop> {

@@ -47,7 +47,7 @@ fn check(promises: &'static [Promise], run: Run) -> Report {
 }
 
 #[track_caller]
-fn assert_caught(report: Report, words: &str) {
+pub fn assert_caught(report: Report, words: &str) {
     assert!(!report.passed() && report.to_string().contains(words), "expected \"{words}\" in: {report}");
 }
 
