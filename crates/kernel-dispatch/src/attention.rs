@@ -14,25 +14,7 @@ use crate::trace;
 impl Dispatcher {
     /// `softmax(scale · q·kᵀ + mask) · v` for queries `[tokens, heads, length]`, into `[tokens, heads, value length]`.
     /// It never holds all the scores, and its precision is `exact` whatever the dispatcher's is for weights.
-    ///
-    /// ```
-    /// use kernel_dispatch::{Attention, Dispatcher, Format, KvCache, Scope, TensorView, TensorViewMut};
-    ///
-    /// // Two tokens and one head. The keys are equal, so a token gets the mean of the values that it sees.
-    /// let (queries, keys, values) = ([0.5f32; 8], [1.0f32; 8], [10.0f32, 20.0, 30.0, 60.0]);
-    /// let mut cache = KvCache::new(Format::F16, Format::F16, 1, 4, 2)?;
-    /// cache.append(TensorView::from_slice(&keys, &[2, 1, 4])?, TensorView::from_slice(&values, &[2, 1, 2])?)?;
-    ///
-    /// let mut output = [0.0; 4];
-    /// Dispatcher::new().attention(
-    ///     TensorView::from_slice(&queries, &[2, 1, 4])?,
-    ///     &Attention::cached(&cache).causal(),
-    ///     TensorViewMut::from_slice(&mut output, &[2, 1, 2])?,
-    ///     &mut Scope::new(),
-    /// )?;
-    /// assert_eq!(output, [10.0, 20.0, 20.0, 40.0]);
-    /// # Ok::<(), kernel_dispatch::Error>(())
-    /// ```
+    /// The [crate](crate) has an example.
     pub fn attention<'q, 'o>(
         &self,
         queries: impl Into<TensorView<'q>>,

@@ -15,6 +15,27 @@
 //! # Ok::<(), kernel_dispatch::Error>(())
 //! ```
 //!
+//! It also computes fused attention, over views of your own cache or over a [`KvCache`]:
+//!
+//! ```
+//! use kernel_dispatch::{Attention, Dispatcher, Format, KvCache, Scope, TensorView, TensorViewMut};
+//!
+//! // Two tokens and one head. The keys are equal, so a token gets the mean of the values that it sees.
+//! let (queries, keys, values) = ([0.5f32; 8], [1.0f32; 8], [10.0f32, 20.0, 30.0, 60.0]);
+//! let mut cache = KvCache::new(Format::F16, Format::F16, 1, 4, 2)?;
+//! cache.append(TensorView::from_slice(&keys, &[2, 1, 4])?, TensorView::from_slice(&values, &[2, 1, 2])?)?;
+//!
+//! let mut output = [0.0; 4];
+//! Dispatcher::new().attention(
+//!     TensorView::from_slice(&queries, &[2, 1, 4])?,
+//!     &Attention::cached(&cache).causal(),
+//!     TensorViewMut::from_slice(&mut output, &[2, 1, 2])?,
+//!     &mut Scope::new(),
+//! )?;
+//! assert_eq!(output, [10.0, 20.0, 20.0, 40.0]);
+//! # Ok::<(), kernel_dispatch::Error>(())
+//! ```
+//!
 //! Keep one [`Dispatcher`] for the program and one [`Scope`] for each thread that calls it. [`Dispatcher::builder`]
 //! chooses providers, threads and strictness, and [`Dispatcher::plan`] says which kernel would serve a call.
 //!

@@ -1,5 +1,6 @@
 //! Views, keys, scratch, calls and tiles, through the public API.
 
+mod blocks;
 mod calls;
 mod keys;
 #[cfg(feature = "ndarray")]

@@ -1,6 +1,7 @@
 //! The dispatcher and its pool, through the public API.
 
 mod adapters;
+mod attention;
 mod host;
 mod memory;
 mod prepared;
