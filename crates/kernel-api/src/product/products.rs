@@ -10,9 +10,7 @@ use crate::product::call::{Call, Projection, batch_matrix};
 use crate::product::claims::{ClaimedTile, TileClaims};
 use crate::product::runs::Runs;
 use crate::product::tiling::{Grid, Tiling};
-use crate::runtime::aligned::ALIGNMENT;
-use crate::runtime::chunks::Chunks;
-use crate::runtime::executor::{Executor, run_workers};
+use crate::runtime::executor::{Executor, run_workers_with_scratch};
 use crate::runtime::scope::Scope;
 use crate::tensor::view::TensorView;
 use crate::tensor::weights::WeightsRef;
@@ -141,25 +139,19 @@ impl<'a, 'v> Products<'a, 'v> {
         widths.iter_mut().zip(&*projections).for_each(|(n, each)| *n = each.output.geometry.row_len());
         let grid = Grid::new(rows.runs, widths, rows.view.geometry.row_len(), tiling, executor.threads());
         let workers = grid.workers.min(grid.tiles()).max(1);
-        let stride = tiling.scratch.max(1).checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
-        scope.with_scratch(stride.saturating_mul(workers), |scratch: &mut [u8], _| {
-            let (slots, claims) = (Chunks::new(scratch, stride), TileClaims::new(projections, grid));
-            // Whoever gets a slot works until no tile is left, so a worker that finds no slot has nothing to do.
-            run_workers(executor, workers, &|| {
-                let Some((_, scratch)) = slots.claim() else { return };
-                while let Some(claimed) = claims.claim() {
-                    let first = rows.runs.row(claimed.bounds().rows.start);
-                    let matrix = match operation {
-                        Operation::Matmul | Operation::Attention => 0,
-                        Operation::BatchedMatmul => {
-                            batch_matrix(rows.view.shape(), claimed.projection().weights.shape(), first)
-                        }
-                        Operation::IndexedMatmul => ids[first] as usize,
-                    };
-                    work(&mut Tile { claimed, rows, matrix }, &mut scratch[..tiling.scratch]);
-                }
-            });
-            Ok(())
+        let claims = TileClaims::new(projections, grid);
+        run_workers_with_scratch(executor, workers, tiling.scratch, scope, &|scratch| {
+            while let Some(claimed) = claims.claim() {
+                let first = rows.runs.row(claimed.bounds().rows.start);
+                let matrix = match operation {
+                    Operation::Matmul | Operation::Attention => 0,
+                    Operation::BatchedMatmul => {
+                        batch_matrix(rows.view.shape(), claimed.projection().weights.shape(), first)
+                    }
+                    Operation::IndexedMatmul => ids[first] as usize,
+                };
+                work(&mut Tile { claimed, rows, matrix }, scratch);
+            }
         })
     }
 }

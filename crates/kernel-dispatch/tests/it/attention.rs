@@ -252,7 +252,8 @@ fn a_cache_needs_encoders_whole_blocks_and_pages_that_fit_memory() {
     assert!(matches!(KvCache::new(Format::Q4_0, Format::F16, 1, 80, 80), Err(Error::PartialBlock { values: 80, .. })));
     assert!(matches!(KvCache::new(Format::F16, Format::F16, usize::MAX / 64, 64, 64), Err(Error::Overflow { .. })));
 
-    let huge = usize::MAX / 2048;
+    // A page of these values is larger than any allocation can be.
+    let huge = usize::MAX / 1500;
     let mut cache = KvCache::new(Format::F32, Format::F32, 1, 1, huge).unwrap();
     let values = TensorView::from_slice_strided(&[0.0f32], &[1, 1, huge], &[0; 3]).unwrap();
     assert!(matches!(cache.append(view(&[0.0], &[1, 1, 1]), values), Err(Error::OutOfMemory { .. })));

@@ -94,7 +94,7 @@ fn mask_row(kind: Mask, format: Format, token: usize, positions: usize, rng: &mu
         Mask::Padding if position >= positions - positions / 3 => HIDDEN,
         Mask::Padding => 0.0,
         Mask::Huge if token < 2 => huge[token],
-        Mask::Huge if position < 128 && token % 2 == 0 => huge[0],
+        Mask::Huge if position < 128 && token.is_multiple_of(2) => huge[0],
         Mask::Huge => rng.pick(&[huge[0], huge[1], HIDDEN, 0.0]),
     };
     (0..positions).map(entry).collect()
