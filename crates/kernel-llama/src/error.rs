@@ -23,13 +23,16 @@ pub enum Error {
     /// The buffer for logits does not suit the call.
     #[error("{values} logits are not whole rows of {vocabulary} for at most {tokens} tokens")]
     Logits { values: usize, vocabulary: usize, tokens: usize },
+    /// The cache cannot hold this model's keys and values in this format.
+    #[error("heads of {head_len} values cannot be cached as {format}; use one of {usable:?}")]
+    CacheFormat { format: kernel_dispatch::Format, head_len: usize, usable: Vec<kernel_dispatch::Format> },
     /// The allocator refused.
     #[error("could not allocate {bytes} bytes; use fewer tokens")]
     OutOfMemory { bytes: usize },
     /// The file could not be read.
     #[error(transparent)]
     File(#[from] kernel_gguf::GgufError),
-    /// A product failed.
+    /// A product or attention failed.
     #[error(transparent)]
     Kernel(#[from] kernel_dispatch::Error),
 }

@@ -11,6 +11,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser};
 use kernel_cli::npy::NpyError;
+use kernel_dispatch::{Format, KvCache};
 use kernel_gguf::Gguf;
 use kernel_llama::{Model, Session, Tokenizer};
 use tracing_subscriber::filter::LevelFilter;
@@ -48,6 +49,9 @@ enum Command {
     Speed {
         #[command(flatten)]
         source: Source,
+        /// Start each timing with this many positions in the cache. Filling it is not timed.
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        depth: usize,
         /// Print the figures as JSON.
         #[arg(long)]
         json: bool,
@@ -64,6 +68,14 @@ struct Source {
     /// Read the model into memory, for files that cannot be mapped or may change.
     #[arg(long)]
     no_map: bool,
+    /// The format of the cached keys and values, such as Q8_0.
+    #[arg(long, value_name = "FORMAT", default_value = "F16", value_parser = parse_cache)]
+    cache: Format,
+}
+
+fn parse_cache(name: &str) -> Result<Format, String> {
+    let format = Format::from_name(name).filter(|format| KvCache::FORMATS.contains(format));
+    format.ok_or_else(|| format!("the formats of a cache are {:?}", KvCache::FORMATS))
 }
 
 impl Source {
@@ -81,7 +93,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Generate { source, prompt, max_tokens } => generate(&source, &prompt, max_tokens),
         Command::Logits { source, tokens, output, batch } => logits(&source, &tokens, &output, batch),
-        Command::Speed { source, json } => speed(&source, json),
+        Command::Speed { source, depth, json } => speed(&source, depth, json),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {
@@ -106,7 +118,7 @@ fn generate(source: &Source, prompt: &str, max_tokens: usize) -> Result<()> {
     let prompt = tokenizer.encode(prompt)?;
     ensure!(!prompt.is_empty(), "the prompt is empty, and this model has no opening token: give some text");
     let room = model.context().saturating_sub(prompt.len());
-    let mut session = Session::new(&model, prompt.len() + max_tokens.min(room))?;
+    let mut session = Session::with_cache(&model, prompt.len() + max_tokens.min(room), source.cache)?;
     let mut logits = vec![0.0; model.vocabulary()];
     // A token can end inside a character.
     let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
@@ -156,7 +168,7 @@ fn print_text(decoder: &mut encoding_rs::Decoder, bytes: &[u8], last: bool) -> R
 fn logits(source: &Source, tokens: &Path, output: &Path, batch: Option<NonZeroUsize>) -> Result<()> {
     let tokens = read_ids(tokens).with_context(|| format!("cannot read token ids from {}", tokens.display()))?;
     let (_, model) = source.load()?;
-    let mut session = Session::new(&model, tokens.len())?;
+    let mut session = Session::with_cache(&model, tokens.len(), source.cache)?;
     let shape = [tokens.len(), model.vocabulary()];
     let (mut logits, len) = (Vec::new(), shape[0].saturating_mul(shape[1]));
     logits.try_reserve_exact(len).with_context(|| format!("cannot hold {shape:?} logits; give fewer tokens"))?;
@@ -185,14 +197,18 @@ fn read_ids(path: &Path) -> Result<Vec<u32>> {
     Ok(ids)
 }
 
-fn speed(source: &Source, json: bool) -> Result<()> {
+fn speed(source: &Source, depth: usize, json: bool) -> Result<()> {
     let (_, model) = source.load()?;
     let tokens: Vec<u32> = (100..612).map(|id| id % model.vocabulary() as u32).collect();
-    let mut session = Session::new(&model, tokens.len())?;
+    let mut session = Session::with_cache(&model, depth.saturating_add(tokens.len()), source.cache)
+        .with_context(|| format!("cannot time {} tokens at a depth of {depth}", tokens.len()))?;
+    for done in (0..depth).step_by(tokens.len()) {
+        session.feed(&tokens[..tokens.len().min(depth - done)], &mut [])?;
+    }
     let mut logits = vec![0.0; model.vocabulary()];
     let mut best_rate = |tokens: &[u32], batch: usize| {
         (0..3).try_fold(0.0, |best: f64, _| {
-            session.clear();
+            session.truncate(depth);
             let started = Instant::now();
             tokens.chunks(batch).try_for_each(|tokens| session.feed(tokens, &mut logits))?;
             anyhow::Ok(best.max(tokens.len() as f64 / started.elapsed().as_secs_f64()))

@@ -1,4 +1,4 @@
-//! The arithmetic between the products: norms, SiLU and softmax.
+//! The arithmetic between the products: norms and SiLU.
 //!
 //! These are plain loops that the compiler vectorises inside [`for_each_row`]. None fuses a multiply with an add, and
 //! sums run over a fixed number of lanes, so their bits depend on neither the vector width nor a value's place in it.
@@ -6,7 +6,7 @@
 use kernel_dispatch::{Executor, for_each_chunk};
 
 /// Value `i` of a sum goes to lane `i % LANES`.
-pub(crate) const LANES: usize = 16;
+const LANES: usize = 16;
 
 /// The values that make a piece of work worth another thread: some 5 µs of it.
 const GRAIN: usize = 1 << 14;
@@ -60,31 +60,25 @@ fn exp(x: f32) -> f32 {
     if x < -87.0 { 0.0 } else { series * power }
 }
 
-/// Combines the lanes pairwise, in a fixed order.
+/// Adds the square of value `i` to lane `i % LANES`, then the lanes pairwise, in a fixed order.
 #[inline(always)]
-fn reduce(mut lanes: [f32; LANES], combine: impl Fn(f32, f32) -> f32) -> f32 {
+fn sum_of_squares(values: &[f32]) -> f32 {
+    let (body, tail) = values.as_chunks::<LANES>();
+    let mut lanes = [0.0; LANES];
+    for chunk in body {
+        for lane in 0..LANES {
+            lanes[lane] += chunk[lane] * chunk[lane];
+        }
+    }
+    for (lane, value) in lanes.iter_mut().zip(tail) {
+        *lane += value * value;
+    }
     for half in [8, 4, 2, 1] {
         for lane in 0..half {
-            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+            lanes[lane] += lanes[lane + half];
         }
     }
     lanes[0]
-}
-
-/// Folds value `i` into lane `i % LANES`.
-#[inline(always)]
-fn fold_lanes(values: &[f32], start: f32, fold: impl Fn(f32, f32) -> f32) -> [f32; LANES] {
-    let (body, tail) = values.as_chunks::<LANES>();
-    let mut lanes = [start; LANES];
-    for chunk in body {
-        for lane in 0..LANES {
-            lanes[lane] = fold(lanes[lane], chunk[lane]);
-        }
-    }
-    for (lane, &value) in lanes.iter_mut().zip(tail) {
-        *lane = fold(*lane, value);
-    }
-    lanes
 }
 
 /// Scales each row of `x` to a root mean square of 1, then by `gains`.
@@ -97,8 +91,7 @@ pub(crate) fn rms_norm(executor: &dyn Executor, x: &[f32], gains: &[f32], epsilo
         #[inline(always)]
         |row, out| {
             let x = &x[row * len..][..len];
-            let squares = reduce(fold_lanes(x, 0.0, |sum, x| sum + x * x), |a, b| a + b);
-            let scale = 1.0 / (squares / len as f32 + epsilon).sqrt();
+            let scale = 1.0 / (sum_of_squares(x) / len as f32 + epsilon).sqrt();
             for ((out, x), gain) in out.iter_mut().zip(x).zip(gains) {
                 *out = x * scale * gain;
             }
@@ -120,27 +113,6 @@ pub(crate) fn gated_silu(executor: &dyn Executor, gate: &mut [f32], up: &[f32], 
         },
     );
 }
-
-// tag::softmax[]
-/// Turns the first `visible` scores, times `scale`, into probabilities, and the rest into zeros. The row is whole
-/// lanes long. Masked entries add +0 to their lanes, so the result does not depend on how many there are.
-#[inline(always)]
-pub(crate) fn masked_softmax(row: &mut [f32], visible: usize, scale: f32) {
-    let (scores, masked) = row.split_at_mut(visible.next_multiple_of(LANES));
-    masked.fill(0.0);
-    scores[visible..].fill(f32::NEG_INFINITY);
-
-    let larger = |a: f32, b: f32| if a > b { a } else { b };
-    let max = reduce(fold_lanes(scores, f32::NEG_INFINITY, larger), larger);
-    for score in scores.iter_mut() {
-        *score = exp((*score - max) * scale);
-    }
-    let share = 1.0 / reduce(fold_lanes(scores, 0.0, |sum, x| sum + x), |a, b| a + b);
-    for score in scores {
-        *score *= share;
-    }
-}
-// end::softmax[]
 
 #[cfg(test)]
 mod tests {
@@ -171,16 +143,5 @@ mod tests {
         gated_silu(&Serial, &mut together, &up, up.len());
         gated_silu(&Serial, &mut alone, &up, 1);
         assert_eq!(together, alone);
-    }
-
-    #[test]
-    fn softmax_ignores_the_number_and_the_values_of_masked_scores() {
-        let mut short: Vec<f32> = (0..2 * LANES).map(|i| (i as f32).sin() * 9.0).collect();
-        let mut long = [&short[..19], &[f32::NAN; 4 * LANES - 19]].concat();
-        masked_softmax(&mut short, 19, 0.5);
-        masked_softmax(&mut long, 19, 0.5);
-        assert_eq!(short[..19], long[..19]);
-        assert!(long[19..].iter().all(|p| p.to_bits() == 0));
-        assert!((long.iter().sum::<f32>() - 1.0).abs() < 1e-6);
     }
 }

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::ops::Range;
 
-use kernel_dispatch::{Projection, Scope, TensorView, TensorViewMut};
+use kernel_dispatch::{Attention, Format, KvCache, Projection, Scope, TensorView, TensorViewMut};
 
-use crate::attention::{Attention, Cache};
+use crate::config::Config;
 use crate::math::{gated_silu, rms_norm};
 use crate::rotary::Rotary;
-use crate::{Error, Model, zeroed};
+use crate::{Error, Model, cache, zeroed};
 
 /// The most tokens that pass through the layers together, which bounds the buffers.
 const STEP: usize = 512;
@@ -18,8 +18,8 @@ pub struct Session<'m> {
     model: &'m Model,
     scope: Scope,
     rotary: Rotary,
-    attention: Attention,
-    caches: Vec<Cache>,
+    /// One for each layer. Whatever they hold past `position` is stale.
+    caches: Vec<KvCache>,
     capacity: usize,
     /// The tokens fed so far.
     position: usize,
@@ -35,8 +35,14 @@ pub struct Session<'m> {
 }
 
 impl<'m> Session<'m> {
-    /// An empty sequence with room for `capacity` tokens, which the model's [`context`](Model::context) bounds.
+    /// An empty sequence with room for `capacity` tokens, which the model's [`context`](Model::context) bounds. Its
+    /// keys and values are F16.
     pub fn new(model: &'m Model, capacity: usize) -> Result<Self, Error> {
+        Self::with_cache(model, capacity, Format::F16)
+    }
+
+    /// As [`new`](Self::new), with keys and values in any of [`KvCache::FORMATS`] whose blocks fit the model's heads.
+    pub fn with_cache(model: &'m Model, capacity: usize, format: Format) -> Result<Self, Error> {
         let config = &model.config;
         if capacity > config.context {
             return Err(Error::ContextFull { tokens: capacity, context: config.context });
@@ -45,9 +51,8 @@ impl<'m> Session<'m> {
         let mut session = Self {
             model,
             scope: Scope::new(),
-            caches: model.layers.iter().map(|_| Cache::new(config, capacity)).collect::<Result<_, _>>()?,
+            caches: cache::filled(config, format, capacity)?,
             rotary: Rotary::new(capacity, config.rotary_base, &model.rotary_factors)?,
-            attention: Attention::new(config, capacity)?,
             capacity,
             position: 0,
             state: rows(config.width)?,
@@ -78,7 +83,12 @@ impl<'m> Session<'m> {
 
     /// Forgets every token.
     pub fn clear(&mut self) {
-        self.position = 0;
+        self.truncate(0);
+    }
+
+    /// Forgets every token after the first `len`.
+    pub fn truncate(&mut self, len: usize) {
+        self.position = self.position.min(len);
     }
 
     /// Appends `tokens` to the sequence. `logits` receives a row of [`vocabulary`](Model::vocabulary) values for each
@@ -146,8 +156,13 @@ impl<'m> Session<'m> {
         self.rotary.apply(executor, queries.resize(tokens), model.config.query_len(), start);
         self.rotary.apply(executor, keys.resize(tokens), model.config.kv_len(), start);
 
-        cache.store(start, keys.values(), values.values())?;
-        self.attention.attend(dispatcher, cache, start, queries.values(), mixed.resize(tokens), scope)?;
+        let Config { heads, kv_heads, head_len, .. } = model.config;
+        let (kv_shape, shape) = ([tokens, kv_heads, head_len], [tokens, heads, head_len]);
+        cache.truncate(start);
+        cache.append(keys.view(&kv_shape)?, values.view(&kv_shape)?)?;
+        let y = TensorViewMut::from_slice(mixed.resize(tokens), &shape)?;
+        dispatcher.attention(queries.view(&shape)?, &Attention::cached(cache).causal(), y, scope)?;
+
         let output = &layer.attention_output;
         output.before_accumulating(executor, mixed.resize(tokens), state.resize(tokens));
         dispatcher.matmul(mixed.input()?, &output.weights, state.output(tokens)?.accumulating(), scope)?;
@@ -207,8 +222,12 @@ impl Rows {
     }
 
     // tag::rows[]
+    fn view(&self, shape: &[usize]) -> Result<TensorView<'_>, Error> {
+        Ok(TensorView::from_slice(self.values(), shape)?)
+    }
+
     fn input(&self) -> Result<TensorView<'_>, Error> {
-        Ok(TensorView::from_slice(self.values(), &[self.count, self.len])?)
+        self.view(&[self.count, self.len])
     }
 
     fn output(&mut self, count: usize) -> Result<TensorViewMut<'_>, Error> {

@@ -4,6 +4,7 @@ use std::process::{Command, Output};
 use kernel_dispatch::Format;
 use tempfile::TempDir;
 
+use crate::forward::distance;
 use crate::reference;
 use crate::tiny::{Tiny, VOCABULARY, WIDTH, vocabulary};
 
@@ -128,10 +129,39 @@ fn generate_stops_at_an_end_token_and_at_the_end_of_the_context() {
 
 #[test]
 fn speed_reports_both_rates_as_json() {
-    let (_, report, message) = Folder::new(&Tiny::new(Format::Q8_0)).run("speed m.gguf --threads 2 --json");
+    let (_, report, message) = Folder::new(&Tiny::new(Format::Q8_0)).run("speed m.gguf --threads 2 --depth 88 --json");
     let report: serde_json::Value = serde_json::from_str(&report).expect(&message);
     for key in ["prompt_tokens_per_second", "generated_tokens_per_second"] {
         assert!(report[key].as_f64().unwrap() > 0.0);
+    }
+}
+
+#[test]
+fn an_f32_cache_gives_logits_closer_to_f64_than_the_default_can() {
+    let (tiny, tokens) = (Tiny::new(Format::F32), [5, 200, 17, 9]);
+    let folder = Folder::new(&tiny);
+    folder.write("ids.txt", b"5 200 17 9");
+    let error = |flags: &str| {
+        assert_eq!(folder.run(&format!("{LOGITS}{flags}")).0, Some(0));
+        let logits = kernel_cli::npy::read_floats(&folder.read("l.npy")[..]).unwrap();
+        distance(logits.values(), &reference::logits(&tiny, &tokens))
+    };
+    let (default, wide) = (error(""), error(" --cache f32"));
+    assert!(wide < 1e-5 && (1e-5..2e-3).contains(&default), "{wide} {default}");
+}
+
+#[test]
+fn a_cache_or_a_depth_that_the_model_cannot_have_is_refused() {
+    let folder = Folder::new(&Tiny::new(Format::F32));
+    for (arguments, words) in [
+        ("speed m.gguf --cache Q4_K", "the formats of a cache are [F32, F16, BF16, Q8_0"),
+        ("speed m.gguf --cache Q8_0", "heads of 24 values cannot be cached as Q8_0; use one of [F32, F16, BF16]"),
+        ("generate m.gguf --prompt a --cache Q4_0", "cannot be cached as Q4_0"),
+        ("speed m.gguf --depth 89", "at a depth of 89: 601 tokens do not fit a context of 600"),
+        (&format!("speed m.gguf --depth {}", usize::MAX), "do not fit a context of 600"),
+    ] {
+        let (code, _, message) = folder.run(arguments);
+        assert!(matches!(code, Some(1 | 2)) && message.contains(words), "{arguments}: {message}");
     }
 }
 

@@ -1,4 +1,4 @@
-use kernel_dispatch::Format;
+use kernel_dispatch::{Format, KvCache};
 use kernel_llama::Session;
 use kernel_testkit::{CountingAllocator, count_allocations};
 
@@ -11,7 +11,10 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 /// The largest error of any token's logits, relative to their size.
 fn worst_error(tiny: &Tiny) -> f64 {
     let tokens = tokens(70);
-    let (ours, truth) = (tiny.logits(&tokens, tokens.len(), 2), reference::logits(tiny, &tokens));
+    distance(&tiny.logits(&tokens, tokens.len(), 2), &reference::logits(tiny, &tokens))
+}
+
+pub fn distance(ours: &[f32], truth: &[f64]) -> f64 {
     let errors = ours.chunks(VOCABULARY).zip(truth.chunks(VOCABULARY)).map(|(ours, truth)| {
         let error: f64 = ours.iter().zip(truth).map(|(&ours, truth)| (f64::from(ours) - truth).powi(2)).sum();
         (error / truth.iter().map(|truth| truth * truth).sum::<f64>()).sqrt().abs()
@@ -121,4 +124,32 @@ fn generating_a_token_allocates_nothing() {
     let (mut session, mut logits) = (Session::new(&model, tokens.len()).unwrap(), vec![0.0; VOCABULARY]);
     let generate = || tokens.chunks(1).for_each(|token| session.feed(token, &mut logits).unwrap());
     assert_eq!(count_allocations(generate), 0);
+}
+
+#[test]
+fn each_cache_format_costs_no_more_accuracy_than_its_rounding() {
+    let (tiny, tokens) = (Tiny::with_heads_of(32, Format::F32), tokens(40));
+    let (model, truth) = (tiny.load(2).unwrap(), reference::logits(&tiny, &tokens));
+    // The bits of precision in a stored value. f32's own sums leave 18 of its 24.
+    let precisions = [18, 11, 8, 8, 4, 4, 5, 5, 4];
+    assert_eq!(precisions.len(), KvCache::FORMATS.len());
+    for (&format, bits) in KvCache::FORMATS.iter().zip(precisions) {
+        let mut logits = vec![f32::NAN; truth.len()];
+        Session::with_cache(&model, tokens.len(), format).unwrap().feed(&tokens, &mut logits).unwrap();
+        let steps = distance(&logits, &truth) * 2f64.powi(bits);
+        assert!((0.1..4.0).contains(&steps), "{format}: {steps}");
+    }
+}
+
+#[test]
+fn a_truncated_session_continues_as_if_it_had_seen_only_the_tokens_kept() {
+    let (tiny, tokens) = (Tiny::new(Format::F32), tokens(30));
+    let model = tiny.load(1).unwrap();
+    let (mut session, mut logits) = (Session::new(&model, 40).unwrap(), vec![f32::NAN; 10 * VOCABULARY]);
+    session.feed(&[&tokens[..20], &[7; 15]].concat(), &mut []).unwrap();
+    session.truncate(20);
+    session.truncate(25);
+    session.feed(&tokens[20..], &mut logits).unwrap();
+    let error = distance(&logits, &reference::logits(&tiny, &tokens)[20 * VOCABULARY..]);
+    assert!(error < 2e-3, "{error}");
 }

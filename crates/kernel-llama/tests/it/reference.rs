@@ -1,6 +1,6 @@
 //! The Llama forward pass in f64, one token at a time, as the equations have it.
 
-use crate::tiny::{EPSILON, HEAD_LEN, HEADS, KV_HEADS, LAYERS, ROTARY_BASE, Tiny};
+use crate::tiny::{EPSILON, HEADS, KV_HEADS, LAYERS, ROTARY_BASE, Tiny};
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
@@ -37,21 +37,22 @@ fn norm(gains: &[Vec<f64>], x: &[f64]) -> Vec<f64> {
 }
 
 fn rotate(x: &[f64], position: usize, factors: &[f64]) -> Vec<f64> {
+    let head_len = 2 * factors.len();
     let pairs = x.chunks(2).enumerate().flat_map(|(index, pair)| {
-        let angle = position as f64 / ROTARY_BASE.powf((2 * index % HEAD_LEN) as f64 / HEAD_LEN as f64);
-        let angle = angle / factors[index % (HEAD_LEN / 2)];
+        let angle = position as f64 / ROTARY_BASE.powf((2 * index % head_len) as f64 / head_len as f64);
+        let angle = angle / factors[index % (head_len / 2)];
         [pair[0] * angle.cos() - pair[1] * angle.sin(), pair[0] * angle.sin() + pair[1] * angle.cos()]
     });
     pairs.collect()
 }
 
 fn attend(queries: &[f64], keys: &[Vec<f64>], values: &[Vec<f64>]) -> Vec<f64> {
-    let mut mixed = Vec::new();
-    for (head, query) in queries.chunks(HEAD_LEN).enumerate() {
-        let start = head / (HEADS / KV_HEADS) * HEAD_LEN;
+    let (head_len, mut mixed) = (queries.len() / HEADS, Vec::new());
+    for (head, query) in queries.chunks(head_len).enumerate() {
+        let start = head / (HEADS / KV_HEADS) * head_len;
         let weights: Vec<f64> =
-            keys.iter().map(|key| (dot(query, &key[start..]) / (HEAD_LEN as f64).sqrt()).exp()).collect();
-        for index in start..start + HEAD_LEN {
+            keys.iter().map(|key| (dot(query, &key[start..]) / (head_len as f64).sqrt()).exp()).collect();
+        for index in start..start + head_len {
             let column: Vec<f64> = values.iter().map(|value| value[index]).collect();
             mixed.push(dot(&weights, &column) / weights.iter().sum::<f64>());
         }
@@ -63,7 +64,7 @@ fn attend(queries: &[f64], keys: &[Vec<f64>], values: &[Vec<f64>]) -> Vec<f64> {
 pub fn logits(tiny: &Tiny, tokens: &[u32]) -> Vec<f64> {
     let tensor = |name: &str| tiny.tensors.get(&format!("{name}.weight")).map(|tensor| tensor.rows());
     let embeddings = tensor("token_embd").unwrap();
-    let factors = vector(tiny, "rope_freqs.weight").unwrap_or(vec![1.0; HEAD_LEN / 2]);
+    let factors = vector(tiny, "rope_freqs.weight").unwrap_or(vec![1.0; tiny.head_len / 2]);
     let mut states: Vec<Vec<f64>> = tokens.iter().map(|&id| embeddings[id as usize].clone()).collect();
     for layer in 0..LAYERS {
         let [attn_norm, ffn_norm] =

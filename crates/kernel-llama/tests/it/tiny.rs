@@ -32,6 +32,7 @@ pub const VOCABULARY: usize = END as usize + 1;
 pub struct Tiny {
     keys: BTreeMap<&'static str, (u32, Vec<u8>)>,
     pub tensors: BTreeMap<String, Tensor>,
+    pub head_len: usize,
     format: Format,
     rng: Rng,
 }
@@ -63,8 +64,12 @@ pub fn vocabulary() -> Vec<String> {
 impl Tiny {
     /// A model with tied embeddings, whose matrices are in `format`.
     pub fn new(format: Format) -> Self {
+        Self::with_heads_of(HEAD_LEN, format)
+    }
+
+    pub fn with_heads_of(head_len: usize, format: Format) -> Self {
         let types: Vec<i32> = (0..=END).map(|id| if id >= START { 3 } else { 1 }).collect();
-        let mut tiny = Self { keys: BTreeMap::new(), tensors: BTreeMap::new(), format, rng: Rng::new(7) }
+        let mut tiny = Self { keys: BTreeMap::new(), tensors: BTreeMap::new(), head_len, format, rng: Rng::new(7) }
             .key("general.architecture", "llama")
             .key("llama.block_count", LAYERS as u32)
             .key("llama.context_length", CONTEXT as u32)
@@ -72,7 +77,7 @@ impl Tiny {
             .key("llama.feed_forward_length", HIDDEN as u32)
             .key("llama.attention.head_count", HEADS as u32)
             .key("llama.attention.head_count_kv", KV_HEADS as u32)
-            .key("llama.attention.key_length", HEAD_LEN as u32)
+            .key("llama.attention.key_length", head_len as u32)
             .key("llama.attention.layer_norm_rms_epsilon", EPSILON as f32)
             .key("llama.rope.freq_base", ROTARY_BASE as f32)
             .key("tokenizer.ggml.model", "gpt2")
@@ -86,10 +91,10 @@ impl Tiny {
             .tensor("output_norm.weight", &[WIDTH]);
         let parts: [(&str, &[usize]); 9] = [
             ("attn_norm", &[WIDTH]),
-            ("attn_q", &[HEADS * HEAD_LEN, WIDTH]),
-            ("attn_k", &[KV_HEADS * HEAD_LEN, WIDTH]),
-            ("attn_v", &[KV_HEADS * HEAD_LEN, WIDTH]),
-            ("attn_output", &[WIDTH, HEADS * HEAD_LEN]),
+            ("attn_q", &[HEADS * head_len, WIDTH]),
+            ("attn_k", &[KV_HEADS * head_len, WIDTH]),
+            ("attn_v", &[KV_HEADS * head_len, WIDTH]),
+            ("attn_output", &[WIDTH, HEADS * head_len]),
             ("ffn_norm", &[WIDTH]),
             ("ffn_gate", &[HIDDEN, WIDTH]),
             ("ffn_up", &[HIDDEN, WIDTH]),
