@@ -16,6 +16,9 @@
 
 pub mod npy;
 mod output;
+#[cfg(feature = "tools")]
+#[doc(hidden)]
+pub mod seeded_attention;
 
 /// Compiles the example in the repository's README.
 #[cfg(all(doctest, feature = "command"))]

@@ -1,5 +1,6 @@
 //! The `kernels` command, run as a user runs it.
 
+mod attention;
 mod cases;
 mod matmul;
 mod npy;

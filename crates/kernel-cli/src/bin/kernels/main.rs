@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+mod arrays;
+mod attention;
 mod bench;
 mod explain;
 mod info;
@@ -27,7 +29,9 @@ enum Command {
     Explain(explain::Args),
     /// Multiplies activations from a .npy file by one tensor of a model
     Matmul(matmul::Args),
-    /// Times products on seeded data, in Llama shapes, a model's shapes or your own
+    /// Attends queries from a .npy file to keys and values in a GGUF file
+    Attention(attention::Args),
+    /// Times products or attention on seeded data, in Llama shapes, a model's shapes or your own
     Bench(bench::Args),
 }
 
@@ -37,6 +41,7 @@ fn main() -> ExitCode {
         Command::Info(args) => info::run(&args, out),
         Command::Explain(args) => explain::run(&args, out),
         Command::Matmul(args) => matmul::run(&args),
+        Command::Attention(args) => attention::run(&args),
         Command::Bench(args) => bench::run(&args, out),
     };
     match outcome {

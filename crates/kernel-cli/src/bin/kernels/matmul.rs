@@ -1,17 +1,15 @@
 //! `kernels matmul`
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use kernel_cli::npy::{self, Array, NpyError};
+use kernel_cli::npy::{self, Array};
 use kernel_dispatch::{Dispatcher, Prepared, Scope, TensorView, TensorViewMut, Weights};
 use kernel_gguf::Gguf;
-use tracing_subscriber::filter::LevelFilter;
-use tracing_subscriber::fmt::format::FmtSpan;
 
+use crate::arrays::read;
 use crate::memory;
-use crate::options::{Arithmetic, Loading, Providers};
+use crate::options::{Arithmetic, Loading, Providers, Tracing};
 use crate::scale::Scale;
 
 #[derive(clap::Args)]
@@ -38,16 +36,15 @@ pub struct Args {
     prepare: bool,
     #[command(flatten)]
     loading: Loading,
-    /// Print the dispatcher's spans and events to stderr
-    #[arg(long)]
-    trace: bool,
+    #[command(flatten)]
+    tracing: Tracing,
 }
 
 /// A shape and its values.
 type Product = (Vec<usize>, Vec<f32>);
 
 pub fn run(args: &Args) -> Result<()> {
-    start_tracing(args);
+    args.tracing.start(&args.providers);
     let model = args.loading.open(&args.model)?;
     let weights = weights(&model, &args.tensor, args.experts.is_some())?;
     let x = read(&args.input, npy::read_floats)?;
@@ -78,10 +75,6 @@ fn weights(model: &Gguf, name: &str, experts: bool) -> Result<Weights> {
     }
 }
 
-fn read<T>(path: &Path, parse: fn(File) -> Result<T, NpyError>) -> Result<T> {
-    File::open(path).map_err(NpyError::from).and_then(parse).with_context(|| format!("cannot read {path:?}"))
-}
-
 fn plain(dispatcher: &Dispatcher, x: &Array<f32>, weights: &Prepared, n: usize) -> Result<Product> {
     let Some((&k, leading)) = x.shape().split_last() else {
         bail!("the activations are a single number, but need at least one dimension");
@@ -108,20 +101,4 @@ fn indexed(dispatcher: &Dispatcher, x: &Array<f32>, weights: &Prepared, ids: &Ar
     let output = TensorViewMut::from_slice(&mut y, &shape)?;
     dispatcher.indexed_matmul(x, weights, ids.values(), output, &mut Scope::new())?;
     Ok((shape, y))
-}
-
-/// Warnings show even without `--trace`, unless they would only say that the reference kernel was used as asked.
-fn start_tracing(args: &Args) {
-    let level = match (args.trace, args.providers.is_reference()) {
-        (true, _) => LevelFilter::DEBUG,
-        (false, true) => LevelFilter::OFF,
-        (false, false) => LevelFilter::WARN,
-    };
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false)
-        .with_max_level(level)
-        .with_span_events(FmtSpan::CLOSE)
-        .with_timer(tracing_subscriber::fmt::time::uptime())
-        .init();
 }

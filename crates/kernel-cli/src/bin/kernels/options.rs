@@ -7,6 +7,8 @@ use clap::ValueEnum;
 use kernel_dispatch::native::Native;
 use kernel_dispatch::{Builder, Dispatcher, Format, Pool, Precision, Scalar, Simd, Strictness};
 use kernel_gguf::Gguf;
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::fmt::format::FmtSpan;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Provider {
@@ -44,10 +46,6 @@ impl Providers {
         })
     }
 
-    pub fn is_reference(&self) -> bool {
-        self.provider == Some(Provider::Reference)
-    }
-
     pub fn dispatcher(&self) -> Result<Dispatcher> {
         let mut builder = Dispatcher::builder().executor(Pool::new(self.threads.map_or(0, usize::from)));
         if let Some(tier) = &self.max_tier {
@@ -76,7 +74,7 @@ enum PrecisionName {
 
 #[derive(clap::Args)]
 pub struct Arithmetic {
-    /// The arithmetic for quantised weights. Dense weights ignore it
+    /// The arithmetic for quantised weights. Dense weights and attention ignore it
     #[arg(long, default_value = "int8")]
     precision: PrecisionName,
 }
@@ -99,5 +97,30 @@ pub struct Loading {
 impl Loading {
     pub fn open(&self, path: &Path) -> Result<Gguf> {
         Ok(if self.no_map { Gguf::read(path) } else { Gguf::open(path) }?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Tracing {
+    /// Print the dispatcher's spans and events to stderr
+    #[arg(long)]
+    trace: bool,
+}
+
+impl Tracing {
+    /// Warnings show even without `--trace`, unless they would only say that the reference kernel was used as asked.
+    pub fn start(&self, providers: &Providers) {
+        let level = match (self.trace, providers.provider) {
+            (true, _) => LevelFilter::DEBUG,
+            (false, Some(Provider::Reference)) => LevelFilter::OFF,
+            (false, _) => LevelFilter::WARN,
+        };
+        tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .log_internal_errors(false)
+            .with_max_level(level)
+            .with_span_events(FmtSpan::CLOSE)
+            .with_timer(tracing_subscriber::fmt::time::uptime())
+            .init();
     }
 }

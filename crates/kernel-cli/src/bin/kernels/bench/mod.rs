@@ -1,11 +1,13 @@
 //! `kernels bench`: chooses what to time, and prints the results.
 
+mod attention;
 mod timing;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use kernel_cli::seeded_attention::Shape;
 use kernel_dispatch::{Dispatcher, Format};
 
 use self::timing::{Bench, Matrix, Timing};
@@ -17,18 +19,25 @@ const BATCHES: [usize; 3] = [1, 32, 512];
 const FORMATS: [Format; 4] = [Format::Q4_K, Format::Q6_K, Format::Q8_0, Format::F16];
 /// The attention and feed-forward matrices of Llama 3.2 1B, as `(n, k)`.
 const LLAMA_SHAPES: [(usize, usize); 2] = [(2048, 2048), (8192, 2048)];
+const PRODUCT_ONLY: [&str; 4] = ["model", "shape", "prepare", "cold"];
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Time the formats and shapes of this GGUF file's matrices [default: those of Llama 3.2 1B]
     #[arg(conflicts_with_all = ["format", "shape"])]
     model: Option<PathBuf>,
-    /// The format of the weights, such as Q4_K
+    /// The format of the weights, such as Q4_K, or of the keys and values
     #[arg(long, value_parser = parse_format)]
     format: Option<Format>,
     /// M rows of activations times N rows of weights, each of K values
     #[arg(long, value_name = "MxNxK", value_parser = parse_shape)]
     shape: Option<[usize; 3]>,
+    /// Time causal attention: T tokens, the last of P positions, with H heads over K key heads of length L
+    #[arg(long, value_name = "TxPxHxKxL", conflicts_with_all = PRODUCT_ONLY)]
+    attention: Option<Shape>,
+    /// Hold keys and values as [positions, key heads, length], as llama.cpp does [default: in a KvCache]
+    #[arg(long, requires = "attention", conflicts_with_all = PRODUCT_ONLY)]
+    views: bool,
     #[command(flatten)]
     providers: Providers,
     #[command(flatten)]
@@ -41,7 +50,7 @@ pub struct Args {
     /// Cycle through 400 MB of weights, so that they come from memory and not from the cache
     #[arg(long)]
     cold: bool,
-    /// Print JSON: one object with both --format and --shape, else an array of them
+    /// Print JSON: one object with --format and either --shape or --attention, else an array of them
     #[arg(long)]
     json: bool,
 }
@@ -57,6 +66,9 @@ fn parse_shape(text: &str) -> Result<[usize; 3], &'static str> {
 }
 
 pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
+    if let Some(shape) = args.attention {
+        return attention::run(args, shape, out);
+    }
     let (matrices, dispatcher) = (matrices(args)?, args.providers.dispatcher()?);
     let batches = args.shape.map_or(BATCHES.to_vec(), |[m, ..]| vec![m]);
     warn_if_slow(args)?;
@@ -147,11 +159,7 @@ fn heading(args: &Args, dispatcher: &Dispatcher, out: &mut impl Write) -> io::Re
 
 fn row(timing: &Timing, out: &mut impl Write) -> io::Result<()> {
     let Timing { format, m, n, k, seconds, gops, gb_per_second, provider, precision, .. } = timing;
-    let time = match *seconds {
-        ..1e-3 => format!("{:.1} µs", seconds * 1e6),
-        ..1.0 => format!("{:.2} ms", seconds * 1e3),
-        _ => format!("{seconds:.2}  s"),
-    };
+    let time = text::duration(*seconds);
     let kernel = [Some(*provider), timing.tier, Some(precision)].into_iter().flatten().collect::<Vec<_>>().join(" ");
     writeln!(out, "{format:7} {n:>7} {k:>7} {m:>6} {time:>12} {gops:>8.1} {gb_per_second:>13.1}  {kernel}")
 }

@@ -37,7 +37,7 @@ impl Matrix {
     }
 
     fn filled(self, fill: impl FnOnce(&mut [u8])) -> Result<Weights> {
-        let mut bytes = AlignedBytes::zeroed(self.bytes()?)?;
+        let mut bytes = AlignedBytes::zeroed(self.bytes()?).context("there is not enough memory for the weights")?;
         fill(bytes.as_mut());
         Ok(Weights::new(self.format, bytes, &[self.n, self.k])?)
     }
@@ -148,7 +148,7 @@ fn is_reordered(weights: &Prepared) -> bool {
 }
 
 /// How many cycles ran, and the time of the fastest. Taking the fastest leaves out the warming of the first.
-fn fastest_cycle(mut cycle: impl FnMut() -> Result<(), Error>) -> Result<(usize, Duration), Error> {
+pub fn fastest_cycle(mut cycle: impl FnMut() -> Result<(), Error>) -> Result<(usize, Duration), Error> {
     let (start, mut cycles, mut fastest) = (Instant::now(), 0, Duration::MAX);
     while cycles < LEAST_CYCLES || start.elapsed() < DURATION {
         let before = Instant::now();
