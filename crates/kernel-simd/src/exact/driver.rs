@@ -124,15 +124,19 @@ impl Packer<'_> {
                 DenseOrder::Rows(stride) => (dense.pack_stored)(matrix.rows(stride, first, depths), packed),
                 _ => (dense.pack_transposed)(matrix.transposed(first, depths.start), packed),
             },
-            // The decoder's panels may have another number of strips than ours, so this goes a strip at a time.
+            // The decoder's panels may have another number of strips than ours.
             Unpacked::Quantized(matrix, decoded) => {
-                let format = matrix.format;
-                for (to, row) in (first..matrix.n).step_by(panel.lanes).take(panel.strips).enumerate() {
-                    let within = row % format.panel.rows();
-                    let from = within / panel.lanes;
-                    let part = PanelChunk { first: row - within, strips: from..from + 1, chunk };
+                let (format, theirs) = (matrix.format, matrix.format.panel);
+                let (mut start, mut from, mut to) = (first - first % theirs.rows(), first % theirs.rows() / panel.lanes, 0);
+                while to < panel.strips && start < matrix.n {
+                    let strips = from..theirs.strips.min(from + panel.strips - to);
+                    let part = PanelChunk { first: start, strips: strips.clone(), chunk };
                     matrix.decode((format.decode_bytes, WHOLE_LANE), part, decoded, &mut Prefetcher::idle());
-                    (self.routines.pack_decoded)(format, (decoded, from), (packed, to));
+                    for from in strips {
+                        (self.routines.pack_decoded)(format, (decoded, from), (packed, to));
+                        to += 1;
+                    }
+                    (start, from) = (start + theirs.rows(), 0);
                 }
             }
         }

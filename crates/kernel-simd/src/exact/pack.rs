@@ -61,6 +61,7 @@ pub(crate) fn decoded<L: Lanes, const STRIPS: usize>(
             let DecodedStrip { scales, runs } = DecodedStrip::<L::V, [L::V; STEPS_IN_RUN]>::of(decoded, from);
             let (shape, minus_zero) = (format.shape, l.splat(u32::from(format.zero.wrapping_neg()) * 0x0101_0101));
             let (out, steps) = (bytemuck::cast_slice_mut::<u8, [[L::V; STRIPS]; STEP]>(out), shape.group / STEP);
+            assert!(to < STRIPS);
             for (group, (out, codes)) in out.chunks_mut(steps).zip(runs.as_flattened().chunks(steps)).enumerate() {
                 let scale = match shape.is_large() {
                     true => l.mul(scales.d[0], l.to_f32(scales.groups[group])),

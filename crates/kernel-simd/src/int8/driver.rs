@@ -176,8 +176,8 @@ fn multiply_panel(
     for chunk in 0..chunks {
         let (runs, (panels, later)) = ((k - chunk * CHUNK).min(CHUNK) / RUN, piece_after(chunk, CHUNKS_AHEAD, chunks));
         let plan = matrix.prefetch_plan(first + panels * panel.rows(), later);
-        let prefetcher = &mut plan.over(runs * (matrix.decoding_work() + sums.rows()));
-        matrix.decode(method.decode, PanelChunk { first, strips: 0..panel.strips, chunk }, decoded, prefetcher);
+        let mut prefetcher = plan.over(runs * (matrix.decoding_work() + sums.rows()));
+        matrix.decode(method.decode, PanelChunk { first, strips: 0..panel.strips, chunk }, decoded, &mut prefetcher);
         let records = &records.words[chunk * records.stride * method.record.words..];
         (method.sweep)(decoded, runs, records, sums.from(0), prefetcher);
     }

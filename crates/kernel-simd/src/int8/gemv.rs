@@ -21,7 +21,7 @@ use crate::isa::code_book::Indices;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::view_mut;
-use crate::isa::rows::StoredRows;
+use crate::isa::rows::{LaneRows, StoredRows};
 use crate::isa::token::Token;
 use crate::isa::unroll::unroll;
 use crate::weights::decoded::{CodeForm, StripScales, decode_scales};
@@ -31,6 +31,9 @@ use crate::weights::quantized::PanelBytes;
 /// If a strip in file order has at most this many bytes, L1 holds two, and the next is prefetched from end to end.
 /// Otherwise each row is prefetched a little ahead of itself.
 const SHORT_STRIP: usize = DISTANCE * 3 / 2;
+
+/// A block of up to this many words stays in registers once it is transposed.
+const FEW_WORDS: usize = 9;
 
 type LanesOf<M> = <<M as Method>::Dot as ByteDot>::Lanes;
 
@@ -57,16 +60,18 @@ pub(crate) struct GemvRoutines {
 
 impl GemvRoutines {
     pub(crate) const fn of<M: Method, F: Decoder, const STRIPS: usize>() -> Self {
-        let stored = by_strips::<M, F, STRIPS>;
-        if F::RUNS > 1 {
-            return Self { stored, prepared: stored, prepared_pair: None };
-        }
-        Self { stored, prepared: by_panels::<M, F, 1, STRIPS>, prepared_pair: Some(by_panels::<M, F, 2, STRIPS>) }
+        let (stored, prepared, prepared_pair): (Gemv, Gemv, Option<Gemv>) = match F::RUNS {
+            1 => (by_strips::<M, F, STRIPS, true, false>, by_panels::<M, F, 1, STRIPS>, Some(by_panels::<M, F, 2, STRIPS>)),
+            // The loop over a large block's runs is most of the code, and long enough to hide a choice of order.
+            RUNS_IN_CHUNK => (by_strips::<M, F, STRIPS, true, true>, by_strips::<M, F, STRIPS, true, true>, None),
+            _ => (by_strips::<M, F, STRIPS, true, false>, by_strips::<M, F, STRIPS, false, true>, None),
+        };
+        Self { stored, prepared, prepared_pair }
     }
 }
 
-/// Multiplies one row by a strip at a time. One routine serves both orders, as the loop over runs is most of its code.
-fn by_strips<M: Method, F: Decoder, const STRIPS: usize>(
+/// Multiplies one row by a strip at a time, for weights that are `STORED`, `PREPARED` or either.
+fn by_strips<M: Method, F: Decoder, const STRIPS: usize, const STORED: bool, const PREPARED: bool>(
     weights: PanelBytes<'_>,
     row: RowRecords<'_>,
     scratch: &mut [u8],
@@ -77,36 +82,42 @@ fn by_strips<M: Method, F: Decoder, const STRIPS: usize>(
         #[inline(always)]
         move || {
             let (l, lanes) = (dot.lanes(), LanesOf::<M>::LANES);
-            let (scales, words) = scratch.split_at_mut(size_of::<StripScales<VectorOf<M>>>());
-            let (scales, mut indices) = (view_mut(scales), Indices::new());
-            let (records, sums) = (bytemuck::cast_slice::<u32, M::Record>(row.words), sums.vectors(0));
-            let (prepared, rows) = match weights {
-                PanelBytes::Prepared(bytes) if const { F::RUNS > 1 } => {
-                    (true, StoredRows { bytes, stride: 0, count: 1, len: bytes.len() / (STRIPS * lanes) })
+            let (mut interleaved, stored, blocks) = match weights {
+                PanelBytes::Prepared(bytes) if const { PREPARED } => {
+                    (bytes, None, bytes.len() / (STRIPS * lanes * F::BLOCK_BYTES))
                 }
-                PanelBytes::Stored(rows) => (false, rows),
-                PanelBytes::Prepared(_) => unreachable!("small prepared blocks go a panel at a time"),
+                PanelBytes::Stored(rows) if const { STORED } => {
+                    (&[][..], Some(StoredStrip::new(&rows, lanes, F::CHUNK_BYTES)), rows.len / F::BLOCK_BYTES)
+                }
+                _ => unreachable!("the routine is for the other order"),
             };
-            let (stored, lookahead) = (rows.strip(lanes), lookahead(&rows, lanes, F::CHUNK_BYTES));
-            for chunk in 0..rows.len.div_ceil(F::CHUNK_BYTES) {
-                let at = chunk * F::CHUNK_BYTES;
-                let len = F::CHUNK_BYTES.min(rows.len - at);
-                for strip in 0..if prepared { STRIPS } else { 1 } {
-                    // Opaque, or the compiler broadcasts every activation once for all strips, onto the stack.
-                    let (record, mut sum) = (&records[std::hint::black_box(chunk) * row.stride..][..1], sums[strip]);
-                    let mut plan = if prepared {
-                        let later = rows.bytes.as_ptr().wrapping_add((STRIPS * at + strip * len) * lanes + DISTANCE);
-                        PrefetchPlan::sweep(later, lanes, F::CHUNK_BYTES)
-                    } else {
-                        PrefetchPlan { len: F::CHUNK_BYTES, ..lookahead.during(chunk) }
+            let (records, sums) = (bytemuck::cast_slice::<u32, M::Record>(row.words), sums.vectors(0));
+            let ((scales, scratch), mut few_words) = (scratch.split_at_mut(size_of::<StripScales<VectorOf<M>>>()), [l.zero(); FEW_WORDS]);
+            let words = if const { F::WORDS <= FEW_WORDS } { bytemuck::bytes_of_mut(&mut few_words) } else { scratch };
+            let (scales, mut indices, stored) = (view_mut(scales), Indices::new(), stored.as_ref());
+            for chunk in 0..blocks.div_ceil(F::BLOCKS_IN_CHUNK) {
+                let blocks = (blocks - chunk * F::BLOCKS_IN_CHUNK).clamp(1, F::BLOCKS_IN_CHUNK);
+                let (strip_bytes, mut panel) = (blocks * lanes * F::BLOCK_BYTES, &[][..]);
+                if stored.is_none() {
+                    (panel, interleaved) = interleaved.split_at(STRIPS * strip_bytes);
+                }
+                for strip in 0..if stored.is_none() { STRIPS } else { 1 } {
+                    // Opaque, or the compiler broadcasts every activation once for all strips, onto the stack, and
+                    // keeps a pointer for each row.
+                    let chunk = std::hint::black_box(chunk);
+                    let (record, mut sum) = (&records[chunk * row.stride..][..1], sums[strip]);
+                    let mut plan = match stored {
+                        Some(stored) => PrefetchPlan { len: F::CHUNK_BYTES, ..stored.lookahead.during(chunk) },
+                        None => PrefetchPlan::sweep(panel.as_ptr().wrapping_add(strip * strip_bytes + DISTANCE), lanes, F::CHUNK_BYTES),
                     };
-                    for index in 0..if const { F::BLOCKS_IN_CHUNK == 1 } { 1 } else { len / F::BLOCK_BYTES } {
-                        let (index, at) = (index % F::BLOCKS_IN_CHUNK, at + index * F::BLOCK_BYTES);
-                        let block = if prepared {
-                            let bytes = &rows.bytes[STRIPS * lanes * at..][..STRIPS * lanes * F::BLOCK_BYTES];
-                            interleaved_block::<_, F>(l, bytes, STRIPS, strip)
-                        } else {
-                            stored_block::<_, F>(l, stored.part(at, F::BLOCK_BYTES), words)
+                    for index in 0..blocks {
+                        let (index, block_bytes) = (index % F::BLOCKS_IN_CHUNK, STRIPS * lanes * F::BLOCK_BYTES);
+                        let block = match stored {
+                            Some(stored) if const { STORED } => {
+                                let at = chunk * F::CHUNK_BYTES + index * F::BLOCK_BYTES;
+                                stored_block::<_, F>(l, stored.rows.part(at, F::BLOCK_BYTES), words)
+                            }
+                            _ => interleaved_block::<_, F>(l, &panel[index * block_bytes..][..block_bytes], STRIPS, strip),
                         };
                         let block = block.indexed::<F>(&mut indices);
                         decode_scales::<_, F>(l, block, index, M::SCALE_BYTES, scales);
@@ -120,13 +131,21 @@ fn by_strips<M: Method, F: Decoder, const STRIPS: usize>(
     );
 }
 
-#[inline(always)]
-fn lookahead(rows: &StoredRows<'_>, lanes: usize, chunk_bytes: usize) -> RowLookahead {
-    let reach = match lanes * rows.len {
-        ..=SHORT_STRIP => Reach::Sweep(rows.stride.wrapping_mul(lanes)),
-        _ => Reach::Along(DISTANCE.div_ceil(lanes * chunk_bytes)),
-    };
-    RowLookahead::new(rows, lanes, chunk_bytes, reach)
+/// One strip in file order, and what to prefetch during each of its chunks.
+struct StoredStrip<'a> {
+    rows: LaneRows<'a>,
+    lookahead: RowLookahead,
+}
+
+impl<'a> StoredStrip<'a> {
+    #[inline(always)]
+    fn new(rows: &StoredRows<'a>, lanes: usize, chunk_bytes: usize) -> Self {
+        let reach = match lanes * rows.len {
+            ..=SHORT_STRIP => Reach::Sweep(rows.stride.wrapping_mul(lanes)),
+            _ => Reach::Along(DISTANCE.div_ceil(lanes * chunk_bytes)),
+        };
+        Self { rows: rows.strip(lanes), lookahead: RowLookahead::new(rows, lanes, chunk_bytes, reach) }
+    }
 }
 
 /// Adds a chunk's `index`-th block to the tile, and fetches that block's share of the plan.
@@ -142,8 +161,8 @@ fn add_block<M: Method, F: Decoder>(
         unroll!(offset < F::PERIOD, {
             let run = period * F::PERIOD + offset;
             let (nth, lanes) = (index * F::RUNS + run, LanesOf::<M>::LANES);
-            for _ in nth * lanes / RUNS_IN_CHUNK..(nth + 1) * lanes / RUNS_IN_CHUNK {
-                plan.fetch_next();
+            if nth.is_multiple_of(RUNS_IN_CHUNK.div_ceil(lanes)) {
+                unroll!(_row < LanesOf::<M>::LANES.div_ceil(RUNS_IN_CHUNK), plan.fetch_next());
             }
             let mut codes: RunOf<M> = Zeroable::zeroed();
             M::Codes::convert::<_, F>(l, F::codes(l, block, run), &mut codes);

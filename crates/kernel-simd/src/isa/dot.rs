@@ -2,6 +2,7 @@
 
 use crate::isa::lanes::Lanes;
 use crate::isa::token::Token;
+use crate::isa::unroll::unroll;
 
 /// A vector of a dot product's lanes.
 pub(crate) type Vector<D> = <<D as ByteDot>::Lanes as Lanes>::V;
@@ -42,9 +43,7 @@ pub(crate) trait ByteDot: Token {
         words: &[u32; 4],
         index: usize,
     ) {
-        for strip in 0..STRIPS {
-            sums[strip] = self.add_step(sums[strip], codes[strip], words, index);
-        }
+        unroll!(strip < STRIPS, sums[strip] = self.add_step(sums[strip], codes[strip], words, index));
     }
 }
 

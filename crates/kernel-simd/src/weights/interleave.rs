@@ -66,10 +66,13 @@ fn transpose_words<L: Lanes>(l: L, parts: BlockParts, block: LaneBytes<'_>, out:
         let [first, second, ..] = l.four_words(block, 0);
         write(out, l.or(l.shr(first, 16), l.shl(second, 16)));
     }
-    for four in 0..(parts.words - odd).div_ceil(4) {
-        // The last words are read together with some before them, to stay inside the block.
-        let word = (odd + 4 * four).min(parts.words - 4);
-        write(&mut out[word * vector..], l.four_words(block, start + 4 * word));
+    let (words, out) = (block.part(start + 4 * odd, 4 * (parts.words - odd)), &mut out[..parts.words * vector]);
+    for (four, out) in out[odd * vector..].chunks_exact_mut(4 * vector).enumerate() {
+        write(out, l.four_words(words, 16 * four));
+    }
+    // The last words are read together with some before them, to stay inside the block.
+    if !(parts.words - odd).is_multiple_of(4) {
+        write(&mut out[(parts.words - 4) * vector..], l.four_words(block, start + 4 * (parts.words - 4)));
     }
 }
 

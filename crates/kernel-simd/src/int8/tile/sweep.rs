@@ -10,7 +10,7 @@ use crate::weights::decoded::DecodedStrip;
 
 /// Multiplies some runs of a decoded panel by one record for each row of sums. It reports one unit of work for each run
 /// of each row.
-pub(crate) type Sweep = fn(&[u8], usize, &[u32], Sums<'_>, &mut Prefetcher);
+pub(crate) type Sweep = fn(&[u8], usize, &[u32], Sums<'_>, Prefetcher);
 
 /// Uses tiles of `ROWS` rows, and shorter ones for the rest.
 pub(crate) fn sweep<M: Method, const ROWS: usize, const STRIPS: usize>(
@@ -18,7 +18,7 @@ pub(crate) fn sweep<M: Method, const ROWS: usize, const STRIPS: usize>(
     runs: usize,
     records: &[u32],
     sums: Sums<'_>,
-    prefetcher: &mut Prefetcher,
+    prefetcher: Prefetcher,
 ) {
     let dot = M::Dot::detected();
     dot.enter(
@@ -49,7 +49,7 @@ struct RowsLeft<'a, M: Method, const STRIPS: usize> {
     records: &'a [M::Record],
     sums: Sums<'a>,
     first: usize,
-    prefetcher: &'a mut Prefetcher,
+    prefetcher: Prefetcher,
 }
 
 impl<M: Method, const STRIPS: usize> RowsLeft<'_, M, STRIPS> {
