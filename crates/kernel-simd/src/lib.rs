@@ -1,4 +1,4 @@
-//! SIMD kernels for every GGUF weight format, chosen at run time, with the same bits on every CPU.
+//! SIMD kernels for every GGUF weight format and for attention, chosen at run time, with the same bits on every CPU.
 //!
 //! `kernel-dispatch` installs this provider by default. A kernel can also be called with no dispatcher:
 //!
@@ -23,6 +23,7 @@
 // Each folder uses only those below it.
 mod provider;
 
+mod attention;
 mod exact;
 mod int8;
 

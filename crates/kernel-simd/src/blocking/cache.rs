@@ -58,6 +58,11 @@ pub(crate) fn exact_rows(row_bytes: usize) -> usize {
     rows_in_l2(row_bytes, 96)
 }
 
+/// Queries that share one decoding of the keys and values. Their sums, `row_bytes` each, leave half of L2 to those.
+pub(crate) fn attention_rows(row_bytes: usize) -> usize {
+    rows_in_l2(row_bytes.saturating_mul(2), 96)
+}
+
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use std::arch::x86_64::CpuidResult;

@@ -39,6 +39,13 @@ impl PrefetchPlan {
         Self { start, stride: len, count, len }
     }
 
+    /// The first `count` stretches, and the rest.
+    #[inline(always)]
+    pub(crate) fn split(self, count: usize) -> (Self, Self) {
+        let start = self.start.wrapping_add(self.stride.wrapping_mul(count));
+        (Self { count, ..self }, Self { start, count: self.count - count, ..self })
+    }
+
     /// Asks for the next stretch now.
     #[inline(always)]
     pub(crate) fn fetch_next(&mut self) {
@@ -54,6 +61,7 @@ impl PrefetchPlan {
 }
 
 /// Asks for the stretches of a [`PrefetchPlan`] one at a time, as work is reported.
+#[derive(Clone, Copy)]
 pub(crate) struct Prefetcher {
     plan: PrefetchPlan,
     work: usize,

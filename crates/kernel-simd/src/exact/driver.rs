@@ -127,7 +127,8 @@ impl Packer<'_> {
             // The decoder's panels may have another number of strips than ours.
             Unpacked::Quantized(matrix, decoded) => {
                 let (format, theirs) = (matrix.format, matrix.format.panel);
-                let (mut start, mut from, mut to) = (first - first % theirs.rows(), first % theirs.rows() / panel.lanes, 0);
+                let (mut start, mut from, mut to) =
+                    (first - first % theirs.rows(), first % theirs.rows() / panel.lanes, 0);
                 while to < panel.strips && start < matrix.n {
                     let strips = from..theirs.strips.min(from + panel.strips - to);
                     let part = PanelChunk { first: start, strips: strips.clone(), chunk };

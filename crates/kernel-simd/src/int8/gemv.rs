@@ -61,7 +61,11 @@ pub(crate) struct GemvRoutines {
 impl GemvRoutines {
     pub(crate) const fn of<M: Method, F: Decoder, const STRIPS: usize>() -> Self {
         let (stored, prepared, prepared_pair): (Gemv, Gemv, Option<Gemv>) = match F::RUNS {
-            1 => (by_strips::<M, F, STRIPS, true, false>, by_panels::<M, F, 1, STRIPS>, Some(by_panels::<M, F, 2, STRIPS>)),
+            1 => (
+                by_strips::<M, F, STRIPS, true, false>,
+                by_panels::<M, F, 1, STRIPS>,
+                Some(by_panels::<M, F, 2, STRIPS>),
+            ),
             // The loop over a large block's runs is most of the code, and long enough to hide a choice of order.
             RUNS_IN_CHUNK => (by_strips::<M, F, STRIPS, true, true>, by_strips::<M, F, STRIPS, true, true>, None),
             _ => (by_strips::<M, F, STRIPS, true, false>, by_strips::<M, F, STRIPS, false, true>, None),
@@ -92,7 +96,8 @@ fn by_strips<M: Method, F: Decoder, const STRIPS: usize, const STORED: bool, con
                 _ => unreachable!("the routine is for the other order"),
             };
             let (records, sums) = (bytemuck::cast_slice::<u32, M::Record>(row.words), sums.vectors(0));
-            let ((scales, scratch), mut few_words) = (scratch.split_at_mut(size_of::<StripScales<VectorOf<M>>>()), [l.zero(); FEW_WORDS]);
+            let ((scales, scratch), mut few_words) =
+                (scratch.split_at_mut(size_of::<StripScales<VectorOf<M>>>()), [l.zero(); FEW_WORDS]);
             let words = if const { F::WORDS <= FEW_WORDS } { bytemuck::bytes_of_mut(&mut few_words) } else { scratch };
             let (scales, mut indices, stored) = (view_mut(scales), Indices::new(), stored.as_ref());
             for chunk in 0..blocks.div_ceil(F::BLOCKS_IN_CHUNK) {
@@ -108,7 +113,11 @@ fn by_strips<M: Method, F: Decoder, const STRIPS: usize, const STORED: bool, con
                     let (record, mut sum) = (&records[chunk * row.stride..][..1], sums[strip]);
                     let mut plan = match stored {
                         Some(stored) => PrefetchPlan { len: F::CHUNK_BYTES, ..stored.lookahead.during(chunk) },
-                        None => PrefetchPlan::sweep(panel.as_ptr().wrapping_add(strip * strip_bytes + DISTANCE), lanes, F::CHUNK_BYTES),
+                        None => PrefetchPlan::sweep(
+                            panel.as_ptr().wrapping_add(strip * strip_bytes + DISTANCE),
+                            lanes,
+                            F::CHUNK_BYTES,
+                        ),
                     };
                     for index in 0..blocks {
                         let (index, block_bytes) = (index % F::BLOCKS_IN_CHUNK, STRIPS * lanes * F::BLOCK_BYTES);
@@ -117,7 +126,12 @@ fn by_strips<M: Method, F: Decoder, const STRIPS: usize, const STORED: bool, con
                                 let at = chunk * F::CHUNK_BYTES + index * F::BLOCK_BYTES;
                                 stored_block::<_, F>(l, stored.rows.part(at, F::BLOCK_BYTES), words)
                             }
-                            _ => interleaved_block::<_, F>(l, &panel[index * block_bytes..][..block_bytes], STRIPS, strip),
+                            _ => interleaved_block::<_, F>(
+                                l,
+                                &panel[index * block_bytes..][..block_bytes],
+                                STRIPS,
+                                strip,
+                            ),
                         };
                         let block = block.indexed::<F>(&mut indices);
                         decode_scales::<_, F>(l, block, index, M::SCALE_BYTES, scales);

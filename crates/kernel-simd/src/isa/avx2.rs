@@ -62,6 +62,10 @@ unsafe impl Lanes for Avx2 {
             ]
         }
         fn load_u16(self, bytes: &[u8]) -> V { _mm256_cvtepu16_epi32(read(bytes)) }
+        fn load_i8(self, bytes: &[u8]) -> V { _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(read(bytes))) }
+        fn splat_f16(self, bytes: &[u8]) -> V {
+            cast(_mm256_broadcastss_ps(_mm_cvtph_ps(_mm_cvtsi64_si128(read(bytes)))))
+        }
         fn load_f16(self, bytes: &[u8]) -> V { cast(_mm256_cvtph_ps(read(bytes))) }
         fn f16_pair(self, a: V) -> [V; 2] {
             let sorted = self.shuffle(a, self.table(&[0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15]));
@@ -73,8 +77,11 @@ unsafe impl Lanes for Avx2 {
         fn add(self, a: V, b: V) -> V { cast(_mm256_add_ps(cast(a), cast(b))) }
         fn sub(self, a: V, b: V) -> V { cast(_mm256_sub_ps(cast(a), cast(b))) }
         fn mul(self, a: V, b: V) -> V { cast(_mm256_mul_ps(cast(a), cast(b))) }
-        fn mul_add(self, sum: V, w: V, x: &[f32; 4], index: usize) -> V {
-            cast(_mm256_fmadd_ps(cast(w), _mm256_set1_ps(x[index]), cast(sum)))
+        fn div(self, a: V, b: V) -> V { cast(_mm256_div_ps(cast(a), cast(b))) }
+        fn madd(self, a: V, b: V, c: V) -> V { cast(_mm256_fmadd_ps(cast(a), cast(b), cast(c))) }
+        fn max(self, a: V, b: V) -> V { cast(_mm256_max_ps(cast(b), cast(a))) }
+        fn zero_below(self, a: V, limit: V, value: V) -> V {
+            self.and(cast(_mm256_cmp_ps::<_CMP_NLT_UQ>(cast(a), cast(limit))), value)
         }
     }
 

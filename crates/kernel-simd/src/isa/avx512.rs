@@ -65,6 +65,10 @@ unsafe impl Lanes for Avx512 {
             ]
         }
         fn load_u16(self, bytes: &[u8]) -> V { _mm512_cvtepu16_epi32(read(bytes)) }
+        fn load_i8(self, bytes: &[u8]) -> V { _mm512_cvtepi8_epi32(read(bytes)) }
+        fn splat_f16(self, bytes: &[u8]) -> V {
+            cast(_mm512_broadcastss_ps(_mm_cvtph_ps(_mm_cvtsi64_si128(read(bytes)))))
+        }
         fn load_f16(self, bytes: &[u8]) -> V { cast(_mm512_cvtph_ps(read(bytes))) }
         fn f16_pair(self, a: V) -> [V; 2] {
             let (low, high) = (_mm512_cvtepi32_epi16(a), _mm512_cvtepi32_epi16(self.shr(a, 16)));
@@ -75,8 +79,11 @@ unsafe impl Lanes for Avx512 {
         fn add(self, a: V, b: V) -> V { cast(_mm512_add_ps(cast(a), cast(b))) }
         fn sub(self, a: V, b: V) -> V { cast(_mm512_sub_ps(cast(a), cast(b))) }
         fn mul(self, a: V, b: V) -> V { cast(_mm512_mul_ps(cast(a), cast(b))) }
-        fn mul_add(self, sum: V, w: V, x: &[f32; 4], index: usize) -> V {
-            cast(_mm512_fmadd_ps(cast(w), _mm512_set1_ps(x[index]), cast(sum)))
+        fn div(self, a: V, b: V) -> V { cast(_mm512_div_ps(cast(a), cast(b))) }
+        fn madd(self, a: V, b: V, c: V) -> V { cast(_mm512_fmadd_ps(cast(a), cast(b), cast(c))) }
+        fn max(self, a: V, b: V) -> V { cast(_mm512_max_ps(cast(b), cast(a))) }
+        fn zero_below(self, a: V, limit: V, value: V) -> V {
+            _mm512_maskz_mov_epi32(_mm512_cmp_ps_mask::<_CMP_NLT_UQ>(cast(a), cast(limit)), value)
         }
     }
 

@@ -1,6 +1,7 @@
 //! The operations that an instruction set supplies. Everything outside `isa/` is written once over these.
 //!
-//! A vector is a row of 32-bit lanes, and each lane belongs to one row of the weights. Code that uses vectors must be
+//! A vector is a row of 32-bit lanes. In a product, each lane belongs to one row of the weights.
+//! Code that uses vectors must be
 //! `#[inline(always)]` all the way up to [`Token::enter`]: a function that is not loses the target features.
 
 use bytemuck::Pod;
@@ -58,13 +59,26 @@ pub(crate) unsafe trait Lanes: Token {
     fn transpose(self, rows: LaneBytes<'_>) -> [Self::V; 4];
     /// The first `LANES` u16 of `bytes`, one in each lane.
     fn load_u16(self, bytes: &[u8]) -> Self::V;
+    /// The first `LANES` of `bytes`, sign-extended.
+    fn load_i8(self, bytes: &[u8]) -> Self::V;
 
     fn to_f32(self, a: Self::V) -> Self::V;
     fn add(self, a: Self::V, b: Self::V) -> Self::V;
     fn sub(self, a: Self::V, b: Self::V) -> Self::V;
     fn mul(self, a: Self::V, b: Self::V) -> Self::V;
-    /// `sum + w · x[index]`, fused if the instruction set has that. Some take `x` from a vector's lane for free.
-    fn mul_add(self, sum: Self::V, w: Self::V, x: &[f32; 4], index: usize) -> Self::V;
+    fn div(self, a: Self::V, b: Self::V) -> Self::V;
+    /// `a · b + c`, fused if the instruction set has that.
+    fn madd(self, a: Self::V, b: Self::V, c: Self::V) -> Self::V;
+    /// `if b > a { b } else { a }`, so a NaN in `b` is passed over.
+    fn max(self, a: Self::V, b: Self::V) -> Self::V;
+    /// `if a < limit { +0 } else { value }`.
+    fn zero_below(self, a: Self::V, limit: Self::V, value: Self::V) -> Self::V;
+
+    /// `sum + w · x[index]`, as [`madd`](Self::madd). Some instruction sets take `x` from a vector's lane for free.
+    #[inline(always)]
+    fn mul_add(self, sum: Self::V, w: Self::V, x: &[f32; 4], index: usize) -> Self::V {
+        self.madd(w, self.splat_f32(x[index]), sum)
+    }
 
     /// Hides a value from the optimiser, at no cost. Left alone, it turns a chain of integer additions into a tree,
     /// which needs more registers than a tile leaves free.
@@ -83,6 +97,12 @@ pub(crate) unsafe trait Lanes: Token {
     #[inline(always)]
     fn load_f16(self, bytes: &[u8]) -> Self::V {
         self.f16_pair(self.load_u16(bytes))[0]
+    }
+
+    /// The f16 that `bytes` starts with, as f32 in every lane. There must be eight bytes.
+    #[inline(always)]
+    fn splat_f16(self, bytes: &[u8]) -> Self::V {
+        self.f16_pair(self.splat(read(bytes)))[0]
     }
 
     /// In each lane, the word of `entries` that its index names.

@@ -72,6 +72,8 @@ unsafe impl<const N: usize> Lanes for Model<N> {
         add: f32 = |a, b| a + b;
         sub: f32 = |a, b| a - b;
         mul: f32 = |a, b| a * b;
+        div: f32 = |a, b| a / b;
+        max: f32 = |a, b| if b > a { b } else { a };
     }
 
     fn splat(self, word: u32) -> [u32; N] {
@@ -122,8 +124,19 @@ unsafe impl<const N: usize> Lanes for Model<N> {
     }
 
     #[inline(never)]
-    fn mul_add(self, sum: [u32; N], w: [u32; N], x: &[f32; 4], index: usize) -> [u32; N] {
-        from_fn(|lane| f32::from_bits(w[lane]).mul_add(x[index], f32::from_bits(sum[lane])).to_bits())
+    fn madd(self, a: [u32; N], b: [u32; N], mut c: [u32; N]) -> [u32; N] {
+        for lane in 0..N {
+            c[lane] = f32::from_bits(a[lane]).mul_add(f32::from_bits(b[lane]), f32::from_bits(c[lane])).to_bits();
+        }
+        c
+    }
+
+    fn zero_below(self, a: [u32; N], limit: [u32; N], value: [u32; N]) -> [u32; N] {
+        from_fn(|lane| if f32::from_bits(a[lane]) < f32::from_bits(limit[lane]) { 0 } else { value[lane] })
+    }
+
+    fn load_i8(self, bytes: &[u8]) -> [u32; N] {
+        from_fn(|lane| bytes[lane] as i8 as u32)
     }
 }
 

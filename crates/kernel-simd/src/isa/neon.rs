@@ -55,15 +55,17 @@ unsafe impl Lanes for Neon {
             [vzip1q_u32(e, g), vzip2q_u32(e, g), vzip1q_u32(f, h), vzip2q_u32(f, h)]
         }
         fn load_u16(self, bytes: &[u8]) -> V { vmovl_u16(read(bytes)) }
+        fn load_i8(self, bytes: &[u8]) -> V { cast(vmovl_s16(vget_low_s16(vmovl_s8(cast(vdup_n_u32(read(bytes))))))) }
         fn load_f16(self, bytes: &[u8]) -> V { widen(read(bytes)) }
         fn f16_pair(self, a: V) -> [V; 2] { [widen(vmovn_u32(a)), widen(vshrn_n_u32::<16>(a))] }
         fn to_f32(self, a: V) -> V { cast(vcvtq_f32_s32(cast(a))) }
         fn add(self, a: V, b: V) -> V { cast(vaddq_f32(cast(a), cast(b))) }
         fn sub(self, a: V, b: V) -> V { cast(vsubq_f32(cast(a), cast(b))) }
         fn mul(self, a: V, b: V) -> V { cast(vmulq_f32(cast(a), cast(b))) }
-        fn mul_add(self, sum: V, w: V, x: &[f32; 4], index: usize) -> V {
-            cast(vfmaq_f32(cast(sum), cast(w), vdupq_n_f32(x[index])))
-        }
+        fn div(self, a: V, b: V) -> V { cast(vdivq_f32(cast(a), cast(b))) }
+        fn madd(self, a: V, b: V, c: V) -> V { cast(vfmaq_f32(cast(c), cast(a), cast(b))) }
+        fn max(self, a: V, b: V) -> V { vbslq_u32(vcgtq_f32(cast(b), cast(a)), b, a) }
+        fn zero_below(self, a: V, limit: V, value: V) -> V { vbicq_u32(value, vcltq_f32(cast(a), cast(limit))) }
     }
 }
 

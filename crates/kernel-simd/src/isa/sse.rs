@@ -22,20 +22,20 @@ token!(Sse41Fma: "ssse3", "sse4.1", "fma");
 ///
 /// The token must prove SSSE3 and SSE4.1.
 pub(crate) unsafe trait Sse: Token {
-    fn multiply_add(self, sum: __m128, w: __m128, x: __m128) -> __m128;
+    fn multiply_add(self, a: __m128, b: __m128, c: __m128) -> __m128;
 }
 
 // SAFETY: both are among its features.
 unsafe impl Sse for Sse41 {
     intrinsics! {
-        fn multiply_add(self, sum: __m128, w: __m128, x: __m128) -> __m128 { _mm_add_ps(sum, _mm_mul_ps(w, x)) }
+        fn multiply_add(self, a: __m128, b: __m128, c: __m128) -> __m128 { _mm_add_ps(_mm_mul_ps(a, b), c) }
     }
 }
 
 // SAFETY: both are among its features.
 unsafe impl Sse for Sse41Fma {
     intrinsics! {
-        fn multiply_add(self, sum: __m128, w: __m128, x: __m128) -> __m128 { _mm_fmadd_ps(w, x, sum) }
+        fn multiply_add(self, a: __m128, b: __m128, c: __m128) -> __m128 { _mm_fmadd_ps(a, b, c) }
     }
 }
 
@@ -90,13 +90,17 @@ unsafe impl<T: Sse> Lanes for Xmm<T> {
             [_mm_unpacklo_epi64(e, g), _mm_unpackhi_epi64(e, g), _mm_unpacklo_epi64(f, h), _mm_unpackhi_epi64(f, h)]
         }
         fn load_u16(self, bytes: &[u8]) -> V { _mm_cvtepu16_epi32(_mm_cvtsi64_si128(read(bytes))) }
+        fn load_i8(self, bytes: &[u8]) -> V { _mm_cvtepi8_epi32(_mm_cvtsi32_si128(read(bytes))) }
         fn pin(self, a: V) -> V { pin(a) }
         fn to_f32(self, a: V) -> V { cast(_mm_cvtepi32_ps(a)) }
         fn add(self, a: V, b: V) -> V { cast(_mm_add_ps(cast(a), cast(b))) }
         fn sub(self, a: V, b: V) -> V { cast(_mm_sub_ps(cast(a), cast(b))) }
         fn mul(self, a: V, b: V) -> V { cast(_mm_mul_ps(cast(a), cast(b))) }
-        fn mul_add(self, sum: V, w: V, x: &[f32; 4], index: usize) -> V {
-            cast(self.0.multiply_add(cast(sum), cast(w), _mm_set1_ps(x[index])))
+        fn div(self, a: V, b: V) -> V { cast(_mm_div_ps(cast(a), cast(b))) }
+        fn madd(self, a: V, b: V, c: V) -> V { cast(self.0.multiply_add(cast(a), cast(b), cast(c))) }
+        fn max(self, a: V, b: V) -> V { cast(_mm_max_ps(cast(b), cast(a))) }
+        fn zero_below(self, a: V, limit: V, value: V) -> V {
+            self.and(cast(_mm_cmpnlt_ps(cast(a), cast(limit))), value)
         }
     }
 }

@@ -58,13 +58,15 @@ unsafe impl Lanes for Simd128 {
             [low(e, g), high(e, g), low(f, h), high(f, h)]
         }
         fn load_u16(self, bytes: &[u8]) -> V { u32x4_extend_low_u16x8(u64x2_splat(read(bytes))) }
+        fn load_i8(self, bytes: &[u8]) -> V { i32x4_extend_low_i16x8(i16x8_extend_low_i8x16(u32x4_splat(read(bytes)))) }
         fn to_f32(self, a: V) -> V { f32x4_convert_i32x4(a) }
         fn add(self, a: V, b: V) -> V { f32x4_add(a, b) }
         fn sub(self, a: V, b: V) -> V { f32x4_sub(a, b) }
         fn mul(self, a: V, b: V) -> V { f32x4_mul(a, b) }
-        fn mul_add(self, sum: V, w: V, x: &[f32; 4], index: usize) -> V {
-            f32x4_add(sum, f32x4_mul(w, f32x4_splat(x[index])))
-        }
+        fn div(self, a: V, b: V) -> V { f32x4_div(a, b) }
+        fn madd(self, a: V, b: V, c: V) -> V { f32x4_add(f32x4_mul(a, b), c) }
+        fn max(self, a: V, b: V) -> V { f32x4_pmax(a, b) }
+        fn zero_below(self, a: V, limit: V, value: V) -> V { v128_andnot(value, f32x4_lt(a, limit)) }
     }
 }
 

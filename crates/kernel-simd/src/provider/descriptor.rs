@@ -1,6 +1,8 @@
 //! The kernels that the provider declares.
 
-use kernel_api::{Format, KernelDescriptor, Layout, Operation, Precision, Promise, ProviderDescriptor, Variant};
+use kernel_api::{
+    Format, KernelDescriptor, KvCache, Layout, Operation, Precision, Promise, ProviderDescriptor, Variant,
+};
 
 use super::routines::SOURCES;
 use super::tiers;
@@ -8,6 +10,7 @@ use crate::exact::routines::DENSE_FORMATS;
 
 /// What [`Simd`](crate::Simd) offers, on any machine.
 pub const DESCRIPTOR: ProviderDescriptor = ProviderDescriptor::new("simd", 50, tiers::TARGETS, &KERNELS)
+    .with_attention_kernels(&ATTENTION_KERNELS)
     .with_availability(
         "On by default. x86-64 and AArch64 tiers are chosen at run time; wasm needs a build with the simd128 feature.",
     )
@@ -44,4 +47,22 @@ const fn describe(operation: Operation, index: usize) -> KernelDescriptor {
         Some(index) => (SOURCES[index], QUANTIZED),
     };
     KernelDescriptor::new(operation, format, variants, source).with_promises(Promise::STANDARD)
+}
+
+pub(super) const ATTENTION_KERNELS: [KernelDescriptor; KvCache::FORMATS.len()] = {
+    let mut kernels = [describe_attention(Format::F32); _];
+    let mut index = 0;
+    while index < kernels.len() {
+        kernels[index] = describe_attention(KvCache::FORMATS[index]);
+        index += 1;
+    }
+    kernels
+};
+
+const fn describe_attention(keys: Format) -> KernelDescriptor {
+    const DENSE: &[Variant] = &[Variant::new(Layout::Contiguous, Precision::Exact)];
+    const QUANTIZED: &[Variant] = &[Variant::new(Layout::Blocked, Precision::Exact)];
+    let variants = if keys.is_dense() { DENSE } else { QUANTIZED };
+    KernelDescriptor::new(Operation::Attention, keys, variants, "crates/kernel-simd/src/attention/driver.rs")
+        .with_promises(Promise::STANDARD)
 }

@@ -1,17 +1,17 @@
-//! The provider's one kernel type, which checks a call and hands it to a driver.
+//! The provider's kernel types, which check a call and hand it to a driver.
 
 use std::sync::Arc;
 
 use kernel_api::{
-    Call, Error, Executor, Format, Kernel, Layout, Packing, PanelOrder, Precision, Prepared, Products, Scope,
-    TensorView, WeightsRef,
+    AttentionCall, AttentionInputs, AttentionKernel, Call, Error, Executor, Format, Kernel, Layout, Packing,
+    PanelOrder, Precision, Prepared, Products, Scope, TensorView, WeightsRef,
 };
 
 use super::routines::Tier;
 use crate::weights::dense::{self, DenseOrder};
 use crate::weights::prepared::panels_in;
 use crate::weights::quantized;
-use crate::{exact, int8};
+use crate::{attention, exact, int8};
 
 /// Serves every product and format of one tier in one precision.
 pub(crate) struct SimdKernel {
@@ -76,5 +76,18 @@ impl Kernel for SimdKernel {
 
     fn shares_activations(&self) -> bool {
         true
+    }
+}
+
+/// Serves attention in every format of one tier.
+pub(crate) struct SimdAttention(pub(crate) &'static Tier);
+
+impl AttentionKernel for SimdAttention {
+    fn run(&self, call: &mut AttentionCall<'_>, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error> {
+        attention::driver::attend(&self.0.attention, call, scope, executor)
+    }
+
+    fn accepts(&self, inputs: &AttentionInputs<'_>) -> Result<(), Error> {
+        attention::job::Job::new(&self.0.attention, inputs).map(drop)
     }
 }

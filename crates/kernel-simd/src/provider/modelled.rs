@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use kernel_api::{Capabilities, Error, Kernel, KernelKey, Precision, Provider, ProviderDescriptor, Target};
+use kernel_api::{
+    AttentionKernel, Capabilities, Error, Kernel, KernelKey, Precision, Provider, ProviderDescriptor, Target,
+};
 use kernel_testkit::{Conformance, CountingAllocator};
 
-use super::descriptor::KERNELS;
-use super::kernel::SimdKernel;
+use super::descriptor::{ATTENTION_KERNELS, KERNELS};
+use super::kernel::{SimdAttention, SimdKernel};
 use super::known_answer;
 use super::routines::Tier;
+use crate::attention::routines::AttentionRoutines;
 use crate::exact::routines::ExactRoutines;
 use crate::int8::dot_tile::DotTile;
 use crate::isa::model::{Model, Wide};
@@ -21,18 +24,31 @@ struct Modelled(&'static Tier);
 impl Provider for Modelled {
     fn descriptor(&self) -> &'static ProviderDescriptor {
         const TARGETS: &[Target] = &[Target::new("model", "any", Capabilities::new(&["fma"]))];
-        &const { ProviderDescriptor::new("model", 0, TARGETS, &KERNELS) }
+        &const { ProviderDescriptor::new("model", 0, TARGETS, &KERNELS).with_attention_kernels(&ATTENTION_KERNELS) }
     }
 
     fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
         Ok(Arc::new(SimdKernel::new(self.0, key.precision())))
     }
+
+    fn attention_kernel(&self, _: &KernelKey) -> Result<Arc<dyn AttentionKernel>, Error> {
+        Ok(Arc::new(SimdAttention(self.0)))
+    }
 }
 
-static AVX512: Tier = Tier::new::<DotTile<Model<16>, 6, 2>>(ExactRoutines::of::<Model<16>, 12, 2, 4>());
-static AVX512_VNNI: Tier = Tier::new::<DotTile<Wide<16>, 6, 2>>(ExactRoutines::of::<Model<16>, 12, 2, 4>());
+static AVX512: Tier = Tier::new::<DotTile<Model<16>, 6, 2>>(
+    ExactRoutines::of::<Model<16>, 12, 2, 4>(),
+    AttentionRoutines::of::<Model<16>, 8, 3>(),
+);
+static AVX512_VNNI: Tier = Tier::new::<DotTile<Wide<16>, 6, 2>>(
+    ExactRoutines::of::<Model<16>, 12, 2, 4>(),
+    AttentionRoutines::of::<Model<16>, 8, 3>(),
+);
 /// AVX-VNNI's width and dot product, in shapes that no real tier has. Its two tiles' panels do not line up.
-static OTHER_SHAPES: Tier = Tier::new::<DotTile<Wide<8>, 4, 3>>(ExactRoutines::of::<Model<8>, 3, 5, 5>());
+static OTHER_SHAPES: Tier = Tier::new::<DotTile<Wide<8>, 4, 3>>(
+    ExactRoutines::of::<Model<8>, 3, 5, 5>(),
+    AttentionRoutines::of::<Model<8>, 2, 5>(),
+);
 
 fn assert_ran(suite: Conformance<'_>) {
     let report = suite.run();

@@ -3,6 +3,7 @@
 
 use kernel_api::Format;
 
+use crate::attention::routines::AttentionRoutines;
 use crate::decode::decoder::Decoder;
 use crate::decode::{iq1, iq2, iq3, k_high, k_low, nonlinear, small, ternary};
 use crate::exact::routines::ExactRoutines;
@@ -45,20 +46,21 @@ pub(crate) struct Tier {
     has_int8: fn() -> bool,
     pub(crate) int8: Int8Routines,
     pub(crate) exact: ExactRoutines,
+    pub(crate) attention: AttentionRoutines,
 }
 
 impl Tier {
     /// The exact tile must have the int8 tile's number of lanes, since it shares its decoders.
     #[allow(dead_code, reason = "some architectures have no tier")]
-    pub(crate) const fn new<T: MultipliesAll>(exact: ExactRoutines) -> Self {
+    pub(crate) const fn new<T: MultipliesAll>(exact: ExactRoutines, attention: AttentionRoutines) -> Self {
         let panel = T::FORMATS[0].weights.panel;
         assert!(exact.prepared.lanes == panel.lanes && panel.strips == T::STRIPS);
         let int8 = Int8Routines { tile_rows: T::ROWS, round: rounding::round::<T::Lanes>, formats: T::FORMATS };
-        Self { has_int8: || T::Token::detect().is_some(), int8, exact }
+        Self { has_int8: || T::Token::detect().is_some(), int8, exact, attention }
     }
 
     pub(crate) fn is_available(&self) -> bool {
-        (self.has_int8)() && (self.exact.available)()
+        (self.has_int8)() && (self.exact.available)() && (self.attention.available)()
     }
 
     /// The order in which this tier prepares a format, and reads it. `None` if it has no decoder.

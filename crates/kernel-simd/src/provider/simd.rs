@@ -2,11 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
-use kernel_api::{Error, Kernel, KernelKey, Precision, Provider, ProviderDescriptor};
+use kernel_api::{AttentionKernel, Error, Kernel, KernelKey, Operation, Precision, Provider, ProviderDescriptor};
 
 use super::descriptor::DESCRIPTOR;
-use super::kernel::SimdKernel;
+use super::kernel::{SimdAttention, SimdKernel};
 use super::known_answer;
+use super::routines::Tier;
 use super::tiers::{self, Check};
 
 /// The SIMD provider.
@@ -21,21 +22,33 @@ impl Provider for Simd {
     }
 
     fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
-        let unavailable = |reason: String| Error::Unavailable { provider: DESCRIPTOR.name(), reason };
-        let index = tiers::TARGETS.iter().position(|target| target.capabilities() == key.capabilities());
-        let Some(index) = index.filter(|_| matches!(key.precision(), Precision::Int8 | Precision::Exact)) else {
-            return Err(unavailable(format!("it has no kernel for {key}")));
-        };
-        let target = &tiers::TARGETS[index];
-        let Some((tier, check)) = tiers::TIERS[index].filter(|(tier, _)| tier.is_available()) else {
-            return Err(unavailable(format!("this CPU or this build has no {} tier", target.name())));
-        };
-        static PASSED: [OnceLock<bool>; tiers::TARGETS.len()] = [const { OnceLock::new() }; _];
-        let kernel = |precision| SimdKernel::new(tier, precision);
-        let passes = || known_answer::passes(&kernel(Precision::Int8), &kernel(Precision::Exact));
-        if check == Check::KnownAnswer && !PASSED[index].get_or_init(passes) {
-            return Err(unavailable(format!("the {} tier failed its known-answer check on this CPU", target.name())));
-        }
-        Ok(Arc::new(kernel(key.precision())))
+        let ours =
+            key.operation() != Operation::Attention && matches!(key.precision(), Precision::Int8 | Precision::Exact);
+        Ok(Arc::new(SimdKernel::new(tier_for(key, ours)?, key.precision())))
     }
+
+    fn attention_kernel(&self, key: &KernelKey) -> Result<Arc<dyn AttentionKernel>, Error> {
+        let ours = key.operation() == Operation::Attention && key.precision() == Precision::Exact;
+        Ok(Arc::new(SimdAttention(tier_for(key, ours)?)))
+    }
+}
+
+/// The tier that requires the key's capabilities, if the rest of the key is `ours` and this CPU can run the tier.
+fn tier_for(key: &KernelKey, ours: bool) -> Result<&'static Tier, Error> {
+    let unavailable = |reason: String| Error::Unavailable { provider: DESCRIPTOR.name(), reason };
+    let Some(index) = tiers::TARGETS.iter().position(|target| ours && target.capabilities() == key.capabilities())
+    else {
+        return Err(unavailable(format!("it has no kernel for {key}")));
+    };
+    let name = tiers::TARGETS[index].name();
+    let Some((tier, check)) = tiers::TIERS[index].filter(|(tier, _)| tier.is_available()) else {
+        return Err(unavailable(format!("this CPU or this build has no {name} tier")));
+    };
+    static PASSED: [OnceLock<bool>; tiers::TARGETS.len()] = [const { OnceLock::new() }; _];
+    let kernel = |precision| SimdKernel::new(tier, precision);
+    let passes = || known_answer::passes(&kernel(Precision::Int8), &kernel(Precision::Exact));
+    if check == Check::KnownAnswer && !PASSED[index].get_or_init(passes) {
+        return Err(unavailable(format!("the {name} tier failed its known-answer check on this CPU")));
+    }
+    Ok(tier)
 }

@@ -1,0 +1,148 @@
+//! Choosing a path, and cutting the work for threads.
+//!
+//! ```text
+//! for each key head, and each block of its queries    claimed by a thread
+//!   attend them from end to end                       `many`, or `few` if they would leave lanes empty
+//! ```
+//!
+//! If those blocks are too few for the threads, the positions are cut instead:
+//!
+//! ```text
+//! for each round of segments                          as many as a fixed scratch holds
+//!   for each key head, and each stretch of segments   claimed by a thread, which keeps each segment's partial result
+//!   for each key head                                 merge those in order
+//! ```
+
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use kernel_api::{AttentionCall, Error, Executor, Scope, for_each_chunk};
+
+use super::few::{self, FewBlock, FewQueries};
+use super::job::{Carver, Job};
+use super::many::{ManyBlock, pieces};
+use super::partial;
+use super::routines::AttentionRoutines;
+use super::sheet::Line;
+use crate::blocking::cache;
+
+/// Multiply-adds in some 10 µs.
+const GRAIN: usize = 1 << 19;
+
+/// Reading and decoding a row costs about as much as multiplying it by this many queries.
+const READ_COST: usize = 8;
+
+/// Enough pieces that a slow core delays the end by a fraction of its share only.
+const PIECES_PER_THREAD: usize = 6;
+
+/// The bytes of partial results that each thread makes in one round.
+const ROUND_BYTES: usize = 128 << 10;
+
+pub(crate) fn attend(
+    routines: &'static AttentionRoutines,
+    call: &mut AttentionCall<'_>,
+    scope: &mut Scope,
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    let inputs = call.inputs();
+    let job = &Job::new(routines, &inputs)?;
+    if inputs.tokens() == 0 || inputs.heads() == 0 || inputs.value_length() == 0 {
+        return Ok(());
+    }
+    let (queries, key_heads, segments) =
+        (inputs.tokens() * job.group, inputs.key_heads(), job.segments(&(0..inputs.tokens())));
+    let row = inputs.length().saturating_add(inputs.value_length());
+    let sizes = [queries.saturating_add(READ_COST), key_heads, inputs.visible(inputs.tokens() / 2).len(), row];
+    let workers = (sizes.into_iter().fold(1, usize::saturating_mul) / GRAIN).clamp(1, executor.threads().max(1));
+
+    let (lanes, width) = (routines.panel.lanes, routines.panel.rows());
+    let is_few = 4 * queries.min(lanes) <= 3 * lanes;
+    let wanted = if workers == 1 { 1 } else { (workers * PIECES_PER_THREAD).div_ceil(key_heads) };
+    let most = cache::attention_rows(row.saturating_mul(size_of::<f32>())).min(queries.div_ceil(wanted).max(2 * width));
+    let per_block =
+        if is_few { queries } else { queries.div_ceil(queries.div_ceil(most)).next_multiple_of(width).min(queries) };
+
+    // Cutting positions costs a little for few queries, and a third for many.
+    let (blocks, least_busy) = (key_heads * queries.div_ceil(per_block), if is_few { 90 } else { 60 });
+    if queries <= few::MAX_QUERIES && segments.len() > 1 && 100 * blocks < least_busy * blocks.next_multiple_of(workers)
+    {
+        return attend_by_positions(job, call, segments, workers, scope, executor);
+    }
+    let few = per_block.min(lanes);
+    let few_bytes = Carver::measure(|carver| drop(FewBlock::carve(job, few, carver)));
+    let many_bytes = if is_few { 0 } else { Carver::measure(|carver| drop(ManyBlock::carve(job, per_block, carver))) };
+    call.for_each_block(per_block, workers, few_bytes.max(many_bytes), scope, executor, |block, scratch| {
+        if is_few || ManyBlock::carve(job, per_block, &mut Carver::new(scratch)).attend(block).is_err() {
+            let mut path = FewBlock::carve(job, few, &mut Carver::new(scratch));
+            pieces(&block.queries(), few).for_each(|queries| path.attend(block, queries));
+        }
+    })
+}
+
+fn attend_by_positions(
+    job: &Job<'_>,
+    call: &mut AttentionCall<'_>,
+    segments: Range<usize>,
+    workers: usize,
+    scope: &mut Scope,
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    let (queries, key_heads) = (job.inputs.tokens() * job.group, job.inputs.key_heads());
+    // The lines of one key head's partial results over one segment, and the segments of a round.
+    let lines = queries.saturating_mul(job.partial_lines);
+    let fitting = (ROUND_BYTES / size_of::<Line>() / lines).max(PIECES_PER_THREAD) * workers / key_heads;
+    let round = segments.len().div_ceil(segments.len().div_ceil(fitting.max(1)));
+
+    let path_bytes = Carver::measure(|carver| drop(FewQueries::carve(job, queries, carver)));
+    let total = key_heads.saturating_mul(lines).saturating_mul(1 + round);
+    scope.with_scratch(total, |scratch: &mut [Line], scope| {
+        let (so_far, partials) = scratch.split_at_mut(key_heads * lines);
+        so_far.chunks_exact_mut(job.partial_lines).for_each(partial::clear);
+        scope.with_scratch(workers.saturating_mul(path_bytes), |paths: &mut [u8], _| {
+            for segments in pieces(&segments, round) {
+                let (partials, head_lines) =
+                    (&mut partials[..key_heads * segments.len() * lines], segments.len() * lines);
+                write_partials(job, &segments, partials, (paths, path_bytes), executor);
+                let merge = |key_head: usize, so_far: &mut [Line]| {
+                    for segment in partials[key_head * head_lines..][..head_lines].chunks_exact(lines) {
+                        (job.routines.merge)(so_far, segment, job.partial_lines);
+                    }
+                };
+                for_each_chunk(executor, so_far, lines, merge);
+            }
+            Ok(())
+        })?;
+        let finishing_bytes = (lines + job.partial_lines) * size_of::<Line>();
+        call.for_each_block(queries, 1, finishing_bytes, scope, executor, |block, scratch| {
+            let (partials, spare) = bytemuck::cast_slice_mut(&mut scratch[..finishing_bytes]).split_at_mut(lines);
+            partials.copy_from_slice(&so_far[block.key_head() * lines..][..lines]);
+            job.finish(block, 0..queries, partials, spare);
+        })
+    })
+}
+
+/// Fills `partials` with each key head's results over each of some segments. `paths` has scratch for each thread.
+fn write_partials(
+    job: &Job<'_>,
+    segments: &Range<usize>,
+    partials: &mut [Line],
+    (paths, path_bytes): (&mut [u8], usize),
+    executor: &dyn Executor,
+) {
+    let (queries, count) = (job.inputs.tokens() * job.group, job.inputs.key_heads() * segments.len());
+    let (lines, piece) = (queries * job.partial_lines, count.div_ceil(paths.len() / path_bytes * PIECES_PER_THREAD));
+    let unclaimed = Mutex::new(partials.chunks_mut(piece * lines).enumerate());
+    let claim = || unclaimed.lock().unwrap_or_else(PoisonError::into_inner).next();
+    for_each_chunk(executor, paths, path_bytes, |_, scratch| {
+        let (mut path, mut started) = (FewQueries::carve(job, queries, &mut Carver::new(scratch)), None);
+        while let Some((index, partials)) = claim() {
+            for (nth, partials) in (index * piece..).zip(partials.chunks_exact_mut(lines)) {
+                let (key_head, segment) = (nth / segments.len(), segments.start + nth % segments.len());
+                if started.replace(key_head) != Some(key_head) {
+                    path.start(key_head, 0..queries);
+                }
+                path.segment(segment, Some(segment + 1).filter(|&next| next < segments.end), partials);
+            }
+        }
+    });
+}

@@ -1,0 +1,190 @@
+//! One accepted call, and the steps that both paths take: finding and decoding rows, and finishing a query.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+use kernel_api::{AttentionInputs, Error, Format, QueryBlock};
+
+use super::partial;
+use super::routines::AttentionRoutines;
+use super::sheet::{self, DecodeRows, LINE, Line, SHEET, Slab};
+use super::sight::{Positions, SEGMENT, positions_in, stretches};
+use crate::blocking::prefetch::{PrefetchPlan, Prefetcher};
+use crate::isa::memory::CACHE_LINE;
+use crate::isa::rows::StoredRows;
+
+/// Sheets in a segment.
+pub(super) const SHEETS: usize = SEGMENT / SHEET;
+
+pub(crate) struct Job<'a> {
+    pub(super) routines: &'static AttentionRoutines,
+    pub(super) inputs: &'a AttentionInputs<'a>,
+    pub(super) keys: Operand,
+    pub(super) values: Operand,
+    pub(super) group: usize,
+    /// In one query's partial result.
+    pub(super) partial_lines: usize,
+}
+
+/// How to read the keys or the values.
+#[derive(Clone, Copy)]
+pub(super) struct Operand {
+    decode: DecodeRows,
+    row_bytes: usize,
+    /// In a decoded sheet.
+    pub(super) slabs: usize,
+}
+
+/// The keys or the values of one segment of one key head.
+#[derive(Clone, Copy)]
+pub(super) struct SegmentRows<'a> {
+    operand: Operand,
+    bytes: &'a [u8],
+    stride: usize,
+}
+
+impl<'a> Job<'a> {
+    pub(crate) fn new(routines: &'static AttentionRoutines, inputs: &'a AttentionInputs<'a>) -> Result<Self, Error> {
+        inputs.require_rows()?;
+        let operand = |format: Format, length: usize, reason| {
+            let decode = routines.decoders.iter().find(|(each, _)| *each == format).map(|&(_, decode)| decode);
+            let (decode, row_bytes) = decode.zip(format.row_bytes(length)).ok_or(Error::Declined { reason })?;
+            Ok::<_, Error>(Operand { decode, row_bytes, slabs: sheet::slabs(length) })
+        };
+        Ok(Self {
+            routines,
+            inputs,
+            keys: operand(inputs.key_format(), inputs.length(), "the keys' format is not one of a cache")?,
+            values: operand(inputs.value_format(), inputs.value_length(), "the values' format is not one of a cache")?,
+            group: inputs.group(),
+            partial_lines: partial::lines(inputs.value_length()),
+        })
+    }
+
+    /// The tokens that some queries of a key head belong to.
+    pub(super) fn tokens(&self, queries: &Range<usize>) -> Range<usize> {
+        queries.start / self.group..queries.end.div_ceil(self.group)
+    }
+
+    /// The token and the head of each of those queries.
+    pub(super) fn tokens_and_heads(
+        &self,
+        key_head: usize,
+        queries: &Range<usize>,
+    ) -> impl Iterator<Item = (usize, usize)> + use<> {
+        let heads = key_head * self.group..(key_head + 1) * self.group;
+        let all = self.tokens(queries).flat_map(move |token| heads.clone().map(move |head| (token, head)));
+        all.skip(queries.start % self.group).take(queries.len())
+    }
+
+    /// The segments that causal masking and the window leave to some tokens.
+    pub(super) fn segments(&self, tokens: &Range<usize>) -> Range<usize> {
+        self.inputs.visible(tokens.start).start / SEGMENT..self.inputs.visible(tokens.end - 1).end.div_ceil(SEGMENT)
+    }
+
+    /// A segment's keys and its values.
+    pub(super) fn rows(&self, key_head: usize, segment: usize) -> [SegmentRows<'a>; 2] {
+        let rows = |operand, (bytes, stride)| SegmentRows { operand, bytes, stride };
+        [rows(self.keys, self.inputs.keys(key_head, segment)), rows(self.values, self.inputs.values(key_head, segment))]
+    }
+
+    /// Writes some queries times the scale, each with a line for each slab of the keys.
+    pub(super) fn scale_queries(&self, key_head: usize, queries: &Range<usize>, mut out: &mut [Line]) {
+        for (token, head) in self.tokens_and_heads(key_head, queries) {
+            let out = out.split_off_mut(..self.keys.slabs).expect("room for each query");
+            (self.routines.scale)(self.inputs.query(token, head), self.inputs.scale(), out);
+        }
+    }
+
+    /// Stores some queries, from their partial results over all segments. `spare` has room for one more.
+    pub(super) fn finish(
+        &self,
+        block: &mut QueryBlock<'_>,
+        queries: Range<usize>,
+        mut partials: &mut [Line],
+        spare: &mut [Line],
+    ) {
+        for ((_, head), query) in self.tokens_and_heads(block.key_head(), &queries).zip(queries) {
+            let partial = partials.split_off_mut(..self.partial_lines).expect("one for each query");
+            if let Some(sink) = self.inputs.sink(head) {
+                partial::clear(&mut spare[..self.partial_lines]);
+                let totals = partial::parts(spare).0;
+                (totals.maximum, totals.weight) = (sink, 1.0);
+                (self.routines.merge)(partial, spare, self.partial_lines);
+            }
+            (self.routines.normalize)(partial);
+            block.store(query, &partial::parts(partial).1[..self.inputs.value_length()]);
+        }
+    }
+}
+
+impl SegmentRows<'_> {
+    /// Decodes the `wanted` positions of the `nth` sheet, and sets its others to zeros.
+    pub(super) fn decode(&self, nth: usize, wanted: Positions, sheet: &mut [Slab], prefetcher: &mut Prefetcher) {
+        let (first, sheet) = (nth * SHEET, &mut sheet[..self.operand.slabs]);
+        if sheet.is_empty() {
+            return;
+        }
+        for rows in stretches(wanted & sheet_positions(nth)) {
+            let bytes = &self.bytes[rows.start * self.stride..];
+            let stored = StoredRows { bytes, stride: self.stride, count: rows.len(), len: self.operand.row_bytes };
+            (self.operand.decode)(stored, sheet, rows.start - first, prefetcher);
+        }
+        for rows in stretches(!wanted & sheet_positions(nth)) {
+            sheet.iter_mut().for_each(|slab| slab[rows.start - first..rows.end - first].fill([0.0; LINE]));
+        }
+    }
+
+    pub(super) fn prefetch_plan(&self, positions: Range<usize>) -> PrefetchPlan {
+        let (start, len) =
+            (self.bytes.as_ptr().wrapping_add(positions.start.wrapping_mul(self.stride)), self.operand.row_bytes);
+        // A row that starts within a line may end in one more, which only a neighbour would fetch.
+        let aligned = self.stride == len || (start.addr() | self.stride).is_multiple_of(CACHE_LINE);
+        PrefetchPlan {
+            start,
+            stride: self.stride,
+            count: positions.len(),
+            len: if aligned { len } else { len + CACHE_LINE - 1 },
+        }
+    }
+}
+
+pub(super) fn sheet_positions(nth: usize) -> Positions {
+    positions_in(nth * SHEET..(nth + 1) * SHEET)
+}
+
+/// Whether some positions of the `nth` sheet are finite. A weight of zero hides no other value.
+pub(super) fn is_finite(sheet: &[Slab], nth: usize, positions: Positions) -> bool {
+    stretches(positions & sheet_positions(nth)).all(|rows| {
+        let mut lines = sheet.iter().map(|slab| slab[rows.start - nth * SHEET..rows.end - nth * SHEET].as_flattened());
+        lines.all(|values| values.iter().fold(true, |all, value| all & value.is_finite()))
+    })
+}
+
+/// Cuts a thread's scratch into typed parts, or only counts their bytes.
+pub(super) struct Carver<'a> {
+    free: Option<&'a mut [u8]>,
+    bytes: usize,
+}
+
+impl<'a> Carver<'a> {
+    pub(super) fn new(scratch: &'a mut [u8]) -> Self {
+        Self { free: Some(scratch), bytes: 0 }
+    }
+
+    /// The bytes that `carve` takes.
+    pub(super) fn measure(carve: impl FnOnce(&mut Self)) -> usize {
+        let mut carver = Self { free: None, bytes: 0 };
+        carve(&mut carver);
+        carver.bytes
+    }
+
+    /// `rows · len` values, which start on a cache line.
+    pub(super) fn take<T: Pod>(&mut self, rows: usize, len: usize) -> &'a mut [T] {
+        let bytes = rows.saturating_mul(len).saturating_mul(size_of::<T>());
+        let padded = bytes.checked_next_multiple_of(CACHE_LINE).unwrap_or(usize::MAX);
+        self.bytes = self.bytes.saturating_add(padded);
+        let Some(free) = &mut self.free else { return &mut [] };
+        bytemuck::cast_slice_mut(&mut free.split_off_mut(..padded).expect("it was measured")[..bytes])
+    }
+}

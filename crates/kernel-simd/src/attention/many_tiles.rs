@@ -1,0 +1,215 @@
+//! The routines for many queries, with one query in each lane. Keys and values are broadcast, so nothing is transposed
+//! and no sum runs across lanes.
+//!
+//! A *panel* is up to `STRIPS` vectors of queries. Its queries, its scores and its sums are each a row of vectors for each
+//! element or position. A tile keeps `ROWS` of those rows in registers.
+
+use std::ops::Range;
+
+use super::sheet::{LINE, Line, SHEET, Slab, get, put};
+use super::softmax::{Rescaling, exp};
+use crate::blocking::prefetch::Prefetcher;
+use crate::isa::lanes::Lanes;
+use crate::isa::rows::StoredRows;
+
+/// The rows of a panel's running sums that come before the values' elements.
+pub(super) const MAXIMUM: usize = 0;
+pub(super) const WEIGHT: usize = 1;
+pub(super) const TOTALS: usize = 2;
+
+/// Some positions of one segment, for one panel.
+pub(super) struct PanelWork<'a> {
+    /// The segment's keys or values: its sheets, one after another.
+    pub(super) sheets: &'a [Slab],
+    /// In each sheet.
+    pub(super) slabs: usize,
+    pub(super) positions: Range<usize>,
+    /// The strips that hold queries.
+    pub(super) strips: usize,
+}
+
+/// Calls `$tile::<L, ROWS, STRIPS, USED>` for the strips that are used. It may use more.
+macro_rules! with_strips {
+    ($used:expr, $tile:ident$arguments:tt) => {
+        match $used {
+            1 if const { STRIPS > 1 } => $tile::<L, ROWS, STRIPS, 1>$arguments,
+            2 if const { STRIPS > 2 } => $tile::<L, ROWS, STRIPS, 2>$arguments,
+            _ => $tile::<L, ROWS, STRIPS, STRIPS>$arguments,
+        }
+    };
+}
+
+#[inline(always)]
+fn rows<L: Lanes, const STRIPS: usize>(floats: &[f32]) -> &[[L::V; STRIPS]] {
+    bytemuck::cast_slice(floats)
+}
+
+#[inline(always)]
+fn rows_mut<L: Lanes, const STRIPS: usize>(floats: &mut [f32]) -> &mut [[L::V; STRIPS]] {
+    bytemuck::cast_slice_mut(floats)
+}
+
+/// Writes the scores, rounded out to whole tiles. It reports one unit of work for each position of each slab.
+pub(super) fn score<L: Lanes, const ROWS: usize, const STRIPS: usize>(
+    work: &PanelWork<'_>,
+    queries: &[f32],
+    scores: &mut [f32],
+    prefetcher: &mut Prefetcher,
+) {
+    let l = L::detected();
+    l.enter(
+        #[inline(always)]
+        move || {
+            let (queries, scores, mut fetcher) =
+                (rows::<L, STRIPS>(queries), rows_mut::<L, STRIPS>(scores), *prefetcher);
+            with_strips!(
+                work.strips,
+                score_tiles(l, work, queries.as_chunks().0, scores.as_chunks_mut().0, &mut fetcher)
+            );
+            *prefetcher = fetcher;
+        },
+    );
+}
+
+#[inline(always)]
+fn score_tiles<L: Lanes, const ROWS: usize, const STRIPS: usize, const USED: usize>(
+    l: L,
+    work: &PanelWork<'_>,
+    queries: &[[[L::V; STRIPS]; LINE]],
+    scores: &mut [[[L::V; STRIPS]; ROWS]],
+    prefetcher: &mut Prefetcher,
+) {
+    for tile in work.positions.start / ROWS..work.positions.end.div_ceil(ROWS) {
+        let (sheet, mut sums) = (&work.sheets[tile * ROWS / SHEET * work.slabs..], [[l.zero(); USED]; ROWS]);
+        for (slab, queries) in sheet.iter().zip(queries) {
+            prefetcher.advance(ROWS);
+            let keys = &slab[tile * ROWS % SHEET..][..ROWS];
+            for element in 0..LINE {
+                for row in 0..ROWS {
+                    let key = l.splat_f32(keys[row][element]);
+                    for strip in 0..USED {
+                        sums[row][strip] = l.madd(queries[element][strip], key, sums[row][strip]);
+                    }
+                }
+            }
+        }
+        for (out, sums) in scores[tile].iter_mut().zip(&sums) {
+            out[..USED].copy_from_slice(sums);
+        }
+    }
+}
+
+/// Turns the scores into weights, mixes the values with them, and merges the segment into the panel's `running` sums. It
+/// reports one unit of work for each position of each slab.
+pub(super) fn mix<L: Lanes, const ROWS: usize, const STRIPS: usize>(
+    work: &PanelWork<'_>,
+    scores: &mut [f32],
+    running: &mut [f32],
+    prefetcher: &mut Prefetcher,
+) {
+    let l = L::detected();
+    l.enter(
+        #[inline(always)]
+        move || {
+            let (scores, (totals, sums)) =
+                (rows_mut::<L, STRIPS>(scores), rows_mut::<L, STRIPS>(running).split_at_mut(TOTALS));
+            let (mut rescalings, mut fetcher) = ([Rescaling { old: l.zero(), new: l.zero() }; STRIPS], *prefetcher);
+            for strip in 0..work.strips.min(STRIPS) {
+                let [maximum, weight] = weigh(l, &mut scores[work.positions.clone()], strip);
+                rescalings[strip] = Rescaling::between(l, &mut totals[MAXIMUM][strip], maximum);
+                rescalings[strip].merge(l, &mut totals[WEIGHT][strip], weight);
+            }
+            with_strips!(work.strips, mix_tiles(l, work, scores, &rescalings, sums.as_chunks_mut().0, &mut fetcher));
+            *prefetcher = fetcher;
+        },
+    );
+}
+
+/// Turns one strip's scores into weights, and gives their maximum and their sum.
+#[inline(always)]
+fn weigh<L: Lanes, const STRIPS: usize>(l: L, scores: &mut [[L::V; STRIPS]], strip: usize) -> [L::V; 2] {
+    // A maximum is the same in any order, so four chains hide its latency.
+    let (mut maxima, (fours, rest)) = ([l.splat_f32(f32::MIN); 4], scores.as_chunks::<4>());
+    for four in fours {
+        for chain in 0..4 {
+            maxima[chain] = l.max(maxima[chain], four[chain][strip]);
+        }
+    }
+    let (mut maximum, mut sum) = (l.max(l.max(maxima[0], maxima[1]), l.max(maxima[2], maxima[3])), l.zero());
+    for row in rest {
+        maximum = l.max(maximum, row[strip]);
+    }
+    for row in scores {
+        row[strip] = exp(l, l.sub(row[strip], maximum));
+        sum = l.add(sum, row[strip]);
+    }
+    [maximum, sum]
+}
+
+#[inline(always)]
+fn mix_tiles<L: Lanes, const ROWS: usize, const STRIPS: usize, const USED: usize>(
+    l: L,
+    work: &PanelWork<'_>,
+    weights: &[[L::V; STRIPS]],
+    rescalings: &[Rescaling<L::V>; STRIPS],
+    running: &mut [[[L::V; STRIPS]; ROWS]],
+    prefetcher: &mut Prefetcher,
+) {
+    for (tile, running) in running.iter_mut().enumerate() {
+        let (slab, first, mut sums) = (tile * ROWS / LINE, tile * ROWS % LINE, [[l.zero(); USED]; ROWS]);
+        let mut start = work.positions.start;
+        while start < work.positions.end {
+            let end = work.positions.end.min((start / SHEET + 1) * SHEET);
+            prefetcher.advance((end - start) * ROWS / LINE);
+            let values = &work.sheets[start / SHEET * work.slabs + slab][start % SHEET..];
+            for (weights, values) in weights[start..end].iter().zip(values) {
+                for row in 0..ROWS {
+                    let value = l.splat_f32(values[first + row]);
+                    for strip in 0..USED {
+                        sums[row][strip] = l.madd(weights[strip], value, sums[row][strip]);
+                    }
+                }
+            }
+            start = end;
+        }
+        for strip in 0..USED {
+            for row in 0..ROWS {
+                rescalings[strip].merge(l, &mut running[row][strip], sums[row][strip]);
+            }
+        }
+    }
+}
+
+/// Transposes a row for each lane. Word `j` of each goes to the vector that starts at float `j · stride` of `out`.
+pub(super) fn transpose<L: Lanes>(rows: StoredRows<'_>, out: &mut [f32], stride: usize) {
+    let l = L::detected();
+    l.enter(
+        #[inline(always)]
+        move || {
+            let strip = rows.strip(L::LANES);
+            for four in 0..rows.len / 16 {
+                for (word, vector) in l.transpose(strip.part(16 * four, 16)).into_iter().enumerate() {
+                    put::<L>(&mut out[(4 * four + word) * stride..], 0, vector);
+                }
+            }
+        },
+    );
+}
+
+/// Writes a query times `scale`, and zeros after it.
+pub(super) fn scale<L: Lanes>(query: &[f32], scale: f32, out: &mut [Line]) {
+    let l = L::detected();
+    l.enter(
+        #[inline(always)]
+        move || {
+            let ((out, padding), whole) = (out.as_flattened_mut().split_at_mut(query.len()), query.len() / L::LANES);
+            for vector in 0..whole {
+                put::<L>(out, vector, l.mul(get::<L>(query, vector), l.splat_f32(scale)));
+            }
+            for element in whole * L::LANES..query.len() {
+                out[element] = query[element] * scale;
+            }
+            padding.fill(0.0);
+        },
+    );
+}

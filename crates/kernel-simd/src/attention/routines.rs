@@ -1,0 +1,59 @@
+//! What a tier supplies to the attention driver.
+
+use std::ops::Range;
+
+use kernel_api::{Format, KvCache};
+
+use super::few_tiles::{self, ScoreRow};
+use super::many_tiles::{self, PanelWork};
+use super::sheet::{self, DecodeRows, LINE, Line, Slab};
+use super::{partial, softmax};
+use crate::blocking::prefetch::Prefetcher;
+use crate::isa::lanes::Lanes;
+use crate::isa::rows::StoredRows;
+use crate::weights::prepared::PanelShape;
+
+type ScoreFew = fn(&[Slab], &[Line], &mut [ScoreRow], usize, &mut Prefetcher);
+type MixFew = fn(&[Slab], Range<usize>, &[ScoreRow], &mut [Line], &mut Prefetcher);
+
+/// One tier's attention routines. Each is described where it is defined.
+pub(crate) struct AttentionRoutines {
+    /// Whether this CPU can run them.
+    pub(crate) available: fn() -> bool,
+    /// The queries of a tile for many.
+    pub(super) panel: PanelShape,
+    pub(super) decoders: [(Format, DecodeRows); KvCache::FORMATS.len()],
+    pub(super) scale: fn(&[f32], f32, &mut [Line]),
+    pub(super) soft_cap: fn(&mut [f32], f32),
+    pub(super) merge: fn(&mut [Line], &[Line], usize),
+    pub(super) normalize: fn(&mut [Line]),
+    pub(super) score_few: ScoreFew,
+    pub(super) weigh_few: fn(&mut [f32]) -> f32,
+    pub(super) mix_few: MixFew,
+    pub(super) transpose: fn(StoredRows<'_>, &mut [f32], usize),
+    pub(super) score_many: fn(&PanelWork<'_>, &[f32], &mut [f32], &mut Prefetcher),
+    pub(super) mix_many: fn(&PanelWork<'_>, &mut [f32], &mut [f32], &mut Prefetcher),
+}
+
+impl AttentionRoutines {
+    /// For a tile of `ROWS` positions or elements by `STRIPS` vectors of queries.
+    #[allow(dead_code, reason = "some architectures have no tier")]
+    pub(crate) const fn of<L: Lanes, const ROWS: usize, const STRIPS: usize>() -> Self {
+        assert!(LINE.is_multiple_of(ROWS), "a tile lies within one slab of one sheet");
+        Self {
+            available: || L::detect().is_some(),
+            panel: PanelShape::new(L::LANES, STRIPS),
+            decoders: sheet::decoders::<L>(),
+            scale: many_tiles::scale::<L>,
+            soft_cap: softmax::soft_cap::<L>,
+            merge: partial::merge::<L>,
+            normalize: partial::normalize::<L>,
+            score_few: few_tiles::score::<L>,
+            weigh_few: few_tiles::weigh::<L>,
+            mix_few: few_tiles::mix::<L>,
+            transpose: many_tiles::transpose::<L>,
+            score_many: many_tiles::score::<L, ROWS, STRIPS>,
+            mix_many: many_tiles::mix::<L, ROWS, STRIPS>,
+        }
+    }
+}
