@@ -3,6 +3,18 @@
 use kernel_dispatch::{Dispatcher, Format, Operation, Precision};
 use kernel_snapshot::{Case, Suite};
 
+/// Tokens, positions, heads, key heads and length: three prompts, two batches of draft tokens, and three single tokens.
+const ATTENTION: [[usize; 5]; 8] = [
+    [512, 512, 32, 8, 128],
+    [512, 4096, 8, 2, 128],
+    [512, 4096, 9, 3, 64],
+    [4, 4096, 32, 8, 128],
+    [16, 4096, 32, 8, 128],
+    [1, 16384, 32, 8, 128],
+    [1, 32768, 9, 3, 64],
+    [1, 8192, 16, 16, 128],
+];
+
 /// A case, with its names resolved.
 #[derive(Clone, Debug)]
 pub(crate) struct Job {
@@ -13,7 +25,8 @@ pub(crate) struct Job {
 
 impl Job {
     fn new(suite: Suite, operation: Operation, format: Format, [m, n, k]: [usize; 3]) -> Self {
-        let precision = if suite == Suite::Exact { Precision::Exact } else { Precision::default_for(format) };
+        let exact = matches!(suite, Suite::Exact | Suite::Attention);
+        let precision = if exact { Precision::Exact } else { Precision::default_for(format) };
         let case = Case {
             suite,
             operation: operation.to_string(),
@@ -27,9 +40,13 @@ impl Job {
             transposed: false,
             threads: 1,
             // A model's weights never stay in a cache from one token to the next.
-            cold: m == 1 && operation != Operation::BatchedMatmul,
+            cold: m == 1 && !matches!(operation, Operation::BatchedMatmul | Operation::Attention),
         };
         Self { operation, format, case }
+    }
+
+    pub(crate) fn attention(format: Format, [tokens, positions, heads, key_heads, length]: [usize; 5]) -> Self {
+        Self::new(Suite::Attention, Operation::Attention, format, [tokens, positions, length]).stacked(heads, key_heads)
     }
 
     fn stacked(mut self, batch: usize, matrices: usize) -> Self {
@@ -62,6 +79,7 @@ pub(crate) fn all(threads: &[usize]) -> Vec<Job> {
         let operation = match suite {
             Suite::Batched => Operation::BatchedMatmul,
             Suite::Indexed => Operation::IndexedMatmul,
+            Suite::Attention => Operation::Attention,
             _ => Operation::Matmul,
         };
         for format in formats_of(&dispatcher, operation) {
@@ -75,7 +93,7 @@ pub(crate) fn all(threads: &[usize]) -> Vec<Job> {
 
 fn formats_of(dispatcher: &Dispatcher, operation: Operation) -> Vec<Format> {
     let mut formats = Vec::new();
-    for key in dispatcher.kernels().map(|kernel| kernel.key()).filter(|key| key.operation() == operation) {
+    for key in dispatcher.all_kernels().map(|kernel| kernel.key()).filter(|key| key.operation() == operation) {
         if !formats.contains(&key.weights().format()) {
             formats.push(key.weights().format());
         }
@@ -98,6 +116,9 @@ fn shapes(suite: Suite, operation: Operation, format: Format) -> Vec<Job> {
             scores.into_iter().chain(values).map(|job| job.stacked(32, 8)).collect()
         }
         Suite::Indexed if format == Format::Q4_K => [1, 256].map(|m| job([m, 768, 2048]).stacked(8, 64)).into(),
+        Suite::Attention if [Format::F16, Format::Q8_0].contains(&format) => {
+            ATTENTION.map(|shape| Job::attention(format, shape)).into()
+        }
         _ => Vec::new(),
     }
 }
@@ -116,6 +137,14 @@ mod tests {
         for (index, job) in jobs.iter().enumerate() {
             assert!(jobs[..index].iter().all(|earlier| earlier.case != job.case), "{}", job.case);
         }
+    }
+
+    #[test]
+    fn attention_is_exact_in_both_formats_and_named_by_its_five_sizes() {
+        let options = Options::parse_from(["bench", "--suite", "attention", "--m", "16"]);
+        let selected = all(&[2]).into_iter().filter(|job| options.selects(job.format, &job.case));
+        let expected = ["attention F16 exact 16x4096x32x8x128 t2", "attention Q8_0 exact 16x4096x32x8x128 t2"];
+        assert_eq!(selected.map(|job| job.case.to_string()).collect::<Vec<_>>(), expected);
     }
 
     #[test]

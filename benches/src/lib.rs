@@ -1,6 +1,7 @@
 //! The program behind `cargo xtask bench`, and what it shares with the Criterion benchmarks.
 #![deny(unsafe_code)]
 
+mod attention;
 mod cases;
 mod contender;
 mod machine;

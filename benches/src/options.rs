@@ -12,13 +12,13 @@ use kernel_snapshot::{Case, Suite};
 #[derive(Debug, clap::Parser)]
 #[command(bin_name = "cargo xtask bench")]
 pub struct Options {
-    /// Only these suites: formats, scalar, f32, exact, batched, indexed
+    /// Only these suites: formats, scalar, f32, exact, batched, indexed, attention
     #[arg(long, value_delimiter = ',', value_parser = suite)]
     suite: Vec<Suite>,
-    /// Only these weight formats, such as Q4_K
+    /// Only these formats of weights or of caches, such as Q4_K
     #[arg(long, value_delimiter = ',', value_parser = format)]
     format: Vec<Format>,
-    /// Only cases with this many rows of activations
+    /// Only cases with this many rows of activations, or tokens
     #[arg(long, value_delimiter = ',')]
     m: Vec<usize>,
     /// Only cases on this many threads: 1, or all that the machine has

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use kernel_dispatch::Precision;
-use kernel_snapshot::{Bound, Case, Cpu, FOLDER, FORMAT_VERSION, Limit, Limits, Row, Snapshot};
+use kernel_snapshot::{Bound, Case, Cpu, FOLDER, FORMAT_VERSION, Limit, Limits, Row, Snapshot, Suite};
 
 use crate::cases::Job;
 use crate::operands::Pass;
 use crate::peers::Peers;
-use crate::{Options, cases, contender, machine, report, timing};
+use crate::timing::Measured;
+use crate::{Options, attention, cases, contender, machine, report, timing};
 
 const COMPILER: &str = env!("COMPILER");
 
@@ -94,16 +95,19 @@ fn measure(options: &Options, cpu: Cpu, threads: &[usize], jobs: &[Job]) -> Resu
             machine::raise(&mut snapshot.limits);
             limits_measured = Instant::now();
         }
-        let (contenders, copies) = contender::gather(jobs, &peers).with_context(|| jobs[0].case.to_string())?;
+        let gathered = (jobs[0].case.suite != Suite::Attention).then(|| contender::gather(jobs, &peers));
+        let products = gathered.transpose().with_context(|| jobs[0].case.to_string())?;
         for job in jobs {
             progress.set_message(job.case.to_string());
-            let pass = Pass::new(job, copies);
-            let (timings, rounds) =
-                timing::alternate(&contenders, &pass, rounds).with_context(|| job.case.to_string())?;
+            let measured = match &products {
+                Some((contenders, copies)) => timing::alternate(contenders, &Pass::new(job, *copies), rounds),
+                None => attention::measure(job, peers.ggml.as_ref(), rounds),
+            };
+            let Measured { timings, rounds, weight_bytes } = measured.with_context(|| job.case.to_string())?;
             let row = Row {
                 case: job.case.clone(),
-                weight_bytes: pass.weight_bytes(),
-                limit: limit(&job.case, pass.weight_bytes(), &snapshot.limits)?,
+                weight_bytes,
+                limit: limit(&job.case, weight_bytes, &snapshot.limits)?,
                 rounds,
                 compiler: COMPILER.to_owned(),
                 timings,
@@ -125,7 +129,9 @@ fn limit(case: &Case, weight_bytes: u64, limits: &[Limits]) -> Result<Limit> {
     let int8 = case.precision == Precision::Int8.name();
     let (bound, gops) = if int8 { (Bound::Int8, limits.int8_gops) } else { (Bound::F32, limits.f32_gops) };
     let multiplying = case.operations() / gops / 1e9;
-    let reading = if case.cold { weight_bytes as f64 / limits.read_gb_per_second / 1e9 } else { 0.0 };
+    // Each layer has keys and values of its own, so in a model they come from memory.
+    let from_memory = case.cold || case.suite == Suite::Attention;
+    let reading = if from_memory { weight_bytes as f64 / limits.read_gb_per_second / 1e9 } else { 0.0 };
     let bound = if reading > multiplying { Bound::Memory } else { bound };
     Ok(Limit { bound, seconds: timing::rounded(reading.max(multiplying)) })
 }

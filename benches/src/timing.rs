@@ -45,31 +45,43 @@ pub(crate) fn turn(threads: usize, mut call: impl FnMut() -> Result<()>) -> Resu
     Ok(fastest.as_secs_f64())
 }
 
-/// The contenders' timings, and the rounds that they took.
-pub(crate) fn alternate(contenders: &[Contender], pass: &Pass<'_>, rounds: usize) -> Result<(Vec<Timing>, usize)> {
+/// One case's timings.
+#[derive(Debug)]
+pub(crate) struct Measured {
+    pub(crate) timings: Vec<Timing>,
+    pub(crate) rounds: usize,
+    /// What one call reads of weights, or of keys and values.
+    pub(crate) weight_bytes: u64,
+}
+
+/// Checks each contender's product, then times them in alternation.
+pub(crate) fn alternate(contenders: &[Contender], pass: &Pass<'_>, rounds: usize) -> Result<Measured> {
     let (mut y, mut scope) = (Floats::unwritten(pass.steps.len() * pass.output_len()), Scope::new());
     for Contender { name, engine, truth: (weights, precision), .. } in contenders {
         y.fill(f32::NAN);
         engine.bind(pass, &mut y, &mut scope)?().with_context(|| format!("{name} failed"))?;
         pass.check(&weights.view(), &y, *precision).with_context(|| format!("{name} gave a wrong result"))?;
     }
-    let mut timings: Vec<_> = contenders.iter().map(untimed).collect();
+    let mut timings: Vec<_> =
+        contenders.iter().map(|each| untimed(each.name, &each.build, each.prepared, each.untuned)).collect();
     let rounds = take_turns(&mut timings, rounds, |contender| {
         let run = contenders[contender].engine.bind(pass, &mut y, &mut scope)?;
         Ok(turn(pass.job.case.threads, run)? / pass.steps.len() as f64)
     })?;
-    Ok((timings, rounds))
+    Ok(Measured { timings, rounds, weight_bytes: pass.weight_bytes() })
 }
 
-fn untimed(contender: &Contender) -> Timing {
-    let Contender { name, build, prepared, untuned, .. } = contender;
-    let (name, build) = ((*name).to_owned(), build.clone());
-    Timing { name, build, prepared: *prepared, seconds: f64::INFINITY, spread: 0.0, untuned: *untuned }
+pub(crate) fn untimed(name: &str, build: &str, prepared: bool, untuned: bool) -> Timing {
+    Timing { name: name.to_owned(), build: build.to_owned(), prepared, seconds: f64::INFINITY, spread: 0.0, untuned }
 }
 
 /// Fills in each timing from `turn`, which takes its index, and counts the rounds. Every contender has every round, and
 /// all rounds count, so measuring again favours none.
-fn take_turns(timings: &mut [Timing], rounds: usize, mut turn: impl FnMut(usize) -> Result<f64>) -> Result<usize> {
+pub(crate) fn take_turns(
+    timings: &mut [Timing],
+    rounds: usize,
+    mut turn: impl FnMut(usize) -> Result<f64>,
+) -> Result<usize> {
     let (mut turns, mut taken) = (vec![Vec::new(); timings.len()], 0);
     while taken == 0 || (taken < ATTEMPTS * rounds && Timing::ggml_disagrees(timings)) {
         for _ in 0..rounds {

@@ -16,15 +16,18 @@ pub enum Suite {
     F32,
     /// Exact precision in every quantised format at `m` = 512: simd, beside our own F32 as `simd-f32`.
     Exact,
-    /// Attention over a cache: simd and ggml.
+    /// The two products of unfused attention: simd and ggml.
     Batched,
     /// A mixture of experts: simd, native and ggml.
     Indexed,
+    /// Fused causal attention over F16 and Q8_0 keys and values: simd and ggml.
+    Attention,
 }
 
 impl Suite {
     /// Every suite, in the order of a run.
-    pub const ALL: [Self; 6] = [Self::Formats, Self::Scalar, Self::F32, Self::Exact, Self::Batched, Self::Indexed];
+    pub const ALL: [Self; 7] =
+        [Self::Formats, Self::Scalar, Self::F32, Self::Exact, Self::Batched, Self::Indexed, Self::Attention];
 
     /// The name in files and on the command line.
     pub fn name(self) -> &'static str {
@@ -35,11 +38,15 @@ impl Suite {
             Self::Exact => "exact",
             Self::Batched => "batched",
             Self::Indexed => "indexed",
+            Self::Attention => "attention",
         }
     }
 }
 
 /// What was computed: `batch` products of `[m, k]` activations and `[n, k]` weights. It identifies a row.
+///
+/// In the attention suite, `m` tokens are the last of `n` positions, and `batch` heads share `matrices` key heads of
+/// length `k`. The keys and values stand for the weights.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Case {
     /// The group that it belongs to.
@@ -69,15 +76,20 @@ pub struct Case {
 }
 
 impl Case {
-    /// The multiplications and additions in one call.
+    /// The multiplications and additions in one call. Attention has two products, over the positions that a token sees.
     pub fn operations(&self) -> f64 {
-        [self.batch, self.m, self.n, self.k].iter().fold(2.0, |product, &len| product * len as f64)
+        let [batch, m, n, k] = [self.batch, self.m, self.n, self.k].map(|len| len as f64);
+        let rows = if self.suite == Suite::Attention { 2.0 * n - (m - 1.0) } else { n };
+        2.0 * batch * m * rows * k
     }
 }
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { format, precision, m, n, k, batch, matrices, threads, .. } = self;
+        if self.suite == Suite::Attention {
+            return write!(f, "attention {format} {precision} {m}x{n}x{batch}x{matrices}x{k} t{threads}");
+        }
         write!(f, "{} {format} {precision} {m}x{n}x{k}", self.suite.name())?;
         if (*batch, *matrices) != (1, 1) {
             write!(f, " x{batch} of {matrices}")?;
@@ -94,7 +106,8 @@ pub struct Timing {
     pub name: String,
     /// The name of a provider's target, or a peer's version.
     pub build: String,
-    /// Whether the weights were prepared or repacked, and not in file order.
+    /// Whether the weights were prepared or repacked, and not in file order. In the attention suite, it marks our
+    /// `KvCache`, and the transposed values of ggml's unfused attention, as against `[positions, key heads, length]`.
     pub prepared: bool,
     /// The fastest call.
     pub seconds: f64,

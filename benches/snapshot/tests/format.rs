@@ -30,6 +30,25 @@ fn version_1_opens_with_its_meaning() {
 }
 
 #[test]
+fn attention_rows_of_version_1_open_whole_with_their_meaning() {
+    let text = include_str!("version-1-attention.json");
+    let snapshot = Snapshot::from_json(text).unwrap();
+    assert!(snapshot.to_json().unwrap().lines().eq(text.lines()));
+    let row = snapshot.suite(Suite::Attention).next().unwrap();
+    assert_eq!(row.case.operations(), f64::from(4 * 8 * 100 * (998 + 999 + 1000 + 1001 + 1002)));
+    assert_eq!((row.ratio("simd", "ggml"), row.share(row.best("simd").unwrap())), (Some(2.5), 0.5));
+}
+
+#[test]
+fn attention_rows_join_an_older_snapshot_and_change_nothing_of_it() {
+    let mut snapshot = sample();
+    snapshot.merge(Snapshot::from_json(include_str!("version-1-attention.json")).unwrap());
+    let mut reopened = Snapshot::from_json(&snapshot.to_json().unwrap()).unwrap();
+    assert_eq!(reopened.rows.pop().unwrap().case.suite, Suite::Attention);
+    assert_eq!(reopened, sample());
+}
+
+#[test]
 fn a_written_file_equals_the_sample_and_leaves_nothing_beside_it() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("cpu.json");

@@ -3,11 +3,17 @@
 use kernel_api::{Error, Format, TensorView};
 
 use crate::Native;
-pub use crate::ffi::{Graph, Repacked, Source};
+pub use crate::ffi::{AttentionGraph, Graph, Repacked, Source};
 
 /// An empty graph with room for `products`. Build it once and compute it many times, as a C program would.
 pub fn graph<'a>(native: &Native, products: u16) -> Result<Graph<'a>, Error> {
     Graph::new(native.ggml, products)
+}
+
+/// Causal attention of `[queries, keys, values]`, shaped as for [`kernel_api::Attention`]. Unless it is `fused`, it is two
+/// products and a softmax, over a transposed copy of dense values.
+pub fn attention<'a>(native: &Native, operands: [TensorView<'a>; 3], fused: bool) -> Result<AttentionGraph<'a>, Error> {
+    AttentionGraph::new(native.ggml, operands, fused)
 }
 
 /// Repacks `[n, k]` or `[experts, n, k]`, or gives `None` if ggml has no other layout for them.

@@ -1,5 +1,8 @@
 //! Graphs of products over borrowed memory. ggml aborts on a bad argument, so every one is checked here first.
 
+#[cfg(feature = "tools")]
+pub(super) mod attention;
+
 use std::ffi::c_int;
 use std::fmt;
 use std::marker::PhantomData;

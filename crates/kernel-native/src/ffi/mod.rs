@@ -10,6 +10,8 @@ mod memory;
 mod rows;
 
 pub(crate) use features::{INSTRUCTION_SETS, host_has};
+#[cfg(feature = "tools")]
+pub use graph::attention::AttentionGraph;
 pub use graph::{Graph, Source};
 pub(crate) use graph::{check_size, repeats_an_expert, strides_of};
 pub(crate) use library::Ggml;
