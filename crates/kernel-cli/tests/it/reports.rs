@@ -44,6 +44,18 @@ fn explain_gives_each_tensor_a_kernel_or_a_reason() {
 }
 
 #[test]
+fn info_and_explain_show_the_kernels_of_attention() {
+    let info = model().json("info --provider scalar");
+    let kernels = info["tiers"][0]["kernels"].as_array().unwrap();
+    let formats = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL"];
+    assert!(kernels.contains(&json!({"operation": "attention", "precision": "exact", "formats": formats})), "{info}");
+
+    let rows = model().json("explain model.gguf --provider scalar --attention");
+    assert!(rows[2]["provider"] == "scalar" && rows[2]["key"].as_str().unwrap().starts_with("attention("), "{rows}");
+    assert_eq!(rows[0]["reason"], "not [positions, key heads, length]");
+}
+
+#[test]
 fn names_from_a_file_reach_the_terminal_as_plain_text() {
     let folder = model();
     for arguments in ["explain model.gguf", "explain model.gguf --json"] {

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use kernel_dispatch::{Dispatcher, KernelInfo, Operation, TensorView};
+use kernel_dispatch::{Attention, Dispatcher, KernelInfo, Operation, TensorView};
 use serde::Serialize;
 
 use crate::options::{Arithmetic, Loading, Providers};
@@ -20,6 +20,9 @@ pub struct Args {
     arithmetic: Arithmetic,
     #[command(flatten)]
     loading: Loading,
+    /// Show the kernel that would attend to each tensor, as keys and values [positions, key heads, length]
+    #[arg(long)]
+    attention: bool,
     /// Print a JSON array, with an object for each tensor
     #[arg(long)]
     json: bool,
@@ -41,8 +44,11 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
     let (model, dispatcher) = (args.loading.open(&args.model)?, args.providers.dispatcher()?);
     let rows = model.tensors().iter().map(|tensor| {
         let kernel = model.view(tensor.name()).map_err(anyhow::Error::from);
-        let kernel =
-            kernel.and_then(|weights| kernel_for(&args.arithmetic.apply(&dispatcher, weights.format()), weights));
+        let kernel = kernel.and_then(|stored| match args.attention {
+            _ if stored.bytes().is_empty() => bail!("empty"),
+            true => attention_kernel_for(&dispatcher, stored),
+            false => kernel_for(&args.arithmetic.apply(&dispatcher, stored.format()), stored),
+        });
         Row {
             name: tensor.name(),
             format: tensor.type_name(),
@@ -71,7 +77,6 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
 /// The kernel that would multiply a row of f32 by these weights: as a matrix, as experts or as a batch.
 fn kernel_for(dispatcher: &Dispatcher, weights: TensorView<'_>) -> Result<KernelInfo> {
     let (operation, k) = match *weights.shape() {
-        _ if weights.bytes().is_empty() => bail!("empty"),
         [_, k] => (Operation::Matmul, k),
         [_, _, k] => (Operation::IndexedMatmul, k),
         [.., _, k] => (Operation::BatchedMatmul, k),
@@ -79,5 +84,13 @@ fn kernel_for(dispatcher: &Dispatcher, weights: TensorView<'_>) -> Result<Kernel
     };
     let row = memory::zeros::<f32>(&[k])?;
     let plan = dispatcher.plan(operation, TensorView::from_slice(&row, &[1, k])?, weights);
+    Ok(plan.kernel().map_err(Clone::clone)?.clone())
+}
+
+/// The kernel that would attend one token to this tensor, as both its keys and its values.
+fn attention_kernel_for(dispatcher: &Dispatcher, cache: TensorView<'_>) -> Result<KernelInfo> {
+    let &[_, key_heads, length] = cache.shape() else { bail!("not [positions, key heads, length]") };
+    let (shape, queries) = ([1, key_heads, length], memory::zeros::<f32>(&[key_heads, length])?);
+    let plan = dispatcher.plan_attention(TensorView::from_slice(&queries, &shape)?, &Attention::new(cache, cache));
     Ok(plan.kernel().map_err(Clone::clone)?.clone())
 }

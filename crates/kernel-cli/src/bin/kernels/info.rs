@@ -74,13 +74,13 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
 
 fn tiers(dispatcher: &Dispatcher) -> Vec<Tier> {
     let tier_of = |kernel: &KernelInfo| (kernel.provider(), kernel.target().map_or("", |target| target.name()));
-    let product_of = |kernel: &KernelInfo| (kernel.key().operation().name(), kernel.key().precision().name());
-    let tiers = grouped(dispatcher.kernels(), tier_of).into_iter().map(|((provider, tier), kernels)| Tier {
+    let operation_of = |kernel: &KernelInfo| (kernel.key().operation().name(), kernel.key().precision().name());
+    let tiers = grouped(dispatcher.all_kernels(), tier_of).into_iter().map(|((provider, tier), kernels)| Tier {
         provider,
         tier,
         priority: kernels[0].priority(),
         requires: kernels[0].key().capabilities().iter().collect(),
-        kernels: (grouped(kernels, product_of).into_iter())
+        kernels: (grouped(kernels, operation_of).into_iter())
             .map(|((operation, precision), kernels)| Kernels { operation, precision, formats: formats_of(kernels) })
             .collect(),
     });
