@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{adoc, links};
 
-/// An operation on a weight format: a row of the matrix.
+/// An operation on a format of weights, or of keys: a row of the matrix.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Kernel {
     pub operation: Operation,
@@ -27,7 +27,7 @@ impl Kernel {
 
     /// What `provider` has for it.
     pub fn descriptors(self, provider: &ProviderDescriptor) -> impl Iterator<Item = &'static KernelDescriptor> + use<> {
-        provider.kernels().iter().filter(move |descriptor| Self::of(descriptor) == self)
+        provider.all_kernels().filter(move |descriptor| Self::of(descriptor) == self)
     }
 }
 
@@ -46,13 +46,13 @@ impl Catalogue {
             let name = provider.name();
             ensure!(!provider.targets().is_empty(), "the {name} provider has no targets");
             let optional = [provider.source(), provider.explanation()].into_iter().filter(|path| !path.is_empty());
-            for path in optional.chain(provider.kernels().iter().map(KernelDescriptor::source)) {
+            for path in optional.chain(provider.all_kernels().map(KernelDescriptor::source)) {
                 ensure!(
                     links::is_plain_path(path),
                     "the {name} provider names `{path}`, which is no plain relative path"
                 );
             }
-            for kernel in provider.kernels() {
+            for kernel in provider.all_kernels() {
                 if !formats.contains(&kernel.format()) {
                     formats.push(kernel.format());
                 }
@@ -86,7 +86,7 @@ impl Catalogue {
             })
         });
         let kernels = self.providers.iter().flat_map(|provider| {
-            provider.kernels().iter().map(|kernel| {
+            provider.all_kernels().map(|kernel| {
                 json!({
                     "provider": provider.name(), "operation": kernel.operation().name(),
                     "format": kernel.format().name(), "variants": variants(provider, kernel),
@@ -118,6 +118,23 @@ fn array(name: &str, records: impl Iterator<Item = Value>) -> String {
         format!("  {record}")
     };
     format!("\"{name}\": [\n{}\n]", records.map(line).collect::<Vec<_>>().join(",\n"))
+}
+
+/// The operations that these providers have: the products in their usual order, then the others.
+pub fn operations(providers: &[ProviderDescriptor]) -> Vec<Operation> {
+    let mut operations = Vec::new();
+    for kernel in providers.iter().flat_map(ProviderDescriptor::all_kernels) {
+        if !operations.contains(&kernel.operation()) {
+            operations.push(kernel.operation());
+        }
+    }
+    operations.sort_by_key(|operation| Operation::ALL.iter().position(|each| each == operation).unwrap_or(usize::MAX));
+    operations
+}
+
+/// The operand whose format tells an operation's kernels apart, as a heading.
+pub fn stored_operand(operation: Operation) -> &'static str {
+    if operation == Operation::Attention { "Keys" } else { "Weights" }
 }
 
 /// The kernel's keys on the provider's first target, without the capabilities if other targets require others.

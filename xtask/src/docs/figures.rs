@@ -1,6 +1,6 @@
 //! Tables of measurements. Each is of one snapshot, and is `None` if that lacks its suite.
 
-use kernel_snapshot::{Row, Snapshot, Suite, Timing};
+use kernel_snapshot::{Bound, Row, Snapshot, Suite, Timing};
 
 use super::adoc::{self, text};
 use super::speeds::{self, distinct, number, or_dash, ratio};
@@ -65,6 +65,9 @@ fn caption(snapshot: &Snapshot, title: &str, rows: &[&Row]) -> String {
     if let [threads] = distinct(rows, |case| case.threads)[..] {
         caption += &format!(", {}", speeds::threads(threads));
     }
+    if rows.iter().any(|row| row.case.suite == Suite::Attention) {
+        return caption + "\n";
+    }
     if let [(n, k)] = distinct(rows, |case| (case.n, case.k))[..] {
         caption += &format!(", weights of {n} × {k}");
     }
@@ -108,12 +111,38 @@ pub fn exact(snapshot: &Snapshot) -> Option<String> {
 
 pub fn batched(snapshot: &Snapshot) -> Option<String> {
     let columns = [FORMAT, SHAPE, THREADS, SIMD, GGML, OVER_GGML];
-    list(snapshot, "Attention over a cache", &suite(snapshot, Suite::Batched), &columns)
+    list(snapshot, "The products of unfused attention", &suite(snapshot, Suite::Batched), &columns)
 }
 
 pub fn indexed(snapshot: &Snapshot) -> Option<String> {
     let columns = [FORMAT, SHAPE, THREADS, SIMD, GGML, OVER_GGML];
     list(snapshot, "A mixture of experts", &suite(snapshot, Suite::Indexed), &columns)
+}
+
+/// A table for each thread count.
+pub fn attention(snapshot: &Snapshot) -> Option<String> {
+    fn layout(row: &Row, name: &str, prepared: bool) -> Option<String> {
+        Some(figure(row, row.timings.iter().find(|timing| timing.name == name && timing.prepared == prepared)?))
+    }
+    let columns: [Column; 11] = [
+        ("Cache", FORMAT.1),
+        (">Tokens", |row| Some(row.case.m.to_string())),
+        (">Positions", |row| Some(row.case.n.to_string())),
+        ("Heads, key heads, length", |row| Some(format!("{}, {}, {}", row.case.batch, row.case.matrices, row.case.k))),
+        (">simd, `KvCache`", |row| layout(row, "simd", true)),
+        (">simd, views", |row| layout(row, "simd", false)),
+        (">ggml, fused", |row| layout(row, "ggml", false)),
+        (">ggml, unfused", |row| layout(row, "ggml", true)),
+        OVER_GGML,
+        SHARE,
+        ("Limit", |row| Some(if row.limit.bound == Bound::Memory { "memory" } else { "f32" }.to_owned())),
+    ];
+    let rows = suite(snapshot, Suite::Attention);
+    let tables = distinct(&rows, |case| case.threads).into_iter().filter_map(|threads| {
+        let rows: Vec<_> = rows.iter().copied().filter(|row| row.case.threads == threads).collect();
+        list(snapshot, "Causal attention", &rows, &columns)
+    });
+    tables.reduce(|all, table| format!("{all}\n{table}"))
 }
 
 pub fn formats(snapshot: &Snapshot, threads: usize) -> Option<String> {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use kernel_api::{Operation, ProviderDescriptor, Target};
 
 use super::adoc::{self, text};
-use super::catalogue::{Catalogue, Kernel};
+use super::catalogue::{self, Catalogue, Kernel};
 use super::files::Generated;
 use super::reference::{explanations, provider_link, targets_table};
 use super::speeds::{self, Speeds, Throughput};
@@ -17,11 +17,9 @@ A *figure* is measured, in GOPS (10^9^ multiplications or additions a second) on
 
 pub fn generate(out: &mut Generated, catalogue: &Catalogue, speeds: &Speeds) -> Result<()> {
     let mut page = format!("= Kernel status matrix\n:page-order: 1\n:page-role: wide\n\n{LEGEND}\n");
-    for &operation in Operation::ALL {
-        if catalogue.kernels(operation).next().is_some() {
-            page += &format!("[#{operation}]\n== {operation}\n\n{}\n", table(catalogue, speeds, operation));
-            page += &conditions(catalogue, speeds, operation);
-        }
+    for operation in catalogue::operations(&catalogue.providers) {
+        page += &format!("[#{operation}]\n== {operation}\n\n{}\n", table(catalogue, speeds, operation));
+        page += &conditions(catalogue, speeds, operation);
     }
     page += "[#targets]\n== Targets, and how each is verified\n\ninclude::partial$generated/targets.adoc[]\n\n";
     page += &format!(
@@ -38,7 +36,8 @@ fn columns(catalogue: &Catalogue) -> impl Iterator<Item = (&ProviderDescriptor, 
 }
 
 fn table(catalogue: &Catalogue, speeds: &Speeds, operation: Operation) -> String {
-    let mut table = format!("[.matrix,cols=\"1,{}*^1\"]\n|===\n.2+h|Weights", columns(catalogue).count());
+    let operand = catalogue::stored_operand(operation);
+    let mut table = format!("[.matrix,cols=\"1,{}*^1\"]\n|===\n.2+h|{operand}", columns(catalogue).count());
     for provider in &catalogue.providers {
         table += &format!(" {}+^h|{}", provider.targets().len(), provider_link(provider));
     }
@@ -82,6 +81,7 @@ fn conditions(catalogue: &Catalogue, speeds: &Speeds, operation: Operation) -> S
     });
     match speeds::unique(notes).concat() {
         notes if notes.is_empty() => notes,
+        notes if operation == Operation::Attention => format!("Measured with causal masking:\n\n{notes}\n"),
         notes => {
             format!("Measured in the default precision and the faster layout, with shapes as `m × n × k`:\n\n{notes}\n")
         }

@@ -11,7 +11,8 @@ use super::{chart, figures};
 
 type Table = fn(&Snapshot) -> Option<String>;
 
-const PARTIALS: [(&str, Table); 3] = [
+const PARTIALS: [(&str, Table); 4] = [
+    ("attention", figures::attention),
     ("scalar-to-simd", figures::scalar_to_simd),
     ("f32-peers", figures::f32_peers),
     ("native-standing", figures::native_standing),
@@ -30,6 +31,16 @@ GOPS is 10^9^ multiplications or additions a second, and GB/s counts the bytes o
 Unless a figure says otherwise, each side runs in the faster of its layouts: file order, or prepared.
 ggml is timed both bare and through the native provider, and the faster of the two counts.
 
+";
+
+const ATTENTION: &str = "\
+GOPS counts both products, over the positions that each token sees.
+The limit is the longer of two times: those operations at the f32 peak, or one read of the keys and values from memory.
+Keys and values that fit the processor's cache stay there between calls, and can then exceed it.
+Views are `[positions, key heads, length]`, which ggml's fused attention reads too. Its unfused attention has its values transposed beforehand.
+The ratio and the share take each side's faster figure.
+
+include::partial$generated/attention.adoc[]
 ";
 
 pub fn generate(out: &mut Generated, speeds: &Speeds) -> Result<()> {
@@ -51,6 +62,7 @@ pub fn generate(out: &mut Generated, speeds: &Speeds) -> Result<()> {
         ("exact", "Exact precision", speeds.for_each_cpu(figures::exact)),
         ("batched", "Batched products", speeds.for_each_cpu(figures::batched)),
         ("indexed", "Indexed products", speeds.for_each_cpu(figures::indexed)),
+        ("attention", "Attention", ATTENTION.to_owned()),
         ("method", "Method and machines", speeds.for_each_cpu(|snapshot| Some(method(snapshot)))),
     ];
     let sections = sections.map(|(anchor, title, body)| format!("\n[#{anchor}]\n== {title}\n\n{}\n", body.trim_end()));

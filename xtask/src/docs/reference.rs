@@ -1,7 +1,7 @@
 //! The pages and partials that list providers, kernels and formats.
 
 use anyhow::Result;
-use kernel_api::{Format, KernelDescriptor, Operation, Promise, ProviderDescriptor};
+use kernel_api::{Format, KernelDescriptor, Promise, ProviderDescriptor};
 
 use super::adoc::{self, code, prose, text};
 use super::catalogue::{self, Catalogue, Kernel};
@@ -13,7 +13,8 @@ const MATRIX: &str = "xref:reference/kernels-status-matrix.adoc[status matrix]";
 const KEYS: &str = "\
 A kernel has one key for each variant and target, and the first is shown.
 A variant changes the key's layout and precision; a target gives its placement and adds its capabilities.
-Throughput is on one thread, with shapes as `m × n × k`.
+Throughput is on one thread, with the shapes of products as `m × n × k`.
+Attention is listed by the format of its keys, and takes values in any format of a cache.
 ";
 
 pub fn generate(out: &mut Generated, catalogue: &Catalogue, speeds: &Speeds) -> Result<()> {
@@ -25,11 +26,9 @@ pub fn generate(out: &mut Generated, catalogue: &Catalogue, speeds: &Speeds) -> 
          Each kernel's providers, in the order that dispatch tries them. The {MATRIX} is the overview.\n{}\n{KEYS}",
         explanations(&catalogue.providers)
     );
-    for &operation in Operation::ALL {
-        for (position, kernel) in catalogue.kernels(operation).enumerate() {
-            if position == 0 {
-                index += &format!("\n== {operation}\n\n");
-            }
+    for operation in catalogue::operations(&catalogue.providers) {
+        index += &format!("\n== {operation}\n\n");
+        for kernel in catalogue.kernels(operation) {
             let path = format!("kernels/{}.adoc", kernel.slug());
             index += &format!("include::partial${path}[]\n");
             out.add(&format!("partials/{path}"), kernel_partial(kernel, catalogue, speeds))?;
@@ -83,29 +82,27 @@ fn provider_page(provider: &ProviderDescriptor, speeds: &Speeds) -> String {
     let facts = [
         ("Priority", provider.priority().to_string()),
         ("Availability", prose(provider.availability())),
-        ("Every kernel promises", promises(provider.kernels())),
+        ("Every kernel promises", promises(provider)),
         ("Source", source),
     ];
     page.extend(facts.iter().filter(|(_, fact)| !fact.is_empty()).map(|(name, fact)| format!("* *{name}:* {fact}\n")));
     page += &format!("\n== Targets\n\n{}\n== Kernels\n\n{KEYS}", targets_table(alone));
-    for &operation in Operation::ALL {
-        let kernels: Vec<_> = provider.kernels().iter().filter(|kernel| kernel.operation() == operation).collect();
-        if !kernels.is_empty() {
-            let rows = kernels.iter().map(|kernel| {
-                let (name, complexity) = (text(kernel.format().name()), text(kernel.complexity()));
-                [vec![name], details(provider, kernel, speeds), vec![complexity]].concat()
-            });
-            let table = adoc::table(&[&["Weights"], &DETAILS[..], &["Complexity"]].concat(), rows);
-            page += &format!("\n=== {operation}\n\n{table}");
-        }
+    for operation in catalogue::operations(alone) {
+        let rows = provider.all_kernels().filter(|kernel| kernel.operation() == operation).map(|kernel| {
+            let (name, complexity) = (text(kernel.format().name()), text(kernel.complexity()));
+            [vec![name], details(provider, kernel, speeds), vec![complexity]].concat()
+        });
+        let table =
+            adoc::table(&[&[catalogue::stored_operand(operation)], &DETAILS[..], &["Complexity"]].concat(), rows);
+        page += &format!("\n=== {operation}\n\n{table}");
     }
     page
 }
 
-/// What all of these kernels promise.
-fn promises(kernels: &[KernelDescriptor]) -> String {
-    let kept = |promise: &&Promise| kernels.iter().all(|kernel| kernel.promises().contains(promise));
-    let shared = kernels.iter().take(1).flat_map(KernelDescriptor::promises).filter(kept);
+/// What all of a provider's kernels promise.
+fn promises(provider: &ProviderDescriptor) -> String {
+    let kept = |promise: &&Promise| provider.all_kernels().all(|kernel| kernel.promises().contains(promise));
+    let shared = provider.all_kernels().take(1).flat_map(KernelDescriptor::promises).filter(kept);
     let words = shared.map(|promise| match promise {
         Promise::SameBits => "xref:reference/guarantees.adoc#numbers[the same bits]".to_owned(),
         Promise::NoAllocation => "no allocation in a warm call".to_owned(),
@@ -149,7 +146,7 @@ fn kernel_partial(kernel: Kernel, catalogue: &Catalogue, speeds: &Speeds) -> Str
 fn coverage(catalogue: &Catalogue) -> String {
     let served = |format: Format| -> Vec<String> {
         let cell = |provider: &ProviderDescriptor| {
-            let kernels = provider.kernels().iter().filter(|kernel| kernel.format() == format);
+            let kernels = provider.all_kernels().filter(|kernel| kernel.format() == format);
             let operations: Vec<_> =
                 kernels.map(|kernel| (kernel.operation().name(), catalogue::variants(provider, kernel))).collect();
             let lines = operations.chunk_by(|a, b| a.1 == b.1).map(|alike| {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use anyhow::Result;
-use kernel_api::{Precision, ProviderDescriptor, Target};
+use kernel_api::{KernelKey, OperandKey, ProviderDescriptor, Target};
 use kernel_snapshot::{Case, Row, Snapshot, Suite, Timing};
 
 use super::adoc;
@@ -47,7 +47,7 @@ impl Speeds {
         Ok(Self { snapshots })
     }
 
-    /// For each CPU that has one: the default precision on one thread, at the largest `m` of the first suite that has
+    /// For each CPU that has one: the default precision on one thread, at the largest `m` and `n` of the first suite that has
     /// the kernel, in its faster layout.
     pub fn throughputs<'a>(
         &'a self,
@@ -55,7 +55,8 @@ impl Speeds {
         provider: &ProviderDescriptor,
         target: &Target,
     ) -> Vec<Throughput<'a>> {
-        let precision = Precision::default_for(kernel.format).name();
+        let precision =
+            KernelKey::new(kernel.operation, OperandKey::F32, OperandKey::stored(kernel.format)).precision().name();
         let wanted = |Row { case, .. }: &&Row| {
             (&*case.operation, &*case.format, &*case.precision)
                 == (kernel.operation.name(), kernel.format.name(), precision)
@@ -69,7 +70,7 @@ impl Speeds {
                 Some(Throughput { snapshot, row, timing: fastest(row.timings.iter().filter(ours))? })
             });
             found.min_by_key(|Throughput { row: Row { case, .. }, .. }| {
-                (Suite::ALL.iter().position(|&suite| suite == case.suite), Reverse(case.m))
+                (Suite::ALL.iter().position(|&suite| suite == case.suite), Reverse((case.m, case.n)))
             })
         };
         self.snapshots.iter().filter_map(best).collect()
@@ -122,10 +123,13 @@ pub fn find<'a>(rows: &[&'a Row], format: &str, m: usize) -> Option<&'a Row> {
     rows.iter().copied().find(|row| row.case.format == format && row.case.m == m)
 }
 
-/// `m × n × k`, and the batch if there is one.
+/// `m × n × k`, and the batch if there is one. Attention's sizes are named.
 pub fn shape(case: &Case) -> String {
     let Case { m, n, k, batch, matrices, .. } = case;
     match (batch, matrices) {
+        _ if case.suite == Suite::Attention => {
+            format!("{m} of {n} positions ({batch} heads on {matrices}, of length {k})")
+        }
         (1, 1) => format!("{m} × {n} × {k}"),
         _ => format!("{m} × {n} × {k} ({batch} a token, {matrices} matrices)"),
     }

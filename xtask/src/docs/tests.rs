@@ -171,6 +171,29 @@ fn a_slow_moment_of_bare_ggml_raises_no_ratio() {
 }
 
 #[test]
+fn attention_kernels_and_their_figures_reach_every_page() {
+    const EXACT: &[Variant] = &[Variant::new(Layout::Contiguous, Precision::Exact)];
+    const ATTENTION: &[KernelDescriptor] = &[KernelDescriptor::new(Operation::Attention, Format::F16, EXACT, "a.rs")];
+    let (root, providers) = (repository(), [SAMPLED.with_attention_kernels(ATTENTION)]);
+    let out = generated(root.path(), &providers);
+    assert_has(&out, "partials/generated/attention.adoc", "Not measured yet");
+    assert_has(&out, "pages/reference/kernels/index.adoc", "include::partial$kernels/attention-f16.adoc[]");
+    assert_has(&out, "pages/reference/kernels/generated/simd.adoc", "=== attention");
+    assert_has(&out, "partials/generated/coverage.adoc", "|F16 |`+attention+`");
+    assert_has(&out, "attachments/catalogue.json", r#""operation":"attention""#);
+    assert_has(&out, MATRIX, "[F16] |^50^ link:{source-url}/a.rs[●]");
+
+    let sample = include_str!("../../../benches/snapshot/tests/version-1-attention.json");
+    put(root.path(), "benches/results/sample.json", sample);
+    let out = generated(root.path(), &providers);
+    // 16 million operations in 0.32, 0.4, 1.6 and 0.8 ms, against a limit of 0.16 ms.
+    let row = "|F16 |5 |1002 |8, 2, 100 |50 |40 |10.0 |20 |2.50× |50% |f32";
+    assert_has(&out, "partials/generated/attention.adoc", row);
+    assert_has(&out, MATRIX, "[F16] |^50^ link:{source-url}/a.rs[*50*]");
+    assert_has(&out, MATRIX, "at 5 of 1002 positions (8 heads on 2, of length 100)");
+}
+
+#[test]
 fn an_untuned_ggml_is_marked() {
     let out = generated(repository().path(), &[SAMPLED]);
     assert_has(&out, "pages/reference/performance.adoc", "19.53× (untuned)");
