@@ -27,10 +27,17 @@ pub struct Args {
     /// Build the CPU backend as a plug-in, as distributions do, with ggml's own thread pool. This copy is for tests
     #[arg(long)]
     plug_in: bool,
+    /// Build nothing, and print the folder of llama.cpp's source, which is what GGML_SOURCE takes
+    #[arg(long, conflicts_with = "plug_in")]
+    source: bool,
 }
 
-/// Prints the folder of the libraries, and nothing else, on standard output.
+/// Prints the folder of the libraries or of the source, and nothing else, on standard output.
 pub fn run(args: Args) -> Result<()> {
+    if args.source {
+        println!("{}", sources(&util::cache_dir()?.join("ggml"))?.display());
+        return Ok(());
+    }
     let folder = build(args.plug_in)?;
     let native = Native::load_from(&folder)?;
     eprintln!("ggml {} with {}", native.version(), native.features().join(" "));
@@ -76,7 +83,7 @@ fn build(plug_in: bool) -> Result<PathBuf> {
          set(CMAKE_LIBRARY_OUTPUT_DIRECTORY $<1:${{CMAKE_SOURCE_DIR}}/lib>)\n\
          set(CMAKE_RUNTIME_OUTPUT_DIRECTORY $<1:${{CMAKE_SOURCE_DIR}}/lib>)\n\
          add_subdirectory([[{}]] ggml)\n",
-        sources(&home)?.to_string_lossy().replace('\\', "/")
+        sources(&home)?.join("ggml").to_string_lossy().replace('\\', "/")
     );
     util::write_atomically(&home.join("CMakeLists.txt"), project)?;
     let jobs = std::thread::available_parallelism().map_or(1, usize::from).to_string();
@@ -92,7 +99,7 @@ fn build(plug_in: bool) -> Result<PathBuf> {
     Ok(libraries)
 }
 
-/// Has cargo fetch the package, and gives ggml's folder inside it. Nothing of the package is compiled by cargo.
+/// Has cargo fetch the package, and gives llama.cpp's folder inside it. Nothing of the package is compiled by cargo.
 fn sources(home: &Path) -> Result<PathBuf> {
     let ((name, version), manifest) = (PACKAGE, home.join("fetch").join("Cargo.toml"));
     let text = format!(
@@ -105,7 +112,7 @@ fn sources(home: &Path) -> Result<PathBuf> {
     let metadata: serde_json::Value = serde_json::from_str(&printed)?;
     let package = metadata["packages"].as_array().into_iter().flatten().find(|package| package["name"] == name);
     let manifest = package.and_then(|package| package["manifest_path"].as_str());
-    Ok(Path::new(manifest.with_context(|| format!("cargo did not fetch {name}"))?).with_file_name("llama.cpp/ggml"))
+    Ok(Path::new(manifest.with_context(|| format!("cargo did not fetch {name}"))?).with_file_name("llama.cpp"))
 }
 
 /// Changes when the cache moves to a CPU with other instructions.

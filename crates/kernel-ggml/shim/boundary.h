@@ -43,7 +43,7 @@ struct Thread {
 };
 
 struct Callbacks {
-    bool (*places)(const Node *);
+    bool (*places)(const Node *, size_t source);
     bool (*plan)(const Node *);
     bool (*compute)(const Node *, const Thread *);
     Arena * (*arena_new)(size_t bytes);

@@ -95,11 +95,11 @@ class Extension final : public ggml::cpu::extra_buffer_type, public ggml::cpu::t
     // llama.cpp asks where a weight belongs with a nameless operation on an empty buffer. Any operation of a real
     // graph can run, by `expose` if need be.
     bool supports_op(ggml_backend_dev_t /*device*/, const ggml_tensor * op) override {
-        for (const ggml_tensor * source : op->src) {
-            if (op->name[0] == '\0' && source != nullptr && source->buffer != nullptr &&
-                source->buffer->buft == &buffer_type && source->buffer->size == 0) {
+        for (size_t index = 0; index < GGML_MAX_SRC && op->name[0] == '\0'; index++) {
+            const ggml_backend_buffer * buffer = op->src[index] != nullptr ? op->src[index]->buffer : nullptr;
+            if (buffer != nullptr && buffer->buft == &buffer_type && buffer->size == 0) {
                 const boundary::Node node = describe_node(op);
-                return source == op->src[0] && rust.places(&node);
+                return rust.places(&node, index);
             }
         }
         return true;

@@ -43,15 +43,16 @@ impl Plugin {
         format!("active on tier {tier}, with {weights} weights")
     }
 
-    /// Whether the first source of a trial operation belongs in the plug-in's buffer.
-    pub(crate) fn places(&self, node: &Node) -> bool {
-        let weights = &node.sources[0];
-        self.settings.prepares
-            && match node.kind {
-                Kind::Product | Kind::IndexedProduct => operations::check(node).is_ok(),
-                Kind::Rows => weights.format().is_some() && weights.name() == TIED_EMBEDDINGS,
-                Kind::Attention | Kind::Other => false,
-            }
+    /// Whether one source of a trial operation belongs in the plug-in's buffer.
+    pub(crate) fn places(&self, node: &Node, source: usize) -> bool {
+        let Some(weights) = node.sources.get(source).filter(|_| self.settings.prepares) else { return false };
+        match (node.kind, source) {
+            // Left in the mapping, each norm or bias could keep 2 MB of its neighbours resident.
+            _ if weights.is_vector() => true,
+            (Kind::Product | Kind::IndexedProduct, 0) => operations::check(node).is_ok(),
+            (Kind::Rows, 0) => weights.format().is_some() && weights.name() == TIED_EMBEDDINGS,
+            _ => false,
+        }
     }
 
     /// Whether a node of a graph is taken.

@@ -1,4 +1,4 @@
-// What the two test programs share. Each computes its cases with ggml alone, loads the plug-in, and computes them again.
+// What the test programs share. Each computes with ggml alone, loads the plug-in, and computes again.
 #pragma once
 
 #include "ggml-backend.h"

@@ -19,7 +19,7 @@ static PLUGIN: OnceLock<Plugin> = OnceLock::new();
 /// Mirrors `shim/boundary.h`.
 #[repr(C)]
 pub(crate) struct Callbacks {
-    places: extern "C" fn(&Node) -> bool,
+    places: extern "C" fn(&Node, usize) -> bool,
     plan: extern "C" fn(&Node) -> bool,
     compute: unsafe extern "C" fn(&Node, &Thread) -> bool,
     arena_new: extern "C" fn(usize) -> Option<Box<Arena>>,
@@ -109,8 +109,8 @@ fn or_abort<T>(what: impl Display, work: impl FnOnce(&'static Plugin) -> Result<
     std::process::abort()
 }
 
-extern "C" fn places(node: &Node) -> bool {
-    or_abort(node, |plugin| Ok(plugin.places(node)))
+extern "C" fn places(node: &Node, source: usize) -> bool {
+    or_abort(node, |plugin| Ok(plugin.places(node, source)))
 }
 
 extern "C" fn plan(node: &Node) -> bool {

@@ -47,6 +47,10 @@ impl Tensor {
         self.lengths.iter().rposition(|&length| length != 1).map_or(0, |axis| axis + 1).max(2)
     }
 
+    pub(crate) fn is_vector(&self) -> bool {
+        self.lengths[1..] == [1; 3]
+    }
+
     pub(crate) fn is_packed_f32(&self) -> bool {
         let packed = |axis: usize| size_of::<f32>() * self.lengths[..axis].iter().product::<usize>();
         self.format() == Some(Format::F32)

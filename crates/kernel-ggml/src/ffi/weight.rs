@@ -1,6 +1,6 @@
 //! The plug-in's buffers, and the weights in them.
 //!
-//! A tensor that is first written whole is prepared. A few graphs then use it in a way that needs file order: they view
+//! A matrix that is first written whole is prepared. A few graphs then use it in a way that needs file order: they view
 //! it, give it to one of ggml's own operations, or write it again. It then gets a copy in file order, which stands for
 //! it from there on. The prepared bytes stay, since another context may be reading them.
 
@@ -107,7 +107,8 @@ impl AsMut<[u8]> for Region {
 fn layout(tensor: &Tensor, file_bytes: usize) -> Option<(Format, Vec<usize>)> {
     let (format, [row, outer @ ..]) = (tensor.format()?, tensor.lengths);
     let is_packed = format.row_bytes(row)? * outer.iter().product::<usize>() == file_bytes;
-    (is_packed && file_bytes > 0).then(|| (format, tensor.lengths[..tensor.rank()].iter().rev().copied().collect()))
+    let shape = || tensor.lengths[..tensor.rank()].iter().rev().copied().collect();
+    (is_packed && file_bytes > 0 && !tensor.is_vector()).then(|| (format, shape()))
 }
 
 /// A tensor in an arena.

@@ -23,7 +23,8 @@ pub(super) fn check_indexed(node: &Node) -> Verdict {
 
 pub(super) fn check_rows(node: &Node) -> Verdict {
     let table = &node.sources[0];
-    require(table.is_in_our_buffer() && table.rank() == 2, "the table is not a prepared matrix")
+    let is_matrix = table.format().is_some() && table.rank() == 2;
+    require(table.is_in_our_buffer() && is_matrix, "the table is not a prepared matrix")
 }
 
 /// The first source with `rank` axes, in its prepared form if `memory` has that.
