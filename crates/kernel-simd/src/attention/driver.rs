@@ -5,11 +5,12 @@
 //!   attend them from end to end                       `many`, or `few` if they would leave lanes empty
 //! ```
 //!
-//! If those blocks are too few for the threads, the positions are cut instead:
+//! If those blocks are too few for the threads, the positions are cut instead. That also suits few queries where a
+//! position's heads lie together, since it visits each page of memory once.
 //!
 //! ```text
 //! for each round of segments                          as many as a fixed scratch holds
-//!   for each key head, and each stretch of segments   claimed by a thread, which keeps each segment's partial result
+//!   for each segment, and each key head               claimed in stretches; each leaves a partial result
 //!   for each key head                                 merge those in order
 //! ```
 
@@ -19,8 +20,8 @@ use std::sync::{Mutex, PoisonError};
 use kernel_api::{AttentionCall, Error, Executor, Scope, for_each_chunk};
 
 use super::few::{self, FewBlock, FewQueries};
-use super::job::{Carver, Job};
-use super::many::{ManyBlock, pieces};
+use super::job::{Carver, Job, pieces};
+use super::many::ManyBlock;
 use super::partial;
 use super::routines::AttentionRoutines;
 use super::sheet::Line;
@@ -64,8 +65,8 @@ pub(crate) fn attend(
 
     // Cutting positions costs a little for few queries, and a third for many.
     let (blocks, least_busy) = (key_heads * queries.div_ceil(per_block), if is_few { 90 } else { 60 });
-    if queries <= few::MAX_QUERIES && segments.len() > 1 && 100 * blocks < least_busy * blocks.next_multiple_of(workers)
-    {
+    let idle_threads = queries <= few::MAX_QUERIES && 100 * blocks < least_busy * blocks.next_multiple_of(workers);
+    if segments.len() > 1 && (idle_threads || is_few && key_heads > 1 && job.rows(0, 0)[0].has_gaps()) {
         return attend_by_positions(job, call, segments, workers, scope, executor);
     }
     let few = per_block.min(lanes);
@@ -100,12 +101,11 @@ fn attend_by_positions(
         so_far.chunks_exact_mut(job.partial_lines).for_each(partial::clear);
         scope.with_scratch(workers.saturating_mul(path_bytes), |paths: &mut [u8], _| {
             for segments in pieces(&segments, round) {
-                let (partials, head_lines) =
-                    (&mut partials[..key_heads * segments.len() * lines], segments.len() * lines);
+                let partials = &mut partials[..segments.len() * key_heads * lines];
                 write_partials(job, &segments, partials, (paths, path_bytes), executor);
                 let merge = |key_head: usize, so_far: &mut [Line]| {
-                    for segment in partials[key_head * head_lines..][..head_lines].chunks_exact(lines) {
-                        (job.routines.merge)(so_far, segment, job.partial_lines);
+                    for segment in partials.chunks_exact(key_heads * lines) {
+                        (job.routines.merge)(so_far, &segment[key_head * lines..][..lines], job.partial_lines);
                     }
                 };
                 for_each_chunk(executor, so_far, lines, merge);
@@ -121,7 +121,7 @@ fn attend_by_positions(
     })
 }
 
-/// Fills `partials` with each key head's results over each of some segments. `paths` has scratch for each thread.
+/// Fills `partials` with each of some segments' results for each key head. `paths` has scratch for each thread.
 fn write_partials(
     job: &Job<'_>,
     segments: &Range<usize>,
@@ -129,7 +129,8 @@ fn write_partials(
     (paths, path_bytes): (&mut [u8], usize),
     executor: &dyn Executor,
 ) {
-    let (queries, count) = (job.inputs.tokens() * job.group, job.inputs.key_heads() * segments.len());
+    let (queries, key_heads) = (job.inputs.tokens() * job.group, job.inputs.key_heads());
+    let count = key_heads * segments.len();
     let (lines, piece) = (queries * job.partial_lines, count.div_ceil(paths.len() / path_bytes * PIECES_PER_THREAD));
     let unclaimed = Mutex::new(partials.chunks_mut(piece * lines).enumerate());
     let claim = || unclaimed.lock().unwrap_or_else(PoisonError::into_inner).next();
@@ -137,11 +138,12 @@ fn write_partials(
         let (mut path, mut started) = (FewQueries::carve(job, queries, &mut Carver::new(scratch)), None);
         while let Some((index, partials)) = claim() {
             for (nth, partials) in (index * piece..).zip(partials.chunks_exact_mut(lines)) {
-                let (key_head, segment) = (nth / segments.len(), segments.start + nth % segments.len());
+                let [(key_head, segment), next] =
+                    [nth, nth + 1].map(|nth| (nth % key_heads, segments.start + nth / key_heads));
                 if started.replace(key_head) != Some(key_head) {
                     path.start(key_head, 0..queries);
                 }
-                path.segment(segment, Some(segment + 1).filter(|&next| next < segments.end), partials);
+                path.segment(segment, Some(next).filter(|next| next.1 < segments.end), partials);
             }
         }
     });

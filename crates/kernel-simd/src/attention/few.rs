@@ -1,8 +1,8 @@
 //! Attention for few queries of one key head, as in generation. Memory sets the pace.
 //!
 //! ```text
-//! for each segment
-//!   for each sheet of keys      decoded into L1, while the next sheet is prefetched
+//! for each segment              while the next one is prefetched into L2
+//!   for each sheet of keys      in place if F16 or F32, else decoded into L1
 //!     score the queries         transposed in registers: a position in each lane
 //!   hide, and weigh
 //!   for each sheet of values    likewise
@@ -14,18 +14,15 @@ use std::ops::Range;
 
 use kernel_api::QueryBlock;
 
-use super::few_tiles::{ScoreRow, TILE_QUERIES};
-use super::job::{Carver, Job, SegmentRows, is_finite, sheet_positions};
+use super::few_tiles::{DenseRows, FewTiles, ScoreRow, TILE_QUERIES};
+use super::job::{Carver, Job, SHEETS, SegmentRows, is_finite, pieces, sheet_positions};
 use super::partial;
 use super::sheet::{Line, SHEET, Slab};
 use super::sight::{Positions, SEGMENT, Sight, extent, positions_in};
-use crate::blocking::prefetch::{PrefetchPlan, Prefetcher};
+use crate::blocking::prefetch::{PrefetchPlan, Trickle};
 
 /// The most queries that are attended at once.
 pub(super) const MAX_QUERIES: usize = 64;
-
-/// Scoring or mixing one line for one tile costs about as much as decoding this many.
-const TILE_COST: usize = 2;
 
 /// One thread's scratch for scoring and mixing single segments.
 pub(super) struct FewQueries<'a> {
@@ -55,8 +52,9 @@ impl<'a> FewQueries<'a> {
         (self.key_head, self.queries) = (key_head, queries);
     }
 
-    /// Writes each query's partial result over one segment, and says whether any sees it. `next` will be asked for next.
-    pub(super) fn segment(&mut self, segment: usize, next: Option<usize>, partials: &mut [Line]) -> bool {
+    /// Writes each query's partial result over one segment, and says whether any sees it. `next` is the key head and the
+    /// segment that will be asked for next.
+    pub(super) fn segment(&mut self, segment: usize, next: Option<(usize, usize)>, partials: &mut [Line]) -> bool {
         let Self { job, key_head, ref queries, .. } = *self;
         let (count, lines) = (queries.len(), job.partial_lines);
         let sight = Sight::new(job.inputs, job.tokens(queries), segment, self.seen);
@@ -66,10 +64,13 @@ impl<'a> FewQueries<'a> {
         }
         let ([keys, values], positions) = (job.rows(key_head, segment), extent(sight.by_any));
         let sheets = positions.start / SHEET..positions.end.div_ceil(SHEET);
-        let first_sheet = |rows: SegmentRows<'_>, nth| rows.prefetch_plan(nth * SHEET..(nth + 1) * SHEET);
+        let [next_keys, next_values] = match next {
+            Some((key_head, segment)) => job.rows(key_head, segment).map(|rows| rows.prefetch_plan(0..SEGMENT)),
+            None => [values.prefetch_plan(positions.clone()), values.prefetch_plan(0..0)],
+        };
         let mut stage = Stage { job, sheet: self.sheet, sight: &sight, sheets: sheets.clone() };
 
-        stage.score(keys, first_sheet(values, sheets.start), self.scaled, &mut self.scores[..count]);
+        stage.score(keys, next_keys, self.scaled, &mut self.scores[..count]);
         let scored = sheets.start * SHEET..sheets.end * SHEET;
         let each_query = job.tokens_and_heads(key_head, queries).zip(partials.chunks_exact_mut(lines));
         for ((who, partial), scores) in each_query.zip(self.scores.iter_mut()) {
@@ -80,8 +81,7 @@ impl<'a> FewQueries<'a> {
             partial::parts(partial).0.maximum = (job.routines.weigh_few)(&mut scores[scored.clone()]);
         }
         add_weights(self.scores, positions, &mut partials[..count * lines], lines);
-        let then = next.map_or(PrefetchPlan::NONE, |next| first_sheet(job.rows(key_head, next)[0], 0));
-        stage.mix(values, then, queries, &self.scores[..count], partials);
+        stage.mix(values, next_values, queries, &self.scores[..count], partials);
         true
     }
 }
@@ -95,29 +95,28 @@ struct Stage<'a> {
 }
 
 impl Stage<'_> {
-    /// Decodes the `nth` sheet. The rows after it, or else `then`, are prefetched through that and the tiles' work.
-    fn decode(
-        &mut self,
-        rows: SegmentRows<'_>,
-        nth: usize,
-        then: PrefetchPlan,
-        (slabs, tiles): (usize, usize),
-    ) -> Prefetcher {
-        let plan =
-            if nth + 1 < self.sheets.end { rows.prefetch_plan((nth + 1) * SHEET..(nth + 2) * SHEET) } else { then };
-        let early = plan.count / (1 + TILE_COST * tiles);
-        let (early, late) = plan.split(early);
-        rows.decode(nth, self.sight.by_any, self.sheet, &mut early.over(SHEET));
-        late.over(SHEET * slabs * tiles)
+    /// The `nth` sheet where it lies, if every token sees all of it.
+    fn in_place<'r>(&self, rows: SegmentRows<'r>, nth: usize) -> Option<(DenseRows<'r>, &'static FewTiles)> {
+        let hidden = !self.sight.by_any | self.sight.by_some;
+        (hidden & sheet_positions(nth) == 0).then(|| rows.in_place(nth)).flatten()
+    }
+
+    /// Spreads a plan over the tiles of a whole segment of `rows`.
+    fn trickle(&self, rows: SegmentRows<'_>, plan: PrefetchPlan, slabs: usize, queries: usize) -> Trickle {
+        let tiles = rows.direct_tiles().unwrap_or(&self.job.routines.few_f32);
+        Trickle::new(plan, SHEETS * slabs * tiles.shares * queries.div_ceil(TILE_QUERIES))
     }
 
     fn score(&mut self, keys: SegmentRows<'_>, then: PrefetchPlan, scaled: &[Line], scores: &mut [ScoreRow]) {
-        let (slabs, tiles) = (self.job.keys.slabs, scores.len().div_ceil(TILE_QUERIES));
+        let slabs = self.job.keys.slabs;
+        let trickle = &mut self.trickle(keys, then, slabs, scores.len());
         for nth in self.sheets.clone() {
-            let prefetcher = &mut self.decode(keys, nth, then, (slabs, tiles));
+            let (keys, tiles) = self.in_place(keys, nth).unwrap_or_else(|| {
+                keys.decode(nth, self.sight.by_any, self.sheet);
+                (DenseRows::of_sheet(&self.sheet[..slabs], 0..SHEET), &self.job.routines.few_f32)
+            });
             for (tile, scores) in scores.chunks_mut(TILE_QUERIES).enumerate() {
-                let queries = &scaled[tile * TILE_QUERIES * slabs..];
-                (self.job.routines.score_few)(&self.sheet[..slabs], queries, scores, nth, prefetcher);
+                (tiles.score)(keys, &scaled[tile * TILE_QUERIES * slabs..], scores, nth * SHEET, trickle);
             }
         }
     }
@@ -131,32 +130,34 @@ impl Stage<'_> {
         partials: &mut [Line],
     ) {
         let (job, sight, lines) = (self.job, self.sight, self.job.partial_lines);
+        let trickle = &mut self.trickle(values, then, lines - 1, weights.len());
+        let mut mix = |(values, tiles): (DenseRows<'_>, &FewTiles), position: usize, rows: Range<usize>| {
+            for rows in pieces(&rows, TILE_QUERIES) {
+                (tiles.mix)(values, &weights[rows.clone()], position, &mut partials[rows.start * lines..], trickle);
+            }
+        };
         for nth in self.sheets.clone() {
-            let prefetcher = &mut self.decode(values, nth, then, (lines - 1, weights.len().div_ceil(TILE_QUERIES)));
-            let mut mix = |sheet: &[Slab], seen: Positions, rows: Range<usize>| {
-                let positions = extent(seen & sheet_positions(nth));
-                for first in rows.clone().step_by(TILE_QUERIES) {
-                    let weights = &weights[first..rows.end.min(first + TILE_QUERIES)];
-                    (job.routines.mix_few)(
-                        &sheet[..lines - 1],
-                        positions.clone(),
-                        weights,
-                        &mut partials[first * lines..],
-                        prefetcher,
-                    );
-                }
+            if let Some(values) = self.in_place(values, nth) {
+                mix(values, nth * SHEET, 0..weights.len());
+                continue;
+            }
+            let mut mix_sheet = |sheet: &[Slab], seen: Positions, rows: Range<usize>| {
+                let positions = extent((seen & sheet_positions(nth)) >> (nth * SHEET));
+                let values = DenseRows::of_sheet(&sheet[..lines - 1], positions.clone());
+                mix((values, &job.routines.few_f32), nth * SHEET + positions.start, rows);
             };
+            values.decode(nth, sight.by_any, self.sheet);
             if is_finite(&self.sheet[..job.values.slabs], nth, sight.by_some) {
-                mix(self.sheet, sight.by_any, 0..weights.len());
+                mix_sheet(self.sheet, sight.by_any, 0..weights.len());
                 continue;
             }
             // A value that is not finite must not reach the tokens that it is hidden from, so each gets a sheet of its own.
             for token in job.tokens(queries) {
                 let seen = sight.seen_by(token..token + 1);
-                values.decode(nth, seen, self.sheet, &mut Prefetcher::idle());
+                values.decode(nth, seen, self.sheet);
                 let [first, end] =
                     [token, token + 1].map(|token| (token * job.group).clamp(queries.start, queries.end));
-                mix(self.sheet, seen, first - queries.start..end - queries.start);
+                mix_sheet(self.sheet, seen, first - queries.start..end - queries.start);
             }
         }
     }
@@ -201,7 +202,11 @@ impl<'a> FewBlock<'a> {
         so_far.chunks_exact_mut(job.partial_lines).for_each(partial::clear);
         self.few.start(block.key_head(), queries.clone());
         for segment in segments.clone() {
-            if self.few.segment(segment, Some(segment + 1).filter(|&next| next < segments.end), self.segment) {
+            let next = match segment + 1 < segments.end {
+                true => Some((block.key_head(), segment + 1)),
+                false => Some((block.key_head() + 1, segments.start)).filter(|next| next.0 < job.inputs.key_heads()),
+            };
+            if self.few.segment(segment, next, self.segment) {
                 (job.routines.merge)(so_far, self.segment, job.partial_lines);
             }
         }

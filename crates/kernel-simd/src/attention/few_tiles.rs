@@ -6,10 +6,11 @@ use super::partial;
 use super::sheet::{LINE, Line, SHEET, Slab, get, put};
 use super::sight::SEGMENT;
 use super::softmax::exp;
-use crate::blocking::prefetch::Prefetcher;
+use crate::blocking::prefetch::Trickle;
 use crate::isa::lanes::Lanes;
-use crate::isa::rows::StoredRows;
+use crate::isa::rows::{MAX_LANES, StoredRows};
 use crate::isa::unroll::unroll;
+use crate::weights::element::Element;
 
 /// One query's scores over a segment, or its weights.
 pub(super) type ScoreRow = [f32; SEGMENT];
@@ -20,78 +21,106 @@ pub(super) const TILE_QUERIES: usize = 4;
 /// Vectors of a value that a tile mixes.
 const MIX_VECTORS: usize = 4;
 
-/// Vectors of positions that a tile scores: enough to hide the latency of a lone query's sums.
-const SCORE_VECTORS: usize = 2;
+/// Some positions' keys or values, as dense elements: where they are stored, or in a decoded sheet.
+#[derive(Clone, Copy)]
+pub(super) struct DenseRows<'a> {
+    pub(super) rows: StoredRows<'a>,
+    /// Bytes from some 16 elements of a row to its next 16.
+    pub(super) slab_stride: usize,
+    pub(super) slabs: usize,
+}
 
-/// Calls `$tile::<L, QUERIES>` with a constant number of queries.
+impl<'a> DenseRows<'a> {
+    /// Some positions of a sheet.
+    pub(super) fn of_sheet(sheet: &'a [Slab], positions: Range<usize>) -> Self {
+        let bytes =
+            bytemuck::cast_slice::<Slab, u8>(sheet).get(positions.start * size_of::<Line>()..).unwrap_or_default();
+        let rows = StoredRows { bytes, stride: size_of::<Line>(), count: positions.len(), len: size_of::<Line>() };
+        Self { rows, slab_stride: size_of::<Slab>(), slabs: sheet.len() }
+    }
+}
+
+type Score = fn(DenseRows<'_>, &[Line], &mut [ScoreRow], usize, &mut Trickle);
+type Mix = fn(DenseRows<'_>, &[ScoreRow], usize, &mut [Line], &mut Trickle);
+
+/// The tiles for one type of element.
+pub(super) struct FewTiles {
+    pub(super) score: Score,
+    pub(super) mix: Mix,
+    /// The shares of a [`Trickle`] that either fetches, for each slab of a whole sheet.
+    pub(super) shares: usize,
+}
+
+impl FewTiles {
+    pub(super) const fn of<L: Lanes, E: Element>() -> Self {
+        Self { score: score::<L, E>, mix: mix::<L, E>, shares: SHEET * LINE * E::BYTES / Trickle::SHARE }
+    }
+}
+
+/// Calls `$tile::<L, E, QUERIES>` with a constant number of queries.
 macro_rules! with_queries {
-    ($queries:expr, $tile:ident::<$lanes:ty>$arguments:tt) => {
+    ($queries:expr, $tile:ident$arguments:tt) => {
         match $queries {
-            1 => $tile::<$lanes, 1>$arguments,
-            2 => $tile::<$lanes, 2>$arguments,
-            3 => $tile::<$lanes, 3>$arguments,
-            _ => $tile::<$lanes, TILE_QUERIES>$arguments,
+            1 => $tile::<L, E, 1>$arguments,
+            2 => $tile::<L, E, 2>$arguments,
+            3 => $tile::<L, E, 3>$arguments,
+            _ => $tile::<L, E, TILE_QUERIES>$arguments,
         }
     };
 }
 
-/// Scores up to a tile of queries, each with a line for each slab, against the segment's `nth` sheet of keys. It reports
-/// [`SHEET`] units of work for each slab.
-pub(super) fn score<L: Lanes>(
-    keys: &[Slab],
+/// Scores up to a tile of queries, each with a line for each slab, against a sheet of keys that starts at position
+/// `first` of its segment.
+fn score<L: Lanes, E: Element>(
+    keys: DenseRows<'_>,
     queries: &[Line],
     scores: &mut [ScoreRow],
-    nth: usize,
-    prefetcher: &mut Prefetcher,
+    first: usize,
+    trickle: &mut Trickle,
 ) {
     let l = L::detected();
     l.enter(
         #[inline(always)]
         move || {
-            let mut fetcher = *prefetcher;
-            with_queries!(scores.len(), score_tiles::<L>(l, keys, queries, scores, nth, &mut fetcher));
-            *prefetcher = fetcher;
+            let mut local = *trickle;
+            with_queries!(scores.len(), score_tiles(l, keys, queries, scores, first, &mut local));
+            *trickle = local;
         },
     );
 }
 
 #[inline(always)]
-fn score_tiles<L: Lanes, const QUERIES: usize>(
+fn score_tiles<L: Lanes, E: Element, const QUERIES: usize>(
     l: L,
-    keys: &[Slab],
+    keys: DenseRows<'_>,
     queries: &[Line],
     scores: &mut [ScoreRow],
-    nth: usize,
-    prefetcher: &mut Prefetcher,
+    first: usize,
+    trickle: &mut Trickle,
 ) {
-    let mut rows = [queries; QUERIES];
-    unroll!(query < QUERIES, rows[query] = &queries[query * keys.len()..][..keys.len()]);
-    for first in (0..SHEET).step_by(SCORE_VECTORS * L::LANES) {
-        let mut sums = [[l.zero(); SCORE_VECTORS]; QUERIES];
-        for (index, slab) in keys.iter().enumerate() {
-            let lines = &slab[first..][..SCORE_VECTORS * L::LANES];
-            for four in 0..LINE / 4 {
-                prefetcher.advance(SCORE_VECTORS * L::LANES / 4);
-                unroll!(vector < SCORE_VECTORS, {
-                    let bytes = bytemuck::must_cast_slice(&lines[vector * L::LANES..]);
-                    let strip =
-                        StoredRows { bytes, stride: size_of::<Line>(), count: L::LANES, len: size_of::<Line>() };
-                    let elements = l.transpose(strip.strip(L::LANES).part(16 * four, 16));
-                    for element in 0..4 {
-                        for query in 0..QUERIES {
-                            let x = &rows[query][index].as_chunks().0[four];
-                            sums[query][vector] = l.mul_add(sums[query][vector], elements[element], x, element);
-                        }
+    let mut lines = [queries; QUERIES];
+    unroll!(query < QUERIES, lines[query] = &queries[query * keys.slabs..][..keys.slabs]);
+    for position in (0..SHEET).step_by(L::LANES) {
+        let (strip, mut sums) = (StoredRows { count: L::LANES, ..keys.rows.skip(position) }, [l.zero(); QUERIES]);
+        for slab in 0..keys.slabs {
+            for _ in 0..L::LANES * LINE * E::BYTES / Trickle::SHARE {
+                trickle.fetch_share();
+            }
+            for part in 0..LINE / L::LANES {
+                let (mut square, len) = ([l.zero(); MAX_LANES], L::LANES * E::BYTES);
+                for (lane, row) in strip.column(slab * keys.slab_stride + part * len, len).enumerate() {
+                    square[lane] = E::load(l, row);
+                }
+                l.transpose_square(&mut square);
+                for element in 0..L::LANES {
+                    for query in 0..QUERIES {
+                        let x = l.splat_f32(lines[query][slab][part * L::LANES + element]);
+                        sums[query] = l.madd(x, square[element], sums[query]);
                     }
-                });
+                }
             }
         }
-        for query in 0..QUERIES {
-            unroll!(
-                vector < SCORE_VECTORS,
-                put::<L>(&mut scores[query][nth * SHEET + first..], vector, sums[query][vector])
-            );
-        }
+        unroll!(query < QUERIES, put::<L>(&mut scores[query][first + position..], 0, sums[query]));
     }
 }
 
@@ -117,63 +146,70 @@ pub(super) fn weigh<L: Lanes>(scores: &mut [f32]) -> f32 {
     )
 }
 
-/// Adds some positions of a segment, all in one sheet of values, to the partial results of up to a tile of queries. It
-/// reports one unit of work for each position of each slab.
-pub(super) fn mix<L: Lanes>(
-    values: &[Slab],
-    positions: Range<usize>,
+/// Adds the values from position `first` of a segment on to the partial results of up to a tile of queries. The slabs
+/// come in fours.
+fn mix<L: Lanes, E: Element>(
+    values: DenseRows<'_>,
     weights: &[ScoreRow],
+    first: usize,
     partials: &mut [Line],
-    prefetcher: &mut Prefetcher,
+    trickle: &mut Trickle,
 ) {
     let l = L::detected();
     l.enter(
         #[inline(always)]
         move || {
-            let mut fetcher = *prefetcher;
-            with_queries!(weights.len(), mix_tiles::<L>(l, values, positions, weights, partials, &mut fetcher));
-            *prefetcher = fetcher;
+            let mut local = *trickle;
+            with_queries!(weights.len(), mix_tiles(l, values, weights, first, partials, &mut local));
+            *trickle = local;
         },
     );
 }
 
 #[inline(always)]
-fn mix_tiles<L: Lanes, const QUERIES: usize>(
+fn mix_tiles<L: Lanes, E: Element, const QUERIES: usize>(
     l: L,
-    values: &[Slab],
-    positions: Range<usize>,
+    values: DenseRows<'_>,
     weights: &[ScoreRow],
+    first: usize,
     partials: &mut [Line],
-    prefetcher: &mut Prefetcher,
+    trickle: &mut Trickle,
 ) {
     // With few registers, a full tile takes half as many vectors.
-    let vectors = if QUERIES * MIX_VECTORS < L::REGISTERS || MIX_VECTORS / 2 * L::LANES < LINE {
-        MIX_VECTORS
-    } else {
-        MIX_VECTORS / 2
-    };
-    let (slabs, in_line, lines) = (vectors * L::LANES / LINE, LINE / L::LANES, 1 + values.len());
-    let (weights, sheet) = (&weights[..QUERIES], positions.start / SHEET * SHEET % SEGMENT);
-    for (index, values) in values.chunks_exact(slabs).enumerate() {
+    let spills = QUERIES * MIX_VECTORS >= L::REGISTERS && MIX_VECTORS / 2 * L::LANES >= LINE;
+    let vectors = if spills { MIX_VECTORS / 2 } else { MIX_VECTORS };
+    let (slabs, in_line, lines, len) =
+        (vectors * L::LANES / LINE, LINE / L::LANES, 1 + values.slabs, L::LANES * E::BYTES);
+    let (weights, count) = (&weights[..QUERIES], values.rows.count);
+    assert!(first <= SEGMENT && count <= SEGMENT - first);
+    // Stored rows have no gap between their slabs, which makes every offset a constant.
+    let slab_stride = if E::BYTES < size_of::<f32>() { LINE * E::BYTES } else { values.slab_stride };
+    let span =
+        slab_stride.checked_mul(slabs - 1).and_then(|last| last.checked_add(LINE * E::BYTES)).expect("in memory");
+    for slab in (0..values.slabs).step_by(slabs) {
         let mut sums = [[l.zero(); MIX_VECTORS]; QUERIES];
         for query in 0..QUERIES {
-            let stored = &partial::parts(&mut partials[query * lines..]).1[index * slabs * LINE..][..slabs * LINE];
+            let stored = &partial::parts(&mut partials[query * lines..]).1[slab * LINE..][..slabs * LINE];
             for vector in 0..vectors {
                 sums[query][vector] = get::<L>(stored, vector);
             }
         }
-        for position in positions.start - sheet..(positions.end - sheet).min(SHEET) {
-            prefetcher.advance(slabs);
+        for (position, row) in (first..first + count).zip(values.rows.column(slab * slab_stride, span)) {
+            let bytes = slabs * LINE * E::BYTES;
+            if position % Trickle::SHARE.div_ceil(bytes) == 0 {
+                for _ in 0..bytes.div_ceil(Trickle::SHARE) {
+                    trickle.fetch_share();
+                }
+            }
             for vector in 0..vectors {
-                let value = get::<L>(&values[vector / in_line][position], vector % in_line);
+                let value = E::load(l, &row[vector / in_line * slab_stride + vector % in_line * len..]);
                 for query in 0..QUERIES {
-                    sums[query][vector] =
-                        l.madd(l.splat_f32(weights[query][sheet + position]), value, sums[query][vector]);
+                    sums[query][vector] = l.madd(l.splat_f32(weights[query][position]), value, sums[query][vector]);
                 }
             }
         }
         for query in 0..QUERIES {
-            let stored = &mut partial::parts(&mut partials[query * lines..]).1[index * slabs * LINE..][..slabs * LINE];
+            let stored = &mut partial::parts(&mut partials[query * lines..]).1[slab * LINE..][..slabs * LINE];
             for vector in 0..vectors {
                 put::<L>(stored, vector, sums[query][vector]);
             }

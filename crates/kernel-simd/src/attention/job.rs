@@ -5,16 +5,21 @@ use std::ops::Range;
 use bytemuck::Pod;
 use kernel_api::{AttentionInputs, Error, Format, QueryBlock};
 
+use super::few_tiles::{DenseRows, FewTiles};
 use super::partial;
 use super::routines::AttentionRoutines;
 use super::sheet::{self, DecodeRows, LINE, Line, SHEET, Slab};
 use super::sight::{Positions, SEGMENT, positions_in, stretches};
-use crate::blocking::prefetch::{PrefetchPlan, Prefetcher};
+use crate::blocking::prefetch::{PrefetchPlan, prefetch};
+use crate::decode::shape::RUN;
 use crate::isa::memory::CACHE_LINE;
 use crate::isa::rows::StoredRows;
 
 /// Sheets in a segment.
 pub(super) const SHEETS: usize = SEGMENT / SHEET;
+
+/// Queries between a prefetch and its use.
+const QUERIES_AHEAD: usize = 6;
 
 pub(crate) struct Job<'a> {
     pub(super) routines: &'static AttentionRoutines,
@@ -31,6 +36,8 @@ pub(crate) struct Job<'a> {
 pub(super) struct Operand {
     decode: DecodeRows,
     row_bytes: usize,
+    /// The tiles that read it where it lies, if any do.
+    direct: Option<&'static FewTiles>,
     /// In a decoded sheet.
     pub(super) slabs: usize,
 }
@@ -46,16 +53,26 @@ pub(super) struct SegmentRows<'a> {
 impl<'a> Job<'a> {
     pub(crate) fn new(routines: &'static AttentionRoutines, inputs: &'a AttentionInputs<'a>) -> Result<Self, Error> {
         inputs.require_rows()?;
-        let operand = |format: Format, length: usize, reason| {
+        let operand = |format: Format, length: usize, unit: usize, reason| {
             let decode = routines.decoders.iter().find(|(each, _)| *each == format).map(|&(_, decode)| decode);
             let (decode, row_bytes) = decode.zip(format.row_bytes(length)).ok_or(Error::Declined { reason })?;
-            Ok::<_, Error>(Operand { decode, row_bytes, slabs: sheet::slabs(length) })
+            let direct = [(Format::F16, &routines.few_f16), (Format::F32, &routines.few_f32)];
+            let direct = direct
+                .into_iter()
+                .find(|&(each, _)| each == format && length.is_multiple_of(unit))
+                .map(|(_, tiles)| tiles);
+            Ok::<_, Error>(Operand { decode, row_bytes, direct, slabs: sheet::slabs(length) })
         };
         Ok(Self {
             routines,
             inputs,
-            keys: operand(inputs.key_format(), inputs.length(), "the keys' format is not one of a cache")?,
-            values: operand(inputs.value_format(), inputs.value_length(), "the values' format is not one of a cache")?,
+            keys: operand(inputs.key_format(), inputs.length(), RUN, "the keys' format is not one of a cache")?,
+            values: operand(
+                inputs.value_format(),
+                inputs.value_length(),
+                4 * LINE,
+                "the values' format is not one of a cache",
+            )?,
             group: inputs.group(),
             partial_lines: partial::lines(inputs.value_length()),
         })
@@ -90,7 +107,13 @@ impl<'a> Job<'a> {
 
     /// Writes some queries times the scale, each with a line for each slab of the keys.
     pub(super) fn scale_queries(&self, key_head: usize, queries: &Range<usize>, mut out: &mut [Line]) {
+        // A prompt's queries come from memory, in stretches too short for the hardware to prefetch.
+        let mut later =
+            self.tokens_and_heads(key_head, &(queries.start..self.inputs.tokens() * self.group)).skip(QUERIES_AHEAD);
         for (token, head) in self.tokens_and_heads(key_head, queries) {
+            if let Some(query) = later.next().map(|(token, head)| self.inputs.query(token, head)) {
+                prefetch(query.as_ptr().cast(), size_of_val(query));
+            }
             let out = out.split_off_mut(..self.keys.slabs).expect("room for each query");
             (self.routines.scale)(self.inputs.query(token, head), self.inputs.scale(), out);
         }
@@ -118,9 +141,31 @@ impl<'a> Job<'a> {
     }
 }
 
-impl SegmentRows<'_> {
+impl<'a> SegmentRows<'a> {
+    pub(super) fn direct_tiles(&self) -> Option<&'static FewTiles> {
+        self.operand.direct
+    }
+
+    /// Whether other rows, such as those of other heads, lie between these.
+    pub(super) fn has_gaps(&self) -> bool {
+        self.stride > self.operand.row_bytes
+    }
+
+    /// The whole `nth` sheet as it is stored, with the tiles for it, unless it must be decoded.
+    pub(super) fn in_place(&self, nth: usize) -> Option<(DenseRows<'a>, &'static FewTiles)> {
+        let Operand { row_bytes, slabs, direct, .. } = self.operand;
+        let tiles = direct.filter(|_| slabs > 0)?;
+        let rows = StoredRows {
+            bytes: &self.bytes[nth * SHEET * self.stride..],
+            stride: self.stride,
+            count: SHEET,
+            len: row_bytes,
+        };
+        Some((DenseRows { rows, slab_stride: row_bytes / slabs, slabs }, tiles))
+    }
+
     /// Decodes the `wanted` positions of the `nth` sheet, and sets its others to zeros.
-    pub(super) fn decode(&self, nth: usize, wanted: Positions, sheet: &mut [Slab], prefetcher: &mut Prefetcher) {
+    pub(super) fn decode(&self, nth: usize, wanted: Positions, sheet: &mut [Slab]) {
         let (first, sheet) = (nth * SHEET, &mut sheet[..self.operand.slabs]);
         if sheet.is_empty() {
             return;
@@ -128,7 +173,7 @@ impl SegmentRows<'_> {
         for rows in stretches(wanted & sheet_positions(nth)) {
             let bytes = &self.bytes[rows.start * self.stride..];
             let stored = StoredRows { bytes, stride: self.stride, count: rows.len(), len: self.operand.row_bytes };
-            (self.operand.decode)(stored, sheet, rows.start - first, prefetcher);
+            (self.operand.decode)(stored, sheet, rows.start - first);
         }
         for rows in stretches(!wanted & sheet_positions(nth)) {
             sheet.iter_mut().for_each(|slab| slab[rows.start - first..rows.end - first].fill([0.0; LINE]));
@@ -187,4 +232,10 @@ impl<'a> Carver<'a> {
         let Some(free) = &mut self.free else { return &mut [] };
         bytemuck::cast_slice_mut(&mut free.split_off_mut(..padded).expect("it was measured")[..bytes])
     }
+}
+
+/// A range, cut every `len` from its start.
+pub(super) fn pieces(range: &Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+    let end = range.end;
+    range.clone().step_by(len).map(move |start| start..end.min(start + len))
 }

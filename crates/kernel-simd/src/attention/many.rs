@@ -13,12 +13,12 @@ use std::ops::Range;
 
 use kernel_api::QueryBlock;
 
-use super::job::{Carver, Job, SHEETS, is_finite};
+use super::job::{Carver, Job, SHEETS, is_finite, pieces};
 use super::many_tiles::{MAXIMUM, PanelWork, TOTALS, WEIGHT};
 use super::partial;
 use super::sheet::{LINE, Line, SHEET, Slab};
 use super::sight::{Positions, SEGMENT, Sight, extent, positions_in};
-use crate::blocking::prefetch::{PrefetchPlan, Prefetcher};
+use crate::blocking::prefetch::PrefetchPlan;
 use crate::isa::rows::StoredRows;
 
 /// A value that is not finite is hidden from some of the queries and not from others. Nothing has been stored.
@@ -110,9 +110,9 @@ impl<'a> ManyBlock<'a> {
             return Ok(());
         }
         for nth in seen.start / SHEET..seen.end.div_ceil(SHEET) {
-            keys.decode(nth, sight.by_any, &mut self.keys[nth * job.keys.slabs..], &mut Prefetcher::idle());
+            keys.decode(nth, sight.by_any, &mut self.keys[nth * job.keys.slabs..]);
             let sheet = &mut self.values[nth * job.values.slabs..][..job.values.slabs];
-            values.decode(nth, sight.by_any, sheet, &mut Prefetcher::idle());
+            values.decode(nth, sight.by_any, sheet);
             if !is_finite(sheet, nth, sight.by_some) {
                 return Err(HiddenNotFinite);
             }
@@ -174,10 +174,4 @@ impl<'a> ManyBlock<'a> {
             }
         }
     }
-}
-
-/// A range, cut every `len` from its start.
-pub(super) fn pieces(range: &Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-    let end = range.end;
-    range.clone().step_by(len).map(move |start| start..end.min(start + len))
 }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::sheet::{LINE, Line, SHEET, Slab, get, put};
+use super::sheet::{LINE, SHEET, Slab, put};
 use super::softmax::{Rescaling, exp};
 use crate::blocking::prefetch::Prefetcher;
 use crate::isa::lanes::Lanes;
@@ -49,6 +49,18 @@ fn rows_mut<L: Lanes, const STRIPS: usize>(floats: &mut [f32]) -> &mut [[L::V; S
     bytemuck::cast_slice_mut(floats)
 }
 
+/// Adds `vectors · x` to one of a tile's `rows` of sums.
+#[inline(always)]
+fn add_products<L: Lanes, const USED: usize>(l: L, sums: &mut [L::V; USED], vectors: &[L::V], x: f32, rows: usize) {
+    for strip in 0..USED {
+        sums[strip] = l.madd(vectors[strip], l.splat_f32(x), sums[strip]);
+        // With no register to spare, the compiler must not start the next row's broadcast early.
+        if (rows + 1) * USED + 1 >= L::REGISTERS {
+            sums[strip] = l.pin(sums[strip]);
+        }
+    }
+}
+
 /// Writes the scores, rounded out to whole tiles. It reports one unit of work for each position of each slab.
 pub(super) fn score<L: Lanes, const ROWS: usize, const STRIPS: usize>(
     work: &PanelWork<'_>,
@@ -82,14 +94,11 @@ fn score_tiles<L: Lanes, const ROWS: usize, const STRIPS: usize, const USED: usi
     for tile in work.positions.start / ROWS..work.positions.end.div_ceil(ROWS) {
         let (sheet, mut sums) = (&work.sheets[tile * ROWS / SHEET * work.slabs..], [[l.zero(); USED]; ROWS]);
         for (slab, queries) in sheet.iter().zip(queries) {
-            prefetcher.advance(ROWS);
+            prefetcher.advance_far(ROWS);
             let keys = &slab[tile * ROWS % SHEET..][..ROWS];
             for element in 0..LINE {
                 for row in 0..ROWS {
-                    let key = l.splat_f32(keys[row][element]);
-                    for strip in 0..USED {
-                        sums[row][strip] = l.madd(queries[element][strip], key, sums[row][strip]);
-                    }
+                    add_products(l, &mut sums[row], &queries[element], keys[row][element], ROWS);
                 }
             }
         }
@@ -160,14 +169,11 @@ fn mix_tiles<L: Lanes, const ROWS: usize, const STRIPS: usize, const USED: usize
         let mut start = work.positions.start;
         while start < work.positions.end {
             let end = work.positions.end.min((start / SHEET + 1) * SHEET);
-            prefetcher.advance((end - start) * ROWS / LINE);
+            prefetcher.advance_far((end - start) * ROWS / LINE);
             let values = &work.sheets[start / SHEET * work.slabs + slab][start % SHEET..];
             for (weights, values) in weights[start..end].iter().zip(values) {
                 for row in 0..ROWS {
-                    let value = l.splat_f32(values[first + row]);
-                    for strip in 0..USED {
-                        sums[row][strip] = l.madd(weights[strip], value, sums[row][strip]);
-                    }
+                    add_products(l, &mut sums[row], weights, values[first + row], ROWS);
                 }
             }
             start = end;
@@ -192,24 +198,6 @@ pub(super) fn transpose<L: Lanes>(rows: StoredRows<'_>, out: &mut [f32], stride:
                     put::<L>(&mut out[(4 * four + word) * stride..], 0, vector);
                 }
             }
-        },
-    );
-}
-
-/// Writes a query times `scale`, and zeros after it.
-pub(super) fn scale<L: Lanes>(query: &[f32], scale: f32, out: &mut [Line]) {
-    let l = L::detected();
-    l.enter(
-        #[inline(always)]
-        move || {
-            let ((out, padding), whole) = (out.as_flattened_mut().split_at_mut(query.len()), query.len() / L::LANES);
-            for vector in 0..whole {
-                put::<L>(out, vector, l.mul(get::<L>(query, vector), l.splat_f32(scale)));
-            }
-            for element in whole * L::LANES..query.len() {
-                out[element] = query[element] * scale;
-            }
-            padding.fill(0.0);
         },
     );
 }

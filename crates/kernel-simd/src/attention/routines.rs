@@ -1,20 +1,16 @@
 //! What a tier supplies to the attention driver.
 
-use std::ops::Range;
-
 use kernel_api::{Format, KvCache};
 
-use super::few_tiles::{self, ScoreRow};
+use super::few_tiles::{self, FewTiles};
 use super::many_tiles::{self, PanelWork};
-use super::sheet::{self, DecodeRows, LINE, Line, Slab};
+use super::sheet::{self, DecodeRows, LINE, Line};
 use super::{partial, softmax};
 use crate::blocking::prefetch::Prefetcher;
 use crate::isa::lanes::Lanes;
 use crate::isa::rows::StoredRows;
+use crate::weights::element::{F16, F32};
 use crate::weights::prepared::PanelShape;
-
-type ScoreFew = fn(&[Slab], &[Line], &mut [ScoreRow], usize, &mut Prefetcher);
-type MixFew = fn(&[Slab], Range<usize>, &[ScoreRow], &mut [Line], &mut Prefetcher);
 
 /// One tier's attention routines. Each is described where it is defined.
 pub(crate) struct AttentionRoutines {
@@ -27,9 +23,10 @@ pub(crate) struct AttentionRoutines {
     pub(super) soft_cap: fn(&mut [f32], f32),
     pub(super) merge: fn(&mut [Line], &[Line], usize),
     pub(super) normalize: fn(&mut [Line]),
-    pub(super) score_few: ScoreFew,
+    /// These also read decoded sheets.
+    pub(super) few_f32: FewTiles,
+    pub(super) few_f16: FewTiles,
     pub(super) weigh_few: fn(&mut [f32]) -> f32,
-    pub(super) mix_few: MixFew,
     pub(super) transpose: fn(StoredRows<'_>, &mut [f32], usize),
     pub(super) score_many: fn(&PanelWork<'_>, &[f32], &mut [f32], &mut Prefetcher),
     pub(super) mix_many: fn(&PanelWork<'_>, &mut [f32], &mut [f32], &mut Prefetcher),
@@ -44,13 +41,13 @@ impl AttentionRoutines {
             available: || L::detect().is_some(),
             panel: PanelShape::new(L::LANES, STRIPS),
             decoders: sheet::decoders::<L>(),
-            scale: many_tiles::scale::<L>,
+            scale: sheet::scale::<L>,
             soft_cap: softmax::soft_cap::<L>,
             merge: partial::merge::<L>,
             normalize: partial::normalize::<L>,
-            score_few: few_tiles::score::<L>,
+            few_f32: FewTiles::of::<L, F32>(),
+            few_f16: FewTiles::of::<L, F16>(),
             weigh_few: few_tiles::weigh::<L>,
-            mix_few: few_tiles::mix::<L>,
             transpose: many_tiles::transpose::<L>,
             score_many: many_tiles::score::<L, ROWS, STRIPS>,
             mix_many: many_tiles::mix::<L, ROWS, STRIPS>,

@@ -1,4 +1,4 @@
-//! Decoding keys or values to f32, a *sheet* of 32 positions at a time.
+//! Bringing rows into lines of f32: queries one at a time, and keys or values a *sheet* of 32 positions at a time.
 //!
 //! A sheet is a row of *slabs*, each with 16 elements of every position. So a tile finds any element at a constant offset,
 //! whether it runs along the positions or along the elements.
@@ -8,7 +8,6 @@ use std::marker::PhantomData;
 use kernel_api::{Format, KvCache};
 use kernel_formats::tables::IQ4_VALUES;
 
-use crate::blocking::prefetch::Prefetcher;
 use crate::decode::shape::RUN;
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::read;
@@ -30,8 +29,8 @@ pub(super) const fn slabs(length: usize) -> usize {
     length.div_ceil(RUN) * (RUN / LINE)
 }
 
-/// Decodes rows into a sheet, from one of its positions on. It reports one unit of work for each row.
-pub(super) type DecodeRows = fn(StoredRows<'_>, &mut [Slab], usize, &mut Prefetcher);
+/// Decodes rows into a sheet, from one of its positions on.
+pub(super) type DecodeRows = fn(StoredRows<'_>, &mut [Slab], usize);
 
 /// Each format's routine.
 pub(super) const fn decoders<L: Lanes>() -> [(Format, DecodeRows); KvCache::FORMATS.len()] {
@@ -118,42 +117,54 @@ impl<const BITS: usize, const OFFSET: bool, const TABLE: bool> RunDecoder for Ni
     }
 }
 
-fn decode<L: Lanes, D: RunDecoder>(
-    rows: StoredRows<'_>,
-    sheet: &mut [Slab],
-    first: usize,
-    prefetcher: &mut Prefetcher,
-) {
+fn decode<L: Lanes, D: RunDecoder>(rows: StoredRows<'_>, sheet: &mut [Slab], first: usize) {
     let l = L::detected();
     l.enter(
         #[inline(always)]
         move || {
-            let (whole, mut fetcher) = (rows.len / D::BYTES, *prefetcher);
-            let (pairs, last) = sheet.as_chunks_mut::<2>().0.split_at_mut(whole);
-            for (row, position) in (first..SHEET).take(rows.count).enumerate() {
-                fetcher.advance(1);
-                let (runs, rest) = rows.bytes[row * rows.stride..][..rows.len].split_at(whole * D::BYTES);
-                for (run, pair) in runs.chunks_exact(D::BYTES).zip(pairs.iter_mut()) {
-                    decode_run::<L, D>(l, run, pair, position);
+            for (run, [low, high]) in sheet.as_chunks_mut().0.iter_mut().enumerate() {
+                let (at, lines) = (run * D::BYTES, low[first..].iter_mut().zip(&mut high[first..]));
+                if const { !D::BYTES.is_multiple_of(RUN) } || at + D::BYTES <= rows.len {
+                    for (run, lines) in rows.column(at, D::BYTES).zip(lines) {
+                        decode_run::<L, D>(l, run, lines);
+                    }
+                    continue;
                 }
-                if const { D::BYTES.is_multiple_of(RUN) } && !rest.is_empty() {
-                    let mut padded = [0; RUN * size_of::<f32>()];
+                let mut padded = [0; RUN * size_of::<f32>()];
+                for (rest, lines) in rows.column(at, rows.len - at).zip(lines) {
                     padded[..rest.len()].copy_from_slice(rest);
-                    decode_run::<L, D>(l, &padded, &mut last[0], position);
+                    decode_run::<L, D>(l, &padded, lines);
                 }
             }
-            *prefetcher = fetcher;
         },
     );
 }
 
 #[inline(always)]
-fn decode_run<L: Lanes, D: RunDecoder>(l: L, run: &[u8], pair: &mut [Slab; 2], position: usize) {
+fn decode_run<L: Lanes, D: RunDecoder>(l: L, run: &[u8], (low, high): (&mut Line, &mut Line)) {
     for vector in 0..LINE / L::LANES {
         let [first, last] = D::vectors(l, run, vector * L::LANES);
-        put::<L>(&mut pair[0][position], vector, first);
-        put::<L>(&mut pair[1][position], vector, last);
+        put::<L>(low, vector, first);
+        put::<L>(high, vector, last);
     }
+}
+
+/// Writes a query times `scale`, and zeros after it.
+pub(super) fn scale<L: Lanes>(query: &[f32], scale: f32, out: &mut [Line]) {
+    let l = L::detected();
+    l.enter(
+        #[inline(always)]
+        move || {
+            let ((out, padding), whole) = (out.as_flattened_mut().split_at_mut(query.len()), query.len() / L::LANES);
+            for vector in 0..whole {
+                put::<L>(out, vector, l.mul(get::<L>(query, vector), l.splat_f32(scale)));
+            }
+            for element in whole * L::LANES..query.len() {
+                out[element] = query[element] * scale;
+            }
+            padding.fill(0.0);
+        },
+    );
 }
 
 /// One vector of some floats.

@@ -3,7 +3,7 @@
 //! A core has few misses in flight, and stalls when it is asked for more. So a burst of prefetches makes memory and
 //! arithmetic take turns, where a trickle lets them overlap.
 
-use crate::isa::memory::{CACHE_LINE, prefetch_line};
+use crate::isa::memory::{CACHE_LINE, prefetch_line, prefetch_line_far};
 use crate::isa::rows::StoredRows;
 use crate::isa::unroll::unroll;
 
@@ -37,13 +37,6 @@ impl PrefetchPlan {
     #[inline(always)]
     pub(crate) fn sweep(start: *const u8, count: usize, len: usize) -> Self {
         Self { start, stride: len, count, len }
-    }
-
-    /// The first `count` stretches, and the rest.
-    #[inline(always)]
-    pub(crate) fn split(self, count: usize) -> (Self, Self) {
-        let start = self.start.wrapping_add(self.stride.wrapping_mul(count));
-        (Self { count, ..self }, Self { start, count: self.count - count, ..self })
     }
 
     /// Asks for the next stretch now.
@@ -83,6 +76,19 @@ impl Prefetcher {
         }
     }
 
+    /// For bytes that are not needed until L1 has turned over, and so are fetched into L2. More of those can be in flight.
+    #[inline(always)]
+    pub(crate) fn advance_far(&mut self, work: usize) {
+        self.credit += work * self.plan.count;
+        while self.credit >= self.work {
+            self.credit -= self.work;
+            for pair in 0..self.plan.len.div_ceil(2 * CACHE_LINE) {
+                unroll!(line < 2, prefetch_line_far(self.plan.start.wrapping_add((2 * pair + line) * CACHE_LINE)));
+            }
+            self.plan.start = self.plan.start.wrapping_add(self.plan.stride);
+        }
+    }
+
     /// For stretches of up to [`SHORT_STRETCH`] bytes. A loop over so few lines would cost more than they do.
     #[inline(always)]
     pub(crate) fn advance_short(&mut self, work: usize) {
@@ -98,6 +104,41 @@ impl Prefetcher {
                 });
             }
             self.plan.start = self.plan.start.wrapping_add(self.plan.stride);
+        }
+    }
+}
+
+/// Asks for the bytes of a [`PrefetchPlan`] into L2, in equal shares. It suits loops so short that a [`Prefetcher`]'s
+/// counting would show: where shares are small, it simply asks for a line more than once.
+#[derive(Clone, Copy)]
+pub(crate) struct Trickle {
+    at: *const u8,
+    share: usize,
+    /// Of the stretch that `at` is in.
+    end: *const u8,
+    len: usize,
+    stride: usize,
+}
+
+impl Trickle {
+    /// Bytes that one share covers at most.
+    pub(crate) const SHARE: usize = 2 * CACHE_LINE;
+
+    pub(crate) fn new(plan: PrefetchPlan, shares: usize) -> Self {
+        let (count, len) = if plan.stride == plan.len { (1, plan.count * plan.len) } else { (plan.count, plan.len) };
+        let share = len.div_ceil((shares / count.max(1)).max(1)).min(Self::SHARE);
+        Self { at: plan.start, share, end: plan.start.wrapping_add(len), len, stride: len.max(plan.stride) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn fetch_share(&mut self) {
+        unroll!(line < Self::SHARE / CACHE_LINE, prefetch_line_far(self.at.wrapping_add(line * CACHE_LINE)));
+        self.at = self.at.wrapping_add(self.share);
+        if self.at >= self.end {
+            // Opaque, or this becomes conditional moves on every call.
+            std::hint::black_box(());
+            self.end = self.end.wrapping_add(self.stride);
+            self.at = self.end.wrapping_sub(self.len);
         }
     }
 }

@@ -63,6 +63,9 @@ fn apply<L: Lanes>(l: L, bytes: &Operands, seed: u64, fused: bool) -> Results {
     out.floats("madd", if fused { l.madd(a, b, c) } else { l.add(l.mul(a, b), c) });
     let index = bits % 4;
     out.floats("mul_add", if fused { l.mul_add(a, b, &x, index) } else { l.add(a, l.mul(b, l.splat_f32(x[index]))) });
+    let mut square = std::array::from_fn(|row| l.load(&bytes.as_flattened()[9 * row..]));
+    l.transpose_square(&mut square);
+    out.integers("transpose_square", square);
     let mut indices = Indices::new();
     indices.set(l, 1, a);
     out.integers("gather", indices.gather(l, &BOOK, 1));

@@ -8,7 +8,7 @@ use bytemuck::must_cast as cast;
 use crate::isa::dot::{ByteDot, BytePairs};
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::read;
-use crate::isa::rows::LaneBytes;
+use crate::isa::rows::{LaneBytes, MAX_LANES};
 use crate::isa::token::{intrinsics, token};
 
 type V = __m256i;
@@ -51,15 +51,15 @@ unsafe impl Lanes for Avx2 {
             for (index, both) in rows.iter_mut().enumerate() {
                 *both = _mm256_set_m128i(read(strip.row(index + 4)), read(strip.row(index)));
             }
-            let [a, b, c, d] = rows;
-            let (e, f) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
-            let (g, h) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
-            [
-                _mm256_unpacklo_epi64(e, g),
-                _mm256_unpackhi_epi64(e, g),
-                _mm256_unpacklo_epi64(f, h),
-                _mm256_unpackhi_epi64(f, h),
-            ]
+            self.transpose_fours(rows)
+        }
+        fn transpose_square(self, vectors: &mut [V; MAX_LANES]) -> () {
+            let fours = vectors.as_chunks::<4>().0;
+            let (low, high) = (self.transpose_fours(fours[0]), self.transpose_fours(fours[1]));
+            for word in 0..4 {
+                vectors[word] = _mm256_permute2x128_si256::<0x20>(low[word], high[word]);
+                vectors[word + 4] = _mm256_permute2x128_si256::<0x31>(low[word], high[word]);
+            }
         }
         fn load_u16(self, bytes: &[u8]) -> V { _mm256_cvtepu16_epi32(read(bytes)) }
         fn load_i8(self, bytes: &[u8]) -> V { _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(read(bytes))) }
@@ -90,6 +90,23 @@ unsafe impl Lanes for Avx2 {
         let [low, high] = bytemuck::must_cast_ref::<V, [[u32; 4]; 2]>(indices);
         // SAFETY: `self` proves AVX2, and the caller promises the entries and their margins.
         unsafe { pin(_mm256_set_m128i(gather_four(entries, high), gather_four(entries, low))) }
+    }
+}
+
+impl Avx2 {
+    intrinsics! {
+        // Within each 128 bits, as a square of words.
+        fn transpose_fours(self, rows: [V; 4]) -> [V; 4] {
+            let [a, b, c, d] = rows;
+            let (e, f) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            let (g, h) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            [
+                _mm256_unpacklo_epi64(e, g),
+                _mm256_unpackhi_epi64(e, g),
+                _mm256_unpacklo_epi64(f, h),
+                _mm256_unpackhi_epi64(f, h),
+            ]
+        }
     }
 }
 

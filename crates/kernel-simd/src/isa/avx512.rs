@@ -9,7 +9,7 @@ use crate::isa::avx2::gather_four;
 use crate::isa::dot::{ByteDot, BytePairs};
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::read;
-use crate::isa::rows::LaneBytes;
+use crate::isa::rows::{LaneBytes, MAX_LANES};
 use crate::isa::token::{intrinsics, token};
 
 type V = __m512i;
@@ -54,25 +54,30 @@ unsafe impl Lanes for Avx512 {
                 *four = _mm512_inserti32x4::<2>(*four, read(strip.row(index + 8)));
                 *four = _mm512_inserti32x4::<3>(*four, read(strip.row(index + 12)));
             }
-            let [a, b, c, d] = rows;
-            let (e, f) = (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
-            let (g, h) = (_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
-            [
-                _mm512_unpacklo_epi64(e, g),
-                _mm512_unpackhi_epi64(e, g),
-                _mm512_unpacklo_epi64(f, h),
-                _mm512_unpackhi_epi64(f, h),
-            ]
+            self.transpose_fours(rows)
+        }
+        fn transpose_square(self, vectors: &mut [V; MAX_LANES]) -> () {
+            for four in vectors.as_chunks_mut::<4>().0 {
+                *four = self.transpose_fours(*four);
+            }
+            // The same again, on the four quarters of each vector.
+            for word in 0..4 {
+                let [a, b, c, d] = [vectors[word], vectors[word + 4], vectors[word + 8], vectors[word + 12]];
+                let (e, f) = (_mm512_shuffle_i32x4::<0x88>(a, b), _mm512_shuffle_i32x4::<0xdd>(a, b));
+                let (g, h) = (_mm512_shuffle_i32x4::<0x88>(c, d), _mm512_shuffle_i32x4::<0xdd>(c, d));
+                (vectors[word], vectors[word + 8]) = (_mm512_shuffle_i32x4::<0x88>(e, g), _mm512_shuffle_i32x4::<0xdd>(e, g));
+                (vectors[word + 4], vectors[word + 12]) = (_mm512_shuffle_i32x4::<0x88>(f, h), _mm512_shuffle_i32x4::<0xdd>(f, h));
+            }
         }
         fn load_u16(self, bytes: &[u8]) -> V { _mm512_cvtepu16_epi32(read(bytes)) }
         fn load_i8(self, bytes: &[u8]) -> V { _mm512_cvtepi8_epi32(read(bytes)) }
         fn splat_f16(self, bytes: &[u8]) -> V {
             cast(_mm512_broadcastss_ps(_mm_cvtph_ps(_mm_cvtsi64_si128(read(bytes)))))
         }
-        fn load_f16(self, bytes: &[u8]) -> V { cast(_mm512_cvtph_ps(read(bytes))) }
+        fn load_f16(self, bytes: &[u8]) -> V { self.widen(read(bytes)) }
         fn f16_pair(self, a: V) -> [V; 2] {
             let (low, high) = (_mm512_cvtepi32_epi16(a), _mm512_cvtepi32_epi16(self.shr(a, 16)));
-            [cast(_mm512_cvtph_ps(low)), cast(_mm512_cvtph_ps(high))]
+            [self.widen(low), self.widen(high)]
         }
         fn pin(self, a: V) -> V { pin(a) }
         fn to_f32(self, a: V) -> V { cast(_mm512_cvtepi32_ps(a)) }
@@ -96,6 +101,25 @@ unsafe impl Lanes for Avx512 {
             let high = _mm256_set_m128i(gather_four(entries, d), gather_four(entries, c));
             pin(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high))
         }
+    }
+}
+
+impl Avx512 {
+    intrinsics! {
+        // Within each 128 bits, as a square of words.
+        fn transpose_fours(self, rows: [V; 4]) -> [V; 4] {
+            let [a, b, c, d] = rows;
+            let (e, f) = (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+            let (g, h) = (_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
+            [
+                _mm512_unpacklo_epi64(e, g),
+                _mm512_unpackhi_epi64(e, g),
+                _mm512_unpacklo_epi64(f, h),
+                _mm512_unpackhi_epi64(f, h),
+            ]
+        }
+        // `_mm512_cvtph_ps` asks for `{sae}`, with which the instruction cannot take its operand from memory.
+        fn widen(self, halves: __m256i) -> V { cast(_mm512_cvt_roundph_ps::<_MM_FROUND_CUR_DIRECTION>(halves)) }
     }
 }
 

@@ -7,7 +7,7 @@
 use bytemuck::Pod;
 
 use crate::isa::memory::read;
-use crate::isa::rows::LaneBytes;
+use crate::isa::rows::{LaneBytes, MAX_LANES, StoredRows};
 use crate::isa::token::Token;
 
 /// Words that a gather may read on each side of an entry, so that a 16-byte load can put it in any lane.
@@ -57,6 +57,17 @@ pub(crate) unsafe trait Lanes: Token {
     fn shuffle(self, table: Self::V, indices: Self::V) -> Self::V;
     /// The first four words of each lane's row: word `j` of a row becomes its lane of vector `j`.
     fn transpose(self, rows: LaneBytes<'_>) -> [Self::V; 4];
+    /// Transposes the first `LANES` vectors: lane `j` of vector `i` becomes lane `i` of vector `j`.
+    #[inline(always)]
+    fn transpose_square(self, vectors: &mut [Self::V; MAX_LANES]) {
+        let (source, len) = (*vectors, size_of::<Self::V>());
+        let rows =
+            StoredRows { bytes: bytemuck::bytes_of(&source), stride: len, count: Self::LANES, len }.strip(Self::LANES);
+        for four in 0..Self::LANES / 4 {
+            vectors.as_chunks_mut().0[four] = self.transpose(rows.part(16 * four, 16));
+        }
+    }
+
     /// The first `LANES` u16 of `bytes`, one in each lane.
     fn load_u16(self, bytes: &[u8]) -> Self::V;
     /// The first `LANES` of `bytes`, sign-extended.
