@@ -5,6 +5,7 @@ use kernel_formats::Format;
 use crate::error::Error;
 use crate::key::kernel_key::OperandKey;
 use crate::runtime::aligned::AlignedBytes;
+use crate::runtime::storage::{HUGE_PAGE, Storage};
 use crate::tensor::geometry::check_index;
 use crate::tensor::view::TensorView;
 
@@ -20,7 +21,9 @@ pub(crate) struct Pages {
     /// `[positions, key heads, length]`. Rows past the positions may hold anything.
     pub(crate) shape: [usize; 3],
     row_bytes: usize,
-    pages: Vec<AlignedBytes>,
+    /// Each page's extent, and its offset there.
+    pages: Vec<(usize, usize)>,
+    extents: Vec<Storage>,
 }
 
 impl Pages {
@@ -32,20 +35,29 @@ impl Pages {
         let fits = |row: &usize| row.checked_mul(PAGE).and_then(|head| head.checked_mul(key_heads)).is_some();
         let overflow = || Error::Overflow { shape: vec![PAGE, key_heads, length] };
         let row_bytes = format.row_bytes(length).filter(fits).ok_or_else(overflow)?;
-        Ok(Self { format, shape: [0, key_heads, length], row_bytes, pages: Vec::new() })
+        Ok(Self { format, shape: [0, key_heads, length], row_bytes, pages: Vec::new(), extents: Vec::new() })
     }
 
-    /// The page that holds a row, and the row's offset there.
+    /// The extent that holds a row, and the row's offset there.
     #[inline]
     fn locate(&self, key_head: usize, position: usize) -> (usize, usize) {
-        (position / PAGE, (key_head * PAGE + position % PAGE) * self.row_bytes)
+        let (extent, page) = self.pages[position / PAGE];
+        (extent, page + (key_head * PAGE + position % PAGE) * self.row_bytes)
     }
 
+    /// A short cache takes a page at a time. One that outgrows the TLB takes extents that hold a huge page.
     fn reserve(&mut self, positions: usize) -> Result<(), Error> {
-        let (missing, bytes) =
-            (positions.div_ceil(PAGE).saturating_sub(self.pages.len()), self.locate(self.shape[1], 0).1);
-        self.pages.try_reserve(missing).map_err(|_| Error::OutOfMemory { bytes: bytes.saturating_mul(missing) })?;
-        (0..missing).try_for_each(|_| AlignedBytes::zeroed(bytes).map(|page| self.pages.push(page)))
+        let bytes = self.shape[1] * PAGE * self.row_bytes;
+        while self.pages.len() < positions.div_ceil(PAGE) {
+            let is_long = self.pages.len().saturating_mul(bytes) >= 2 * HUGE_PAGE;
+            let count = if is_long { HUGE_PAGE.div_ceil(bytes) } else { 1 };
+            let (extent, index) = (Storage::zeroed(count * bytes)?, self.extents.len());
+            let room = self.pages.try_reserve(count).and_then(|()| self.extents.try_reserve(1));
+            room.map_err(|_| Error::OutOfMemory { bytes })?;
+            self.pages.extend((0..count).map(|page| (index, page * bytes)));
+            self.extents.push(extent);
+        }
+        Ok(())
     }
 
     /// Encodes `[tokens, key heads, length]` after the last position, without counting the new ones.
@@ -65,8 +77,8 @@ impl Pages {
                     bytemuck::cast_slice(copy)
                 }
             };
-            let (page, offset) = self.locate(key_head, first + token);
-            self.format.encode(row, &mut self.pages[page][offset..][..self.row_bytes])?;
+            let (extent, offset) = self.locate(key_head, first + token);
+            self.format.encode(row, &mut self.extents[extent].as_mut()[offset..][..self.row_bytes])?;
         }
         Ok(())
     }
@@ -129,8 +141,8 @@ impl<'a> Rows<'a> {
                 (&view.bytes[position * strides[0] + key_head * strides[1]..], strides[0])
             }
             Self::Paged(pages) => {
-                let (page, offset) = pages.locate(key_head, position);
-                (&pages.pages[page][offset..], pages.row_bytes)
+                let (extent, offset) = pages.locate(key_head, position);
+                (&pages.extents[extent].as_ref()[offset..], pages.row_bytes)
             }
         }
     }

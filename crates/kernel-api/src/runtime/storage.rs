@@ -1,12 +1,17 @@
-//! The memory of prepared weights.
+//! The memory of prepared weights and of caches.
 
-use std::ops::DerefMut;
+use std::ops::{DerefMut, Range};
 
 use crate::error::Error;
 use crate::runtime::aligned::AlignedBytes;
 
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
 /// Zeroed bytes that start on a cache line.
-pub(crate) struct Storage(Box<dyn DerefMut<Target = [u8]> + Send + Sync>);
+pub(crate) struct Storage {
+    memory: Box<dyn DerefMut<Target = [u8]> + Send + Sync>,
+    range: Range<usize>,
+}
 
 impl Storage {
     /// Weights can do without a copy, but a program cannot do without its caches and scratch. So on Linux this
@@ -19,26 +24,29 @@ impl Storage {
     }
 
     pub(crate) fn zeroed(bytes: usize) -> Result<Self, Error> {
-        // Huge pages spare a stream of weights a page walk every 4 KB.
+        // Huge pages spare a stream of reads a page walk every 4 KB.
         #[cfg(target_os = "linux")]
-        if bytes >= 2 << 20 {
-            let pages = memmap2::MmapMut::map_anon(bytes).map_err(|_| Error::OutOfMemory { bytes })?;
+        if bytes >= HUGE_PAGE {
+            // A mapping need not start on a huge page. The slack is never touched, and so takes no memory.
+            let pages = memmap2::MmapMut::map_anon(bytes.saturating_add(HUGE_PAGE));
+            let pages = pages.map_err(|_| Error::OutOfMemory { bytes })?;
+            let start = pages.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
             // This is only advice, which a kernel without huge pages refuses.
-            let _ = pages.advise(memmap2::Advice::HugePage);
-            return Ok(Self(Box::new(pages)));
+            let _ = pages.advise_range(memmap2::Advice::HugePage, start, bytes);
+            return Ok(Self { memory: Box::new(pages), range: start..start + bytes });
         }
-        Ok(Self(Box::new(AlignedBytes::zeroed(bytes)?)))
+        Ok(Self { memory: Box::new(AlignedBytes::zeroed(bytes)?), range: 0..bytes })
     }
 }
 
 impl AsRef<[u8]> for Storage {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.memory[self.range.clone()]
     }
 }
 
 impl AsMut<[u8]> for Storage {
     fn as_mut(&mut self) -> &mut [u8] {
-        &mut self.0
+        &mut self.memory[self.range.clone()]
     }
 }

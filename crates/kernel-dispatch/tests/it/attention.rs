@@ -278,3 +278,25 @@ fn a_warm_token_loop_allocates_only_for_a_new_page() {
     assert!(tokens(0, 256) > 0);
     assert_eq!((tokens(0, 256), tokens(256, 1) > 0, tokens(250, 7)), (0, true, 0));
 }
+
+#[test]
+fn a_cache_of_many_megabytes_keeps_every_row() {
+    // Pages of 768 KB, which come one at a time at first and then in threes.
+    let (positions, shape) = (2800, [1, 3, 256]);
+    let row = |position: usize| -> Vec<f32> { (0..3 * 256).map(|at| (position * 1000 + at) as f32).collect() };
+    let mut cache = KvCache::new(Format::F32, Format::F32, 3, 256, 256).unwrap();
+    for position in 0..positions {
+        let row = row(position);
+        let view = TensorView::from_slice(&row, &shape).unwrap();
+        cache.append(view, view).unwrap();
+    }
+    let (attention, queries, mut found) = (Attention::cached(&cache), row(0), row(0));
+    let inputs =
+        kernel_dispatch::AttentionInputs::new(TensorView::from_slice(&queries, &shape).unwrap(), &attention).unwrap();
+    for position in 0..positions {
+        for (key_head, out) in found.chunks_mut(256).enumerate() {
+            inputs.decode_value(key_head, position, out).unwrap();
+        }
+        assert!(found == row(position), "position {position}");
+    }
+}

@@ -70,8 +70,8 @@ pub(crate) fn attend(
         return attend_by_positions(job, call, segments, workers, scope, executor);
     }
     let few = per_block.min(lanes);
-    let few_bytes = Carver::measure(|carver| drop(FewBlock::carve(job, few, carver)));
-    let many_bytes = if is_few { 0 } else { Carver::measure(|carver| drop(ManyBlock::carve(job, per_block, carver))) };
+    let few_bytes = Carver::measure(|carver| FewBlock::carve(job, few, carver));
+    let many_bytes = if is_few { 0 } else { Carver::measure(|carver| ManyBlock::carve(job, per_block, carver)) };
     call.for_each_block(per_block, workers, few_bytes.max(many_bytes), scope, executor, |block, scratch| {
         if is_few || ManyBlock::carve(job, per_block, &mut Carver::new(scratch)).attend(block).is_err() {
             let mut path = FewBlock::carve(job, few, &mut Carver::new(scratch));
@@ -94,7 +94,7 @@ fn attend_by_positions(
     let fitting = (ROUND_BYTES / size_of::<Line>() / lines).max(PIECES_PER_THREAD) * workers / key_heads;
     let round = segments.len().div_ceil(segments.len().div_ceil(fitting.max(1)));
 
-    let path_bytes = Carver::measure(|carver| drop(FewQueries::carve(job, queries, carver)));
+    let path_bytes = Carver::measure(|carver| FewQueries::carve(job, queries, carver));
     let total = key_heads.saturating_mul(lines).saturating_mul(1 + round);
     scope.with_scratch(total, |scratch: &mut [Line], scope| {
         let (so_far, partials) = scratch.split_at_mut(key_heads * lines);

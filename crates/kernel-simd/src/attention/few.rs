@@ -52,8 +52,8 @@ impl<'a> FewQueries<'a> {
         (self.key_head, self.queries) = (key_head, queries);
     }
 
-    /// Writes each query's partial result over one segment, and says whether any sees it. `next` is the key head and the
-    /// segment that will be asked for next.
+    /// Writes each query's partial result over one segment, and says whether any sees it. `next` is the key head and
+    /// the segment that will be asked for next.
     pub(super) fn segment(&mut self, segment: usize, next: Option<(usize, usize)>, partials: &mut [Line]) -> bool {
         let Self { job, key_head, ref queries, .. } = *self;
         let (count, lines) = (queries.len(), job.partial_lines);
@@ -151,7 +151,8 @@ impl Stage<'_> {
                 mix_sheet(self.sheet, sight.by_any, 0..weights.len());
                 continue;
             }
-            // A value that is not finite must not reach the tokens that it is hidden from, so each gets a sheet of its own.
+            // A value that is not finite must not reach the tokens that it is hidden from, so each gets a sheet of its
+            // own.
             for token in job.tokens(queries) {
                 let seen = sight.seen_by(token..token + 1);
                 values.decode(nth, seen, self.sheet);

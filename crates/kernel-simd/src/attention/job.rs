@@ -218,7 +218,7 @@ impl<'a> Carver<'a> {
     }
 
     /// The bytes that `carve` takes.
-    pub(super) fn measure(carve: impl FnOnce(&mut Self)) -> usize {
+    pub(super) fn measure<T>(carve: impl FnOnce(&mut Self) -> T) -> usize {
         let mut carver = Self { free: None, bytes: 0 };
         carve(&mut carver);
         carver.bytes

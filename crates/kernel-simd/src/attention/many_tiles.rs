@@ -1,15 +1,16 @@
 //! The routines for many queries, with one query in each lane. Keys and values are broadcast, so nothing is transposed
 //! and no sum runs across lanes.
 //!
-//! A *panel* is up to `STRIPS` vectors of queries. Its queries, its scores and its sums are each a row of vectors for each
-//! element or position. A tile keeps `ROWS` of those rows in registers.
+//! A *panel* is up to `STRIPS` vectors of queries. Its queries, its scores and its sums are each a row of vectors for
+//! each element or position. A tile keeps `ROWS` of those rows in registers.
 
 use std::ops::Range;
 
-use super::sheet::{LINE, SHEET, Slab, put};
+use super::sheet::{LINE, Line, SHEET, Slab, put};
 use super::softmax::{Rescaling, exp};
 use crate::blocking::prefetch::Prefetcher;
 use crate::isa::lanes::Lanes;
+use crate::isa::memory::prefetch_line;
 use crate::isa::rows::StoredRows;
 
 /// The rows of a panel's running sums that come before the values' elements.
@@ -28,11 +29,13 @@ pub(super) struct PanelWork<'a> {
     pub(super) strips: usize,
 }
 
-/// Calls `$tile::<L, ROWS, STRIPS, USED>` for the strips that are used. It may use more.
+/// Calls `$tile::<L, ROWS, STRIPS, USED>` for the strips that are used. It may use more. One strip gets a
+/// taller tile, to have as many sums in flight.
 macro_rules! with_strips {
     ($used:expr, $tile:ident$arguments:tt) => {
         match $used {
-            1 if const { STRIPS > 1 } => $tile::<L, ROWS, STRIPS, 1>$arguments,
+            1 if const { L::REGISTERS > LINE } => $tile::<L, LINE, STRIPS, 1>$arguments,
+            1 if const { L::REGISTERS <= LINE } => $tile::<L, { LINE / 2 }, STRIPS, 1>$arguments,
             2 if const { STRIPS > 2 } => $tile::<L, ROWS, STRIPS, 2>$arguments,
             _ => $tile::<L, ROWS, STRIPS, STRIPS>$arguments,
         }
@@ -61,6 +64,14 @@ fn add_products<L: Lanes, const USED: usize>(l: L, sums: &mut [L::V; USED], vect
     }
 }
 
+/// One strip uses a line up faster than L2 supplies the next on demand.
+#[inline(always)]
+fn prefetch_next_slab<const USED: usize>(line: &Line) {
+    if USED == 1 {
+        prefetch_line(line.as_ptr().wrapping_byte_add(size_of::<Slab>()).cast());
+    }
+}
+
 /// Writes the scores, rounded out to whole tiles. It reports one unit of work for each position of each slab.
 pub(super) fn score<L: Lanes, const ROWS: usize, const STRIPS: usize>(
     work: &PanelWork<'_>,
@@ -74,10 +85,7 @@ pub(super) fn score<L: Lanes, const ROWS: usize, const STRIPS: usize>(
         move || {
             let (queries, scores, mut fetcher) =
                 (rows::<L, STRIPS>(queries), rows_mut::<L, STRIPS>(scores), *prefetcher);
-            with_strips!(
-                work.strips,
-                score_tiles(l, work, queries.as_chunks().0, scores.as_chunks_mut().0, &mut fetcher)
-            );
+            with_strips!(work.strips, score_tiles(l, work, queries.as_chunks().0, scores, &mut fetcher));
             *prefetcher = fetcher;
         },
     );
@@ -88,7 +96,7 @@ fn score_tiles<L: Lanes, const ROWS: usize, const STRIPS: usize, const USED: usi
     l: L,
     work: &PanelWork<'_>,
     queries: &[[[L::V; STRIPS]; LINE]],
-    scores: &mut [[[L::V; STRIPS]; ROWS]],
+    scores: &mut [[L::V; STRIPS]],
     prefetcher: &mut Prefetcher,
 ) {
     for tile in work.positions.start / ROWS..work.positions.end.div_ceil(ROWS) {
@@ -97,19 +105,20 @@ fn score_tiles<L: Lanes, const ROWS: usize, const STRIPS: usize, const USED: usi
             prefetcher.advance_far(ROWS);
             let keys = &slab[tile * ROWS % SHEET..][..ROWS];
             for element in 0..LINE {
+                prefetch_next_slab::<USED>(&keys[element % ROWS]);
                 for row in 0..ROWS {
                     add_products(l, &mut sums[row], &queries[element], keys[row][element], ROWS);
                 }
             }
         }
-        for (out, sums) in scores[tile].iter_mut().zip(&sums) {
+        for (out, sums) in scores[tile * ROWS..][..ROWS].iter_mut().zip(&sums) {
             out[..USED].copy_from_slice(sums);
         }
     }
 }
 
-/// Turns the scores into weights, mixes the values with them, and merges the segment into the panel's `running` sums. It
-/// reports one unit of work for each position of each slab.
+/// Turns the scores into weights, mixes the values with them, and merges the segment into the panel's `running` sums.
+/// It reports one unit of work for each position of each slab.
 pub(super) fn mix<L: Lanes, const ROWS: usize, const STRIPS: usize>(
     work: &PanelWork<'_>,
     scores: &mut [f32],
@@ -128,7 +137,7 @@ pub(super) fn mix<L: Lanes, const ROWS: usize, const STRIPS: usize>(
                 rescalings[strip] = Rescaling::between(l, &mut totals[MAXIMUM][strip], maximum);
                 rescalings[strip].merge(l, &mut totals[WEIGHT][strip], weight);
             }
-            with_strips!(work.strips, mix_tiles(l, work, scores, &rescalings, sums.as_chunks_mut().0, &mut fetcher));
+            with_strips!(work.strips, mix_tiles(l, work, scores, &rescalings, sums, &mut fetcher));
             *prefetcher = fetcher;
         },
     );
@@ -161,10 +170,10 @@ fn mix_tiles<L: Lanes, const ROWS: usize, const STRIPS: usize, const USED: usize
     work: &PanelWork<'_>,
     weights: &[[L::V; STRIPS]],
     rescalings: &[Rescaling<L::V>; STRIPS],
-    running: &mut [[[L::V; STRIPS]; ROWS]],
+    running: &mut [[L::V; STRIPS]],
     prefetcher: &mut Prefetcher,
 ) {
-    for (tile, running) in running.iter_mut().enumerate() {
+    for (tile, running) in running.as_chunks_mut::<ROWS>().0.iter_mut().enumerate() {
         let (slab, first, mut sums) = (tile * ROWS / LINE, tile * ROWS % LINE, [[l.zero(); USED]; ROWS]);
         let mut start = work.positions.start;
         while start < work.positions.end {
@@ -172,6 +181,7 @@ fn mix_tiles<L: Lanes, const ROWS: usize, const STRIPS: usize, const USED: usize
             prefetcher.advance_far((end - start) * ROWS / LINE);
             let values = &work.sheets[start / SHEET * work.slabs + slab][start % SHEET..];
             for (weights, values) in weights[start..end].iter().zip(values) {
+                prefetch_next_slab::<USED>(values);
                 for row in 0..ROWS {
                     add_products(l, &mut sums[row], weights, values[first + row], ROWS);
                 }

@@ -1,7 +1,7 @@
 //! Bringing rows into lines of f32: queries one at a time, and keys or values a *sheet* of 32 positions at a time.
 //!
-//! A sheet is a row of *slabs*, each with 16 elements of every position. So a tile finds any element at a constant offset,
-//! whether it runs along the positions or along the elements.
+//! A sheet is a row of *slabs*, each with 16 elements of every position. So a tile finds any element at a constant
+//! offset, whether it runs along the positions or along the elements.
 
 use std::marker::PhantomData;
 

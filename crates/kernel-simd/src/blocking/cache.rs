@@ -18,8 +18,8 @@ fn detect() -> Option<usize> {
     l2_of(std::arch::x86_64::__cpuid_count)
 }
 
-/// From CPUID's deterministic cache leaves: 4 on Intel, and 0x8000001D, with the same fields, on AMD. Under a hypervisor,
-/// the older leaf 0x80000006 can say 256 KB on any Intel CPU.
+/// From CPUID's deterministic cache leaves: 4 on Intel, and 0x8000001D, with the same fields, on AMD. Under a
+/// hypervisor, the older leaf 0x80000006 can say 256 KB on any Intel CPU.
 #[cfg(target_arch = "x86_64")]
 fn l2_of(cpuid: impl Fn(u32, u32) -> std::arch::x86_64::CpuidResult) -> Option<usize> {
     const MOST_CACHES: u32 = 8;

@@ -76,7 +76,8 @@ impl Prefetcher {
         }
     }
 
-    /// For bytes that are not needed until L1 has turned over, and so are fetched into L2. More of those can be in flight.
+    /// For bytes that are not needed until L1 has turned over, and so are fetched into L2. More of those can be in
+    /// flight.
     #[inline(always)]
     pub(crate) fn advance_far(&mut self, work: usize) {
         self.credit += work * self.plan.count;

@@ -64,8 +64,8 @@ pub(crate) fn scratch_bytes(rows: usize) -> usize {
     rows * ROW_BYTES
 }
 
-/// Gives `work` each block of a tile's columns, with sums at +0, and then stores them. A block is whole panels of `panel`
-/// columns, and at most `most` columns.
+/// Gives `work` each block of a tile's columns, with sums at +0, and then stores them. A block is whole panels of
+/// `panel` columns, and at most `most` columns.
 pub(crate) fn for_each_block<'a, 'v>(
     tile: &mut Tile<'a, 'v>,
     (panel, most): (usize, usize),

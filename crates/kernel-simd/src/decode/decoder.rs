@@ -43,7 +43,8 @@ pub(crate) trait Decoder: 'static {
     const BLOCKS_IN_CHUNK: usize = CHUNK / Self::FORMAT.block_len();
     const CHUNK_BYTES: usize = Self::BLOCKS_IN_CHUNK * Self::BLOCK_BYTES;
 
-    /// Runs after which the shifts in [`codes`](Self::codes) repeat. Loops are unrolled this far, to make them constants.
+    /// Runs after which the shifts in [`codes`](Self::codes) repeat. Loops are unrolled this far, to make them
+    /// constants.
     const PERIOD: usize = 1;
 
     /// Code book entries in a run.

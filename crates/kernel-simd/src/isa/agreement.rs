@@ -85,7 +85,8 @@ fn lanes_agree<L: Lanes, const N: usize>(fused: bool) -> bool {
     true
 }
 
-/// Whether this CPU has the dot product. Its sums are held to integer arithmetic, with the largest codes that it allows.
+/// Whether this CPU has the dot product. Its sums are held to integer arithmetic, with the largest codes that it
+/// allows.
 fn dot_agrees<D: ByteDot>() -> bool {
     let Some(dot) = D::detect() else { return false };
     let l = dot.lanes();

@@ -65,8 +65,10 @@ unsafe impl Lanes for Avx512 {
                 let [a, b, c, d] = [vectors[word], vectors[word + 4], vectors[word + 8], vectors[word + 12]];
                 let (e, f) = (_mm512_shuffle_i32x4::<0x88>(a, b), _mm512_shuffle_i32x4::<0xdd>(a, b));
                 let (g, h) = (_mm512_shuffle_i32x4::<0x88>(c, d), _mm512_shuffle_i32x4::<0xdd>(c, d));
-                (vectors[word], vectors[word + 8]) = (_mm512_shuffle_i32x4::<0x88>(e, g), _mm512_shuffle_i32x4::<0xdd>(e, g));
-                (vectors[word + 4], vectors[word + 12]) = (_mm512_shuffle_i32x4::<0x88>(f, h), _mm512_shuffle_i32x4::<0xdd>(f, h));
+                vectors[word] = _mm512_shuffle_i32x4::<0x88>(e, g);
+                vectors[word + 4] = _mm512_shuffle_i32x4::<0x88>(f, h);
+                vectors[word + 8] = _mm512_shuffle_i32x4::<0xdd>(e, g);
+                vectors[word + 12] = _mm512_shuffle_i32x4::<0xdd>(f, h);
             }
         }
         fn load_u16(self, bytes: &[u8]) -> V { _mm512_cvtepu16_epi32(read(bytes)) }

@@ -42,7 +42,8 @@ impl<'a> StoredRows<'a> {
         (0..self.count).map(move |_| {
             let row = next;
             next = next.wrapping_add(stride);
-            // SAFETY: this runs at most once for each row. The last row's bytes lie in the slice, and none starts later.
+            // SAFETY: this runs at most once for each row. The last row's bytes lie in the slice, and none starts
+            // later.
             unsafe { std::slice::from_raw_parts(row, len) }
         })
     }

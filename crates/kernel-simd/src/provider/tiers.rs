@@ -1,7 +1,8 @@
 //! The table of tiers. Every row exists on every target, and has routines where its architecture is the one built.
 //!
 //! A row names three register tiles, each by its instructions, its rows and its strips. The exact tile adds the strips
-//! in a panel of prepared dense weights. The SSE tiers do without the routines for few rows, which take longest to build.
+//! in a panel of prepared dense weights. The SSE tiers do without the routines for few rows, which take longest to
+//! build.
 #![allow(unused_imports, reason = "some architectures have no tier")]
 
 use kernel_api::{Capabilities, Target};

@@ -1,5 +1,5 @@
-//! The register tile: `ROWS` rows of activations by `STRIPS` strips of weights. A [`Method`] makes its integer sums, and
-//! the float step that ends each span is the same for all.
+//! The register tile: `ROWS` rows of activations by `STRIPS` strips of weights. A [`Method`] makes its integer sums,
+//! and the float step that ends each span is the same for all.
 
 use crate::blocking::sums::ROW_BYTES;
 use crate::decode::shape::{CHUNK, MAX_GROUPS};
