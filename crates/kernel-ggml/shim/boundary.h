@@ -1,4 +1,4 @@
-// What the shim and the Rust side hand each other. It mirrors src/ffi/node.rs and src/ffi/entry.rs, and holds none of
+// What the shim and the Rust side hand each other. It mirrors structs in src/ffi and src/entry, and holds none of
 // ggml's own structs or operation numbers.
 #pragma once
 
@@ -33,7 +33,7 @@ struct Node {
     float soft_cap;
     const char * name;
     Tensor output;
-    std::array<Tensor, 5> sources;
+    std::array<Tensor, 6> sources;
 };
 
 struct Thread {

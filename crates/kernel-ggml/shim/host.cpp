@@ -89,7 +89,7 @@ void check_version() {
     }
 }
 
-// Of several builds of the CPU backend, the registry knows which is in use. A program that has no registry has one build.
+// The registry knows which of several builds of the CPU backend is in use. A program without it has one build.
 ggml_backend_reg_t cpu_backend() {
     if (symbol_anywhere("ggml_backend_reg_by_name") == nullptr) {
         return GGML_FUNCTION(ggml_backend_cpu_reg)();

@@ -1,4 +1,4 @@
-// The ggml that is running. Its functions are looked up by name, because a program may have opened it with local symbols.
+// The ggml that is running. Its functions are looked up by name, since a program may open it with local symbols.
 #pragma once
 
 #include "traits.h"

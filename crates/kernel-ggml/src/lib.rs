@@ -10,6 +10,8 @@
 #![deny(unsafe_code)]
 
 #[allow(unsafe_code)]
+mod entry;
+#[allow(unsafe_code)]
 mod ffi;
 mod operations;
 mod plugin;

@@ -10,7 +10,7 @@
 
 using Shape = std::array<int64_t, 4>;
 
-// Random blocks whose values are of ordinary size. Quantising would take seconds for some formats, and reach fewer codes.
+// Random blocks with values of ordinary size. Quantising takes seconds for some formats, and reaches fewer codes.
 inline Bytes random_blocks(ggml_type type, int64_t values, std::mt19937 & random) {
     const size_t size = ggml_type_size(type);
     Floats decoded(ggml_blck_size(type));

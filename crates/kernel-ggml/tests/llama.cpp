@@ -56,7 +56,8 @@ Floats decode(llama_context * context, const Run & run) {
             const int later_sequences = run.sequences - 1 - i / count;
             batch.pos[i] = first + i % count;
             batch.token[i] = (batch.pos[i] * 37 + later_sequences) % VOCABULARY;
-            batch.n_seq_id[i] = batch.logits[i] = 1;
+            batch.logits[i] = 1;
+            batch.n_seq_id[i] = 1;
             batch.seq_id[i][0] = i / count;
         }
         if (llama_decode(context, batch) != 0) {

@@ -81,7 +81,8 @@ class ModelFiles {
     ModelFiles() { gguf_set_val_str(keys.get(), "general.architecture", "llama"); }
 
     void add(const std::string & name, ggml_type type, int64_t length, int64_t rows, int64_t matrices = 1) {
-        ggml_tensor * tensor = ggml_set_name(ggml_new_tensor_3d(memory.get(), type, length, rows, matrices), name.c_str());
+        ggml_tensor * tensor = ggml_new_tensor_3d(memory.get(), type, length, rows, matrices);
+        ggml_set_name(tensor, name.c_str());
         const float deviation = rows == 1 ? 1 : 0.7F / std::sqrt(static_cast<float>(length));
         const Bytes bytes = normal_rows(type, length, rows * matrices, deviation, random);
         std::memcpy(tensor->data, bytes.data(), bytes.size());

@@ -160,7 +160,7 @@ struct Attention {
     ggml_tensor * operator()(Graph & g) const {
         constexpr int64_t positions = 150;
         constexpr int64_t heads = 6;
-        const auto rows = [&](ggml_type type, Shape shape) { return ggml_permute(*g, g.input(type, shape), 0, 2, 1, 3); };
+        const auto rows = [&](ggml_type type, Shape ne) { return ggml_permute(*g, g.input(type, ne), 0, 2, 1, 3); };
         const auto bias = [](int64_t i) {
             const bool hidden = i % 7 == 3 || i % positions > 135 + i / positions;
             return ggml_fp32_to_fp16(hidden ? -INFINITY : static_cast<float>(i % 11) * -0.5F);
@@ -197,6 +197,35 @@ void add_attention(std::vector<Case> & cases) {
     add("with a soft cap", EXACT, [](Attention & a) { a.soft_cap = 1.5; });
     add("with sinks", EXACT, [](Attention & a) { a.sinks = true; });
     add("with a mask for each head", LEFT, [](Attention & a) { a.mask_heads = 6; });
+}
+
+// ggml 1.0 can give each stream a list of its positions in one cache. The reference has those rows looked up instead.
+Build listed_attention(bool by_list, int32_t step) {
+    return [=](Graph & g) {
+        constexpr int64_t listed = 160;
+        const auto is_padding = [=](int64_t i) { return i % listed >= 140 || (step > 1 && i % listed == 9); };
+        const auto position = [=](int64_t i) {
+            return by_list && is_padding(i) ? -1 : static_cast<int32_t>((i * step + 5) % 330);
+        };
+        const auto bias = [=](int64_t i) { return ggml_fp32_to_fp16(is_padding(i) ? -INFINITY : 0); };
+        ggml_tensor * lists = g.given<int32_t>(GGML_TYPE_I32, {listed, 2, 1, 1}, position);
+        const auto cache = [&](int64_t length) {
+            ggml_tensor * rows = g.input(F32, {2 * length, 330, 1, 1});
+            if (!by_list) {
+                rows = ggml_get_rows(*g, rows, ggml_reshape_1d(*g, lists, 2 * listed));
+                return ggml_permute(*g, ggml_reshape_4d(*g, rows, length, 2, listed, 2), 0, 2, 1, 3);
+            }
+            return ggml_permute(*g, ggml_reshape_3d(*g, rows, length, 2, 330), 0, 2, 1, 3);
+        };
+        const std::array<ggml_tensor *, 4> sources{g.input(F32, {32, 3, 4, 2}), cache(32), cache(16),
+                                                   g.given<ggml_fp16_t>(F16, {listed, 3, 1, 2}, bias)};
+        // This version's function would refuse one cache for two streams.
+        const auto stand_in = [&](int64_t length) { return ggml_new_tensor_4d(*g, F32, length, listed, 2, 2); };
+        ggml_tensor * result = ggml_flash_attn_ext(*g, sources[0], stand_in(32), stand_in(16), sources[3], 0.2F, 0, 0);
+        std::copy(sources.begin(), sources.end(), result->src);
+        result->src[5] = by_list ? lists : nullptr;
+        return result;
+    };
 }
 
 // One layer of a Llama with tied embeddings, which gives the logits of the first `tokens` of one text.
@@ -236,7 +265,7 @@ Floats compute(const Build & build, ggml_backend_buffer_type_t for_weights, int 
     Graph g;
     ggml_tensor * result = build(g);
     g.load(for_weights);
-    const Floats values = g.compute(result, threads);
+    Floats values = g.compute(result, threads);
     if (taken != nullptr) {
         *taken = is_taken(result);
     }
@@ -271,8 +300,8 @@ void check_small_model() {
     std::array<Floats, 3> parts;
     std::vector<std::thread> contexts;
     for (size_t i = 0; i < parts.size(); i++) {
-        const auto tokens = static_cast<int64_t>(1 + 4 * i);
-        contexts.emplace_back([&, i, tokens] { parts[i] = compute(small_model(tokens), first_extra_buffer_type(), 2); });
+        const Build model = small_model(static_cast<int64_t>(1 + 4 * i));
+        contexts.emplace_back([&, i, model] { parts[i] = compute(model, first_extra_buffer_type(), 2); });
     }
     for (size_t i = 0; i < parts.size(); i++) {
         contexts[i].join();
@@ -297,6 +326,8 @@ int main(int argc, char ** argv) {
     add_layouts(cases, GGML_TYPE_Q5_0);
     add_other_uses(cases);
     add_attention(cases);
+    cases.push_back({"attention to listed neighbours", EXACT, listed_attention(true, 1), listed_attention(false, 1)});
+    cases.push_back({"attention to a scattered list", EXACT, listed_attention(true, 7), listed_attention(false, 7)});
 
     std::vector<Floats> expected(cases.size());
     std::transform(cases.begin(), cases.end(), expected.begin(), [](const Case & each) {
@@ -306,7 +337,8 @@ int main(int argc, char ** argv) {
     if (backend == nullptr) {
         return EXIT_FAILURE;
     }
-    check(start_plugin(argv[1]) == backend && ggml_backend_reg_dev_count(backend) == 0, "it starts once, with no device");
+    check(start_plugin(argv[1]) == backend, "starting it again does nothing");
+    check(ggml_backend_reg_dev_count(backend) == 0, "it adds no device");
 
     for (size_t i = 0; i < cases.size(); i++) {
         const Case & each = cases[i];

@@ -1,11 +1,10 @@
-//! All that touches ggml's memory and threads, and so all the `unsafe` code.
+//! ggml's tensors, buffers and threads, behind types that the rest of the crate can use safely.
 
-mod entry;
 mod node;
 mod pages;
-mod shim;
 mod team;
 mod weight;
 
 pub(crate) use node::{Kind, Memory, Node, Tensor};
-pub(crate) use team::GgmlThreads;
+pub(crate) use team::{GgmlThreads, Thread, together};
+pub(crate) use weight::{Arena, Weight};

@@ -7,7 +7,13 @@ use std::{fmt, slice};
 
 use kernel_dispatch::{Error, Format, Prepared, TensorView};
 
-use super::weight::Weight;
+use super::weight::{Layout, Weight};
+
+/// The most that an operation which is taken has.
+const SOURCES: usize = 6;
+
+/// The number of I32 among the types.
+const INDICES: u32 = 26;
 
 /// A tensor, or an operand that is absent. Axes are in ggml's order, innermost first.
 #[repr(C)]
@@ -47,6 +53,16 @@ impl Tensor {
         self.lengths.iter().rposition(|&length| length != 1).map_or(0, |axis| axis + 1).max(2)
     }
 
+    pub(crate) fn holds_indices(&self) -> bool {
+        self.present && self.type_number == INDICES
+    }
+
+    /// One row of a tensor of I32 whose memory is `bytes`. A negative index becomes 2³¹ or more.
+    pub(crate) fn indices(&self, bytes: &[u8], row: usize) -> impl Iterator<Item = u32> {
+        let offsets = (0..self.lengths[0]).map(move |column| row * self.strides[1] + column * self.strides[0]);
+        offsets.map(|offset| u32::from_ne_bytes(*bytes[offset..].first_chunk().expect("the index lies in its tensor")))
+    }
+
     pub(crate) fn is_vector(&self) -> bool {
         self.lengths[1..] == [1; 3]
     }
@@ -70,8 +86,18 @@ impl Tensor {
         self.weight().and_then(Weight::prepared).is_some()
     }
 
-    pub(super) fn address(&self) -> *mut u8 {
+    pub(crate) fn address(&self) -> *mut u8 {
         self.data
+    }
+
+    /// `bytes` is the tensor's size by ggml, which knows more formats.
+    pub(crate) fn layout(&self, bytes: usize) -> Layout {
+        let [row, outer @ ..] = self.lengths;
+        let rows: usize = outer.iter().product();
+        let is_packed = |format: &Format| format.row_bytes(row).is_some_and(|row| row * rows == bytes);
+        let format = self.format().filter(is_packed).filter(|_| bytes > 0 && !self.is_vector());
+        let shape = || self.lengths[..self.rank()].iter().rev().copied().collect();
+        Layout { bytes, matrices: format.map(|format| (format, shape())) }
     }
 
     /// Views `bytes` along some of the tensor's axes, outermost first.
@@ -136,14 +162,14 @@ pub(crate) struct Node {
     pub(crate) soft_cap: f32,
     name: *const c_char,
     pub(crate) output: Tensor,
-    pub(crate) sources: [Tensor; 5],
+    pub(crate) sources: [Tensor; SOURCES],
 }
 
 /// What a node reads and writes.
 pub(crate) struct Memory<'a> {
     /// The first source, if it is prepared in the shape that the operation needs. It then has no bytes below.
     pub(crate) prepared: Option<&'a Prepared>,
-    pub(crate) sources: [&'a [u8]; 5],
+    pub(crate) sources: [&'a [u8]; SOURCES],
     pub(crate) output: &'a mut [f32],
 }
 
@@ -156,14 +182,14 @@ impl Node {
     /// # Safety
     ///
     /// The node was taken, ggml is computing it, and no other thread calls this.
-    pub(super) unsafe fn memory(&self) -> Result<Memory<'_>, Error> {
+    pub(crate) unsafe fn memory(&self) -> Result<Memory<'_>, Error> {
         let fits = |prepared: &&Prepared| match self.kind {
             Kind::Product | Kind::Rows => true,
             Kind::IndexedProduct => prepared.shape().len() == 3,
             Kind::Attention | Kind::Other => false,
         };
         let prepared = self.sources[0].weight().and_then(Weight::prepared).filter(fits);
-        let mut sources = [&[][..]; 5];
+        let mut sources = [&[][..]; SOURCES];
         for (bytes, source) in sources.iter_mut().zip(&self.sources).skip(usize::from(prepared.is_some())) {
             if source.present {
                 // SAFETY: the caller's promise. A node is taken only if its formats are known.

@@ -65,7 +65,7 @@ thread_local! {
 /// Runs `call` on the first thread, with the others lent to [`GgmlThreads`]. They give `None`.
 ///
 /// All of a pool's threads must call this, and then wait for each other.
-pub(super) fn together<R>(thread: &Thread, call: impl FnOnce() -> R) -> Option<R> {
+pub(crate) fn together<R>(thread: &Thread, call: impl FnOnce() -> R) -> Option<R> {
     if thread.count == 1 {
         return Some(call());
     }

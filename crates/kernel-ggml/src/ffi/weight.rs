@@ -10,7 +10,6 @@ use std::{io, slice};
 use kernel_dispatch::{Dispatcher, Error, Format, Prepared, TensorView};
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::node::Tensor;
 use super::pages::FileMapping;
 
 fn allocate(bytes: usize) -> io::Result<MmapRaw> {
@@ -29,11 +28,11 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
-    pub(super) fn new(bytes: usize) -> io::Result<Self> {
+    pub(crate) fn new(bytes: usize) -> io::Result<Self> {
         Ok(Self { pages: Arc::new(allocate(bytes)?), weights: Mutex::default() })
     }
 
-    pub(super) fn base(&self) -> *mut u8 {
+    pub(crate) fn base(&self) -> *mut u8 {
         self.pages.as_mut_ptr()
     }
 
@@ -41,19 +40,18 @@ impl Arena {
     ///
     /// # Safety
     ///
-    /// ggml has given the tensor [`Weight::size`] bytes that no other tensor in use has.
-    pub(super) unsafe fn add(
+    /// ggml has given the tensor [`Layout::size`] bytes at `address` that no other tensor in use has.
+    pub(crate) unsafe fn add(
         &self,
-        tensor: &Tensor,
-        file_bytes: usize,
+        address: *mut u8,
+        layout: Layout,
         dispatcher: &Dispatcher,
     ) -> Result<*const Weight, Error> {
-        let start = tensor.address().addr() - self.base().addr();
-        let len = Weight::size(tensor, file_bytes, dispatcher)?.min(self.pages.len() - start);
-        assert!(file_bytes <= len, "the tensor does not fit its buffer");
+        let start = address.addr() - self.base().addr();
+        let len = layout.size(dispatcher)?;
+        assert!(start + len <= self.pages.len(), "the tensor does not fit its buffer");
         let weight = Arc::new(Weight {
-            layout: layout(tensor, file_bytes),
-            file_bytes,
+            layout,
             home: Region { pages: self.pages.clone(), start, len },
             prepared: OnceLock::new(),
             copy: OnceLock::new(),
@@ -66,10 +64,10 @@ impl Arena {
     /// # Safety
     ///
     /// Nothing else is using the buffer.
-    pub(super) unsafe fn clear(&self, value: u8) -> Result<(), Error> {
+    pub(crate) unsafe fn clear(&self, value: u8) -> Result<(), Error> {
         for weight in self.weights.lock().unwrap_or_else(PoisonError::into_inner).iter() {
             // SAFETY: that many bytes are the weight's, and nothing else is using them.
-            unsafe { weight.in_file_order()?.write_bytes(value, weight.file_bytes) };
+            unsafe { weight.in_file_order()?.write_bytes(value, weight.layout.bytes) };
         }
         Ok(())
     }
@@ -103,18 +101,23 @@ impl AsMut<[u8]> for Region {
     }
 }
 
-/// The format and the shape, outermost first, of a tensor that can be prepared.
-fn layout(tensor: &Tensor, file_bytes: usize) -> Option<(Format, Vec<usize>)> {
-    let (format, [row, outer @ ..]) = (tensor.format()?, tensor.lengths);
-    let is_packed = format.row_bytes(row)? * outer.iter().product::<usize>() == file_bytes;
-    let shape = || tensor.lengths[..tensor.rank()].iter().rev().copied().collect();
-    (is_packed && file_bytes > 0 && !tensor.is_vector()).then(|| (format, shape()))
+/// How a tensor lies in a file.
+pub(crate) struct Layout {
+    pub(super) bytes: usize,
+    /// The format and the shape, outermost first, if it can be prepared.
+    pub(super) matrices: Option<(Format, Vec<usize>)>,
+}
+
+impl Layout {
+    /// The bytes that the tensor takes in an arena.
+    pub(crate) fn size(&self, dispatcher: &Dispatcher) -> Result<usize, Error> {
+        self.matrices.as_ref().map_or(Ok(self.bytes), |(format, shape)| dispatcher.prepared_size(*format, shape))
+    }
 }
 
 /// A tensor in an arena.
 pub(crate) struct Weight {
-    layout: Option<(Format, Vec<usize>)>,
-    file_bytes: usize,
+    layout: Layout,
     home: Region,
     prepared: OnceLock<Prepared>,
     /// Set once file order is needed: `None` if the tensor was never prepared, and so lies at home in file order.
@@ -122,17 +125,12 @@ pub(crate) struct Weight {
 }
 
 impl Weight {
-    /// The bytes that a tensor takes in an arena.
-    pub(super) fn size(tensor: &Tensor, file_bytes: usize, dispatcher: &Dispatcher) -> Result<usize, Error> {
-        layout(tensor, file_bytes).map_or(Ok(file_bytes), |(format, shape)| dispatcher.prepared_size(format, &shape))
-    }
-
     pub(super) fn prepared(&self) -> Option<&Prepared> {
         self.prepared.get().filter(|_| self.copy.get().is_none())
     }
 
     /// The tensor's bytes in file order, which may be read and written from now on.
-    pub(super) fn in_file_order(&self) -> Result<*mut u8, Error> {
+    pub(crate) fn in_file_order(&self) -> Result<*mut u8, Error> {
         let copy = match self.copy.get() {
             Some(copy) => copy,
             None => {
@@ -144,9 +142,9 @@ impl Weight {
     }
 
     fn unprepare(&self, prepared: &Prepared) -> Result<MmapRaw, Error> {
-        let copy = allocate(self.file_bytes).map_err(|_| Error::OutOfMemory { bytes: self.file_bytes })?;
+        let copy = allocate(self.layout.bytes).map_err(|_| Error::OutOfMemory { bytes: self.layout.bytes })?;
         // SAFETY: the pages are new, zeroed and that long.
-        let bytes = unsafe { slice::from_raw_parts_mut(copy.as_mut_ptr(), self.file_bytes) };
+        let bytes = unsafe { slice::from_raw_parts_mut(copy.as_mut_ptr(), self.layout.bytes) };
         prepared.copy_rows(0..rows(prepared), bytes)?;
         Ok(copy)
     }
@@ -154,10 +152,10 @@ impl Weight {
     /// # Safety
     ///
     /// Nothing else is using the tensor.
-    pub(super) unsafe fn write(&self, bytes: &[u8], offset: usize, dispatcher: &Dispatcher) -> Result<(), Error> {
-        assert!(offset + bytes.len() <= self.file_bytes, "the bytes lie outside the tensor");
-        let is_first = self.prepared.get().is_none() && self.copy.get().is_none();
-        let Some((format, shape)) = self.layout.as_ref().filter(|_| is_first && bytes.len() == self.file_bytes) else {
+    pub(crate) unsafe fn write(&self, bytes: &[u8], offset: usize, dispatcher: &Dispatcher) -> Result<(), Error> {
+        assert!(offset + bytes.len() <= self.layout.bytes, "the bytes lie outside the tensor");
+        let prepares = self.prepared.get().is_none() && self.copy.get().is_none() && bytes.len() == self.layout.bytes;
+        let Some((format, shape)) = self.layout.matrices.as_ref().filter(|_| prepares) else {
             // SAFETY: the range lies in the tensor, which nothing else is using.
             unsafe { self.in_file_order()?.add(offset).copy_from(bytes.as_ptr(), bytes.len()) };
             return Ok(());
@@ -174,14 +172,14 @@ impl Weight {
     /// # Safety
     ///
     /// Nothing is writing the tensor.
-    pub(super) unsafe fn read(&self, mut out: &mut [u8], mut offset: usize) -> Result<(), Error> {
-        assert!(offset + out.len() <= self.file_bytes, "the bytes lie outside the tensor");
+    pub(crate) unsafe fn read(&self, mut out: &mut [u8], mut offset: usize) -> Result<(), Error> {
+        assert!(offset + out.len() <= self.layout.bytes, "the bytes lie outside the tensor");
         let Some(prepared) = self.prepared() else {
             // SAFETY: the range lies in the tensor, which nothing is writing.
             unsafe { self.in_file_order()?.add(offset).copy_to(out.as_mut_ptr(), out.len()) };
             return Ok(());
         };
-        let mut row = vec![0; self.file_bytes / rows(prepared)];
+        let mut row = vec![0; self.layout.bytes / rows(prepared)];
         while !out.is_empty() {
             let (index, skipped) = (offset / row.len(), offset % row.len());
             prepared.copy_rows(index..index + 1, &mut row)?;

@@ -26,7 +26,7 @@ pub(crate) fn check(node: &Node) -> Verdict {
         Kind::Product => products::check(node).map(|()| 2),
         Kind::IndexedProduct => products::check_indexed(node).map(|()| 3),
         Kind::Rows => products::check_rows(node).map(|()| 2),
-        Kind::Attention => attention::check(node).map(|()| 5),
+        Kind::Attention => attention::check(node).map(|()| 6),
         Kind::Other => Err("the plug-in has no kernel for it"),
     }?;
     let more = node.more_sources || node.sources[sources..].iter().any(Tensor::is_present);

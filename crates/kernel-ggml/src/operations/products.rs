@@ -3,7 +3,7 @@
 use kernel_dispatch::{Dispatcher, Error, Scope, TensorViewMut, WeightsRef};
 
 use super::{Verdict, is_f32, require};
-use crate::ffi::{Memory, Node, Tensor};
+use crate::ffi::{Memory, Node};
 
 /// An expert id of −1, which asks for a row of zeros.
 const SKIPPED: u32 = u32::MAX;
@@ -61,7 +61,7 @@ pub(super) fn multiply_indexed(
     let ([_, x, ids, ..], [n, used, tokens, _]) = (&node.sources, node.output.lengths);
     let weights = weights(node, &memory, 3)?;
     let x = x.view(memory.sources[1], if x.lengths[1] == 1 { &[2, 0] } else { &[2, 1, 0] })?;
-    let given = || indices(ids, memory.sources[2]);
+    let given = || (0..tokens).flat_map(|token| ids.indices(memory.sources[2], token));
     scope.with_scratch(tokens * used, |experts: &mut [u32], scope| {
         // A skipped slot borrows an expert that is read anyway.
         let stand_in = given().find(|&id| id != SKIPPED).unwrap_or(0);
@@ -76,17 +76,10 @@ pub(super) fn multiply_indexed(
 pub(super) fn look_up_rows(node: &Node, memory: Memory<'_>, scope: &mut Scope) -> Result<(), Error> {
     let [table, ids, ..] = &node.sources;
     scope.with_scratch(ids.lengths[0], |rows: &mut [u32], _| {
-        rows.iter_mut().zip(indices(ids, memory.sources[1])).for_each(|(row, id)| *row = id);
+        rows.iter_mut().zip(ids.indices(memory.sources[1], 0)).for_each(|(row, id)| *row = id);
         match memory.prepared {
             Some(prepared) => prepared.decode_rows(rows, memory.output),
             None => table.view(memory.sources[0], &[1, 0])?.decode_rows(rows, memory.output),
         }
     })
-}
-
-/// A matrix of I32 with any strides, row after row.
-fn indices(ids: &Tensor, bytes: &[u8]) -> impl Iterator<Item = u32> {
-    let ([columns, rows, ..], [step, stride, ..]) = (ids.lengths, ids.strides);
-    let offsets = (0..rows).flat_map(move |row| (0..columns).map(move |column| row * stride + column * step));
-    offsets.map(|offset| u32::from_ne_bytes(*bytes[offset..].first_chunk().expect("the id lies in its tensor")))
 }

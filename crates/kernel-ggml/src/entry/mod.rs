@@ -1,5 +1,7 @@
 //! The functions that ggml and the shim call. No panic leaves them.
 
+mod shim;
+
 use std::ffi::c_void;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,10 +9,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{ptr, slice};
 
-use super::node::{Node, Tensor};
-use super::shim;
-use super::team::{self, Thread};
-use super::weight::{Arena, Weight};
+use crate::ffi::{Arena, Node, Tensor, Thread, Weight, together};
 use crate::operations;
 use crate::plugin::Plugin;
 
@@ -18,7 +17,7 @@ static PLUGIN: OnceLock<Plugin> = OnceLock::new();
 
 /// Mirrors `shim/boundary.h`.
 #[repr(C)]
-pub(crate) struct Callbacks {
+struct Callbacks {
     places: extern "C" fn(&Node, usize) -> bool,
     plan: extern "C" fn(&Node) -> bool,
     compute: unsafe extern "C" fn(&Node, &Thread) -> bool,
@@ -72,7 +71,7 @@ static START_IF_PRELOADED: extern "C" fn() = {
 
 /// # Safety
 ///
-/// As for [`shim::install`].
+/// No other thread may be here, or be using ggml's CPU backend.
 unsafe fn start() -> Result<*mut c_void, String> {
     let plugin = Plugin::new()?;
     let plugin = PLUGIN.get_or_init(|| plugin);
@@ -92,7 +91,7 @@ unsafe fn start() -> Result<*mut c_void, String> {
         reports: plugin.settings.reports,
     };
     // SAFETY: the caller's promise.
-    let backend = unsafe { shim::install(&callbacks) }?;
+    let backend = unsafe { shim::install(ptr::from_ref(&callbacks).cast()) }?;
     shim::log(false, &format!("kernel-ggml: {}", plugin.banner()));
     Ok(backend)
 }
@@ -126,7 +125,7 @@ unsafe extern "C" fn compute(node: &Node, thread: &Thread) -> bool {
             return Ok(false);
         }
         // SAFETY: the node is being computed, and only the first thread runs this closure.
-        team::together(thread, || plugin.run(node, unsafe { node.memory() }?)).unwrap_or(Ok(()))?;
+        together(thread, || plugin.run(node, unsafe { node.memory() }?)).unwrap_or(Ok(()))?;
         Ok(true)
     })
 }
@@ -150,7 +149,7 @@ unsafe extern "C" fn arena_clear(arena: &Arena, value: u8) {
 }
 
 extern "C" fn weight_size(tensor: &Tensor, file_bytes: usize) -> usize {
-    or_abort("sizing a tensor", |plugin| Weight::size(tensor, file_bytes, &plugin.dispatcher))
+    or_abort("sizing a tensor", |plugin| tensor.layout(file_bytes).size(&plugin.dispatcher))
 }
 
 /// # Safety
@@ -158,7 +157,9 @@ extern "C" fn weight_size(tensor: &Tensor, file_bytes: usize) -> usize {
 /// As for [`Arena::add`].
 unsafe extern "C" fn weight_new(arena: &Arena, tensor: &Tensor, file_bytes: usize) -> *const Weight {
     // SAFETY: the caller's promise.
-    or_abort("placing a tensor", |plugin| unsafe { arena.add(tensor, file_bytes, &plugin.dispatcher) })
+    or_abort("placing a tensor", |plugin| unsafe {
+        arena.add(tensor.address(), tensor.layout(file_bytes), &plugin.dispatcher)
+    })
 }
 
 /// # Safety

@@ -6,8 +6,6 @@ pub(super) use functions::*;
 mod functions {
     use std::ffi::{CStr, CString, c_char, c_void};
 
-    use crate::ffi::entry::Callbacks;
-
     unsafe extern "C" {
         fn kernel_ggml_install(callbacks: *const c_void) -> *const c_char;
         fn kernel_ggml_log(error: bool, line: *const c_char);
@@ -18,9 +16,9 @@ mod functions {
     ///
     /// # Safety
     ///
-    /// No other thread may be here, or be using ggml's CPU backend.
-    pub(crate) unsafe fn install(callbacks: &Callbacks) -> Result<*mut c_void, String> {
-        let callbacks = std::ptr::from_ref(callbacks).cast();
+    /// `callbacks` is the struct that `shim/boundary.h` declares. No other thread may be here, or be using
+    /// ggml's CPU backend.
+    pub(crate) unsafe fn install(callbacks: *const c_void) -> Result<*mut c_void, String> {
         // SAFETY: the caller's promise. The shim copies the callbacks, and gives null or a string.
         let reason = unsafe { kernel_ggml_install(callbacks).as_ref().map(|first| CStr::from_ptr(first)) };
         reason.map_or_else(|| Ok(kernel_ggml_registry()), |reason| Err(reason.to_string_lossy().into_owned()))
@@ -38,9 +36,7 @@ mod functions {
     use std::ffi::c_void;
     use std::io::Write;
 
-    use crate::ffi::entry::Callbacks;
-
-    pub(crate) unsafe fn install(_: &Callbacks) -> Result<*mut c_void, String> {
+    pub(crate) unsafe fn install(_: *const c_void) -> Result<*mut c_void, String> {
         Err("it was built without ggml's headers; build it again with GGML_SOURCE at this program's llama.cpp".into())
     }
 
