@@ -145,7 +145,7 @@ impl Team {
         self.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
         self.state.fetch_add(JOB + OPEN, Release);
         let close = OnDrop(|| {
-            if self.state.fetch_sub(OPEN, AcqRel) % DISMISSAL != 0 {
+            if !self.state.fetch_sub(OPEN, AcqRel).is_multiple_of(DISMISSAL) {
                 self.wait(|state| state.is_multiple_of(DISMISSAL).then_some(state));
             }
         });
