@@ -74,6 +74,7 @@ impl Executor for Pool {
             return Serial.run(tasks, task);
         };
         if !workers.generation.is_current() {
+            workers.stop();
             *workers = Workers::new(Cpus::of_process());
         }
         workers.grow(wanted);
@@ -116,8 +117,16 @@ impl Workers {
     }
 }
 
-impl Drop for Workers {
+impl Drop for Pool {
     fn drop(&mut self) {
+        // Not through the lock, which a child process may have inherited locked.
+        self.workers.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner).stop();
+    }
+}
+
+impl Workers {
+    /// Ends the threads, or forgets them in a child process.
+    fn stop(&mut self) {
         let handles = std::mem::take(&mut self.handles);
         if !self.generation.is_current() {
             // The threads stayed in the parent, and one may have held the seats' lock. Their clones keep the seats.
