@@ -15,28 +15,32 @@ use crate::limits::MAX_RANK;
 use crate::shards::{self, InMemory, Index, Source};
 use crate::{Metadata, TensorInfo};
 
-/// Gives some pages back. Only a mapping that this crate made can: other bytes may be all that there is of them.
-type Release = Arc<dyn Fn(Range<usize>) + Send + Sync>;
-
 /// A file's bytes, which a [`Gguf`] shares with the tensors that it hands out.
 #[derive(Clone)]
-pub struct SharedBytes(Arc<dyn AsRef<[u8]> + Send + Sync>, Option<Release>);
+pub struct SharedBytes(Owner);
+
+#[derive(Clone)]
+struct Owner {
+    bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    /// Only a mapping that this crate made can give pages back. Other bytes may be all that there is of them.
+    release: Option<Arc<dyn Fn(Range<usize>) + Send + Sync>>,
+}
 
 impl SharedBytes {
     fn held(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(bytes), None)
+        Self(Owner { bytes: Arc::new(bytes), release: None })
     }
 
     #[cfg(any(unix, windows))]
     fn mapped(mapping: crate::mapping::Mapping) -> Self {
         let mapping = Arc::new(mapping);
-        Self(mapping.clone(), Some(Arc::new(move |bytes| mapping.release(bytes))))
+        Self(Owner { bytes: mapping.clone(), release: Some(Arc::new(move |bytes| mapping.release(bytes))) })
     }
 }
 
 impl AsRef<[u8]> for SharedBytes {
     fn as_ref(&self) -> &[u8] {
-        (*self.0).as_ref()
+        (*self.0.bytes).as_ref()
     }
 }
 
@@ -142,7 +146,7 @@ impl Gguf {
     }
 
     fn share(&self, info: &TensorInfo, format: Format, shape: &[usize]) -> Result<Weights, GgufError> {
-        let SharedBytes(bytes, release) = self.shards[info.shard].clone();
+        let SharedBytes(Owner { bytes, release }) = self.shards[info.shard].clone();
         let weights = Weights::shared(format, bytes, info.range().start, shape);
         let weights = weights.map_err(|cause| ErrorKind::View { name: info.name().into(), cause })?.named(info.name());
         Ok(match release {
