@@ -45,7 +45,9 @@ fn attend(provider: &dyn Provider, key: &KernelKey, shape: [usize; 5], threads: 
     let mut call = AttentionCall::new(inputs, TensorViewMut::from_slice(&mut out, &shape).unwrap()).unwrap();
     let (mut scope, executor) = (Scope::new(), Threads { threads, stages: Mutex::default() });
     provider.attention_kernel(key).unwrap().run(&mut call, &mut scope, &executor).unwrap();
-    assert!(out.iter().all(|value| value.is_normal()));
+    // The first token sees one value, which in a quantised format has some zeros.
+    assert!(out.iter().all(|value| value.is_finite()));
+    assert!(out[out.len() - length..].iter().all(|value| value.is_normal()));
     let (bits, stages) = (out.into_iter().map(f32::to_bits).collect(), executor.stages.into_inner().unwrap());
     Outcome { bits, stages, scratch: scope.capacity() }
 }

@@ -17,7 +17,7 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use kernel_api::{AttentionCall, Error, Executor, Scope, for_each_chunk};
+use kernel_api::{AttentionCall, Error, Executor, Scope, Serial, for_each_chunk};
 
 use super::few::{self, FewBlock, FewQueries};
 use super::job::{Carver, Job, pieces};
@@ -67,6 +67,7 @@ pub(crate) fn attend(
     let (blocks, least_busy) = (key_heads * queries.div_ceil(per_block), if is_few { 90 } else { 60 });
     let idle_threads = queries <= few::MAX_QUERIES && 100 * blocks < least_busy * blocks.next_multiple_of(workers);
     if segments.len() > 1 && (idle_threads || is_few && key_heads > 1 && job.rows(0, 0)[0].has_gaps()) {
+        let executor = if workers == 1 { &Serial } else { executor };
         return attend_by_positions(job, call, segments, workers, scope, executor);
     }
     let few = per_block.min(lanes);

@@ -35,7 +35,9 @@ impl<'a> DenseRows<'a> {
     pub(super) fn of_sheet(sheet: &'a [Slab], positions: Range<usize>) -> Self {
         let bytes =
             bytemuck::cast_slice::<Slab, u8>(sheet).get(positions.start * size_of::<Line>()..).unwrap_or_default();
-        let rows = StoredRows { bytes, stride: size_of::<Line>(), count: positions.len(), len: size_of::<Line>() };
+        // Rows of no elements have no slab to lie in.
+        let len = if sheet.is_empty() { 0 } else { size_of::<Line>() };
+        let rows = StoredRows { bytes, stride: len, count: positions.len(), len };
         Self { rows, slab_stride: size_of::<Slab>(), slabs: sheet.len() }
     }
 }
