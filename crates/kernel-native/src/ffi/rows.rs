@@ -10,6 +10,7 @@ use super::library::decoder_name;
 use super::memory::failed;
 
 type Decode = unsafe extern "C" fn(*const c_void, *mut f32, i64);
+type RequiresImportance = unsafe extern "C" fn(std::ffi::c_int) -> bool;
 type Quantize = unsafe extern "C" fn(Type, *const f32, *mut c_void, i64, i64, i64, *const f32) -> usize;
 
 impl Ggml {
@@ -35,12 +36,15 @@ impl Ggml {
             return Err(Error::Declined { reason: "ggml's quantisers abort on values that overflow" });
         }
         let (mut blocks, importance) = (vec![0u32; bytes.div_ceil(4)], vec![1f32; len]);
-        // SAFETY: this is the signature in ggml.h. One row of whole blocks goes to an aligned buffer of its size, with
-        // the importance weights that some formats insist on.
+        // SAFETY: these are the signatures in ggml.h. One row of whole blocks goes to an aligned buffer of its size,
+        // with importance weights only for the formats that insist: they send the others to another search.
         unsafe {
             let quantize: Quantize =
                 self.library.function("ggml_quantize_chunk").ok_or_else(|| failed("ggml has no quantiser"))?;
-            quantize(number, values.as_ptr(), blocks.as_mut_ptr().cast(), 0, 1, len as i64, importance.as_ptr());
+            let insists: Option<RequiresImportance> = self.library.function("ggml_quantize_requires_imatrix");
+            let importance =
+                if insists.is_none_or(|insists| insists(number)) { importance.as_ptr() } else { std::ptr::null() };
+            quantize(number, values.as_ptr(), blocks.as_mut_ptr().cast(), 0, 1, len as i64, importance);
         }
         Ok(bytemuck::cast_slice(&blocks)[..bytes].to_vec())
     }

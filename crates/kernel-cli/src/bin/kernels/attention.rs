@@ -38,7 +38,7 @@ pub struct Args {
     /// Floats [tokens, positions] to add to the scores. -inf hides a position
     #[arg(long, value_name = "M.npy")]
     mask: Option<PathBuf>,
-    /// Floats [heads]: for each head one more score, which has no value
+    /// Floats of shape `[heads]`: for each head one more score, which has no value
     #[arg(long, value_name = "S.npy")]
     sinks: Option<PathBuf>,
     #[command(flatten)]
