@@ -10,7 +10,7 @@ use super::library::decoder_name;
 use super::memory::failed;
 
 type Decode = unsafe extern "C" fn(*const c_void, *mut f32, i64);
-type RequiresImportance = unsafe extern "C" fn(std::ffi::c_int) -> bool;
+type RequiresImportance = unsafe extern "C" fn(Type) -> bool;
 type Quantize = unsafe extern "C" fn(Type, *const f32, *mut c_void, i64, i64, i64, *const f32) -> usize;
 
 impl Ggml {
