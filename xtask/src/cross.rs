@@ -29,6 +29,7 @@ const LIBRARIES: &[&str] = &[
     "kernel-simd",
     "kernel-dispatch",
     "kernel-gguf",
+    "kernel-quantize",
     "kernel-testkit",
 ];
 

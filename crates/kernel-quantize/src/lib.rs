@@ -1,0 +1,23 @@
+//! Quantisers for every GGUF weight format, with the same bytes on any CPU and with any number of threads.
+//!
+//! ```
+//! use kernel_quantize::{Format, Quantizer, Serial};
+//!
+//! let rows: Vec<f32> = (0..4 * 256).map(|at| (at as f32).sin()).collect();
+//! let mut bytes = vec![0; 4 * Format::Q4_0.row_bytes(256).unwrap()];
+//!
+//! let loss = Quantizer::new(Format::Q4_0, 256, None)?.encode(&rows, &mut bytes, &Serial)?;
+//! assert!(loss.relative_error() < 0.1);
+//! # Ok::<(), kernel_quantize::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod loss;
+mod quantizer;
+
+pub use error::Error;
+pub use kernel_api::{Executor, Format, Serial};
+pub use loss::Loss;
+pub use quantizer::{Quantizer, needs_importance};
