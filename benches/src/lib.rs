@@ -5,6 +5,7 @@ mod attention;
 mod cases;
 mod contender;
 mod machine;
+mod model;
 mod operands;
 mod options;
 #[allow(unsafe_code)]

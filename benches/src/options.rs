@@ -8,10 +8,13 @@ use kernel_snapshot::{Case, Suite};
 
 /// Measures the kernels beside their peers, and updates this CPU's snapshot.
 ///
-/// A whole run replaces the snapshot. A run with filters replaces only its own rows. A filter takes a list with commas.
+/// A whole run replaces all but the models. A run with filters replaces only its own rows.
+/// A filter takes a list with commas.
 #[derive(Debug, clap::Parser)]
-#[command(bin_name = "cargo xtask bench")]
+#[command(bin_name = "cargo xtask bench", args_conflicts_with_subcommands = true)]
 pub struct Options {
+    #[command(subcommand)]
+    pub(crate) subject: Option<Subject>,
     /// Only these suites: formats, scalar, f32, exact, batched, indexed, attention
     #[arg(long, value_delimiter = ',', value_parser = suite)]
     suite: Vec<Suite>,
@@ -25,7 +28,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',')]
     threads: Vec<usize>,
     /// Turns for each contender. Raise it on a noisy machine
-    #[arg(long, default_value = "3")]
+    #[arg(long, global = true, default_value = "3")]
     pub(crate) rounds: NonZeroUsize,
     /// The folder of ggml's libraries [default: $KERNELS_GGML, or else what `cargo xtask ggml` builds]
     #[arg(long, value_name = "DIR")]
@@ -34,17 +37,23 @@ pub struct Options {
     #[arg(long, conflicts_with = "ggml")]
     pub(crate) no_ggml: bool,
     /// The snapshot to update or compare with [default: this CPU's, in benches/results]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     pub(crate) snapshot: Option<PathBuf>,
     /// Write nothing. List the ratios that have fallen against the snapshot's, and fail if there are any
     #[arg(long)]
     pub(crate) compare: bool,
     /// Print the results, and write nothing
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub(crate) no_save: bool,
     /// List the cases, and measure nothing
     #[arg(long)]
     pub(crate) list: bool,
+}
+
+/// What is measured in place of the kernels.
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Subject {
+    Model(crate::model::Options),
 }
 
 impl Options {

@@ -1,5 +1,6 @@
 //! A run from start to end.
 
+use std::collections::BTreeMap;
 use std::io::{Write, stdout};
 use std::path::Path;
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -11,9 +12,10 @@ use kernel_snapshot::{Bound, Case, Cpu, FOLDER, FORMAT_VERSION, Limit, Limits, R
 
 use crate::cases::Job;
 use crate::operands::Pass;
+use crate::options::Subject;
 use crate::peers::Peers;
 use crate::timing::Measured;
-use crate::{Options, attention, cases, contender, machine, report, timing};
+use crate::{Options, attention, cases, contender, machine, model, report, timing};
 
 const COMPILER: &str = env!("COMPILER");
 
@@ -23,6 +25,10 @@ const LIMITS_INTERVAL: Duration = Duration::from_secs(60);
 /// Measures the cases that the options select, then writes or compares the snapshot.
 pub fn run(options: &Options) -> Result<()> {
     let cpu = machine::cpu();
+    if let Some(Subject::Model(models)) = &options.subject {
+        let measure = || Ok(Snapshot { models: model::measure(models, options.rounds)?, ..blank(&cpu)? });
+        return update(options, &cpu, measure, Snapshot::merge);
+    }
     let mut threads = vec![1, cpu.threads];
     threads.dedup();
     let mut jobs = cases::all(&threads);
@@ -32,7 +38,16 @@ pub fn run(options: &Options) -> Result<()> {
         return jobs.iter().try_for_each(|job| Ok(writeln!(stdout(), "{}", job.case)?));
     }
     threads.retain(|&threads| jobs.iter().any(|job| job.case.threads == threads));
+    let take_in = if options.is_filtered() { Snapshot::merge } else { Snapshot::replace_kernels };
+    update(options, &cpu, || measure(options, &cpu, &threads, &jobs), take_in)
+}
 
+fn update(
+    options: &Options,
+    cpu: &Cpu,
+    measure: impl FnOnce() -> Result<Snapshot>,
+    take_in: fn(&mut Snapshot, Snapshot),
+) -> Result<()> {
     // Whatever would stop the snapshot from being used is found before the minutes of measuring.
     ensure!(
         options.no_save || !cfg!(debug_assertions),
@@ -43,15 +58,15 @@ pub fn run(options: &Options) -> Result<()> {
     if options.compare {
         ensure!(path.exists(), "there is no snapshot {} to compare with; run without --compare first", path.display());
         let stored = Snapshot::read(&path)?;
-        return compare(&stored, &measure(options, cpu, &threads, &jobs)?);
+        return compare(&stored, &measure()?);
     }
     if options.no_save {
-        return measure(options, cpu, &threads, &jobs).map(drop);
+        return measure().map(drop);
     }
-    stored_for(&cpu, &path)?;
-    let mut snapshot = measure(options, cpu, &threads, &jobs)?;
-    if let Some(mut stored) = stored_for(&snapshot.cpu, &path)?.filter(|_| options.is_filtered()) {
-        stored.merge(snapshot);
+    stored_for(cpu, &path)?;
+    let mut snapshot = measure()?;
+    if let Some(mut stored) = stored_for(cpu, &path)? {
+        take_in(&mut stored, snapshot);
         snapshot = stored;
     }
     snapshot.write(&path)?;
@@ -66,18 +81,29 @@ fn stored_for(cpu: &Cpu, path: &Path) -> Result<Option<Snapshot>> {
     Ok(stored)
 }
 
-fn measure(options: &Options, cpu: Cpu, threads: &[usize], jobs: &[Job]) -> Result<Snapshot> {
-    let peers = Peers::load(options, jobs)?;
-    let mut snapshot = Snapshot {
+/// A snapshot of nothing, taken now.
+fn blank(cpu: &Cpu) -> Result<Snapshot> {
+    Ok(Snapshot {
         format_version: FORMAT_VERSION,
         taken_at: Some(UNIX_EPOCH.elapsed().context("the clock is set before 1970")?.as_secs()),
-        cpu,
+        cpu: cpu.clone(),
         compiler: COMPILER.to_owned(),
-        peers: peers.describe(),
+        peers: BTreeMap::new(),
         method: timing::METHOD.to_owned(),
+        limits: Vec::new(),
+        dispatch_nanoseconds: None,
+        models: Vec::new(),
+        rows: Vec::new(),
+    })
+}
+
+fn measure(options: &Options, cpu: &Cpu, threads: &[usize], jobs: &[Job]) -> Result<Snapshot> {
+    let peers = Peers::load(options, jobs)?;
+    let mut snapshot = Snapshot {
+        peers: peers.describe(),
         limits: machine::limits(threads),
         dispatch_nanoseconds: Some(machine::dispatch_nanoseconds()?),
-        rows: Vec::new(),
+        ..blank(cpu)?
     };
     let mut heading = vec![format!("{}, {COMPILER}", snapshot.cpu.model)];
     heading.extend(

@@ -18,7 +18,12 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let mut command = util::cargo();
     command.current_dir(std::env::current_dir()?);
-    command.args(["run", "--release", "--package", "kernel-bench", "--features", "faer", "--"]).args(&args.options);
+    command.args(["run", "--release", "--package", "kernel-bench"]);
+    // Whole models run in other programs, and need no peer.
+    if args.options.first().is_some_and(|first| first == "model") {
+        return util::run(command.arg("--").args(&args.options));
+    }
+    command.args(["--features", "faer", "--"]).args(&args.options);
 
     let given = |name: &str| args.options.iter().any(|option| option.to_string_lossy().split('=').next() == Some(name));
     let named = std::env::var_os(Native::FOLDER_VARIABLE).is_some_and(|folder| !folder.is_empty());

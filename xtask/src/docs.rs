@@ -9,11 +9,13 @@ mod headline;
 mod links;
 mod listings;
 mod matrix;
+mod models;
 mod navigation;
 mod performance;
 mod reference;
 mod site;
 mod speeds;
+mod table;
 #[cfg(test)]
 mod tests;
 

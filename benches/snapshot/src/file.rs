@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Cpu, FORMAT_VERSION, Snapshot};
 
@@ -33,15 +33,19 @@ impl Snapshot {
         for row in &snapshot.rows {
             ensure!(row.timings.iter().all(|timing| timing.seconds > 0.0), "{} has a time of 0 or less", row.case);
         }
+        for row in &snapshot.models {
+            let sound = [row.ours, row.stock].iter().all(|run| run.rates.are_speeds() && run.peak_bytes > 0);
+            ensure!(sound && row.limit.are_speeds(), "{} has a speed or a size of 0 or less", row.case);
+        }
         Ok(snapshot)
     }
 
     /// The file's text. Each row has one line, so that a diff shows which rows a run replaced.
     pub fn to_json(&self) -> Result<String> {
-        let head = serde_json::to_string_pretty(&Self { rows: Vec::new(), ..self.clone() })?;
-        let head = head.strip_suffix("]\n}").context("the rows must be the last field")?;
-        let rows = self.rows.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
-        Ok(format!("{head}\n    {}\n  ]\n}}\n", rows.join(",\n    ")))
+        let head = serde_json::to_string_pretty(&Self { models: Vec::new(), rows: Vec::new(), ..self.clone() })?;
+        let head = head.strip_suffix("  \"rows\": []\n}").context("the rows must be the last field")?;
+        let models = if self.models.is_empty() { String::new() } else { list("models", &self.models)? + ",\n" };
+        Ok(format!("{head}{models}{}\n}}\n", list("rows", &self.rows)?))
     }
 
     /// Reads one file.
@@ -66,6 +70,12 @@ impl Snapshot {
     pub fn write(&self, path: &Path) -> Result<()> {
         write_atomically(path, self.to_json()?)
     }
+}
+
+fn list(name: &str, rows: &[impl Serialize]) -> Result<String> {
+    let rows = rows.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
+    let lines = if rows.is_empty() { String::new() } else { format!("\n    {}\n  ", rows.join(",\n    ")) };
+    Ok(format!("  \"{name}\": [{lines}]"))
 }
 
 /// Replaces a file in one step, making its folder if need be. An interruption leaves the old file whole.

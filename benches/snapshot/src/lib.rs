@@ -6,6 +6,7 @@
 
 mod compare;
 mod file;
+mod model;
 mod row;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use compare::Fall;
 pub use file::write_atomically;
+pub use model::{ModelCase, ModelRow, ModelRun, Rates};
 pub use row::{Bound, Case, Limit, Row, Suite, Timing};
 
 /// Where snapshots are committed, from the root of the repository.
@@ -42,6 +44,9 @@ pub struct Snapshot {
     pub limits: Vec<Limits>,
     /// One call through the dispatcher to a kernel that does nothing.
     pub dispatch_nanoseconds: Option<f64>,
+    /// Whole models in other programs, one for each case.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<ModelRow>,
     /// The measurements, one for each case.
     pub rows: Vec<Row>,
 }
@@ -99,12 +104,23 @@ impl Snapshot {
         self.rows.iter().find(|row| row.case == *case)
     }
 
-    /// Takes in a filtered run. Its rows replace those of the same cases, and the rest only fills gaps.
+    /// Takes in a whole run of the kernels, which replaces all but the models.
+    pub fn replace_kernels(&mut self, run: Self) {
+        *self = Self { models: std::mem::take(&mut self.models), ..run };
+    }
+
+    /// Takes in a filtered run, or one of models. Its rows replace those of the same cases, and the rest only fills gaps.
     pub fn merge(&mut self, run: Self) {
         for row in run.rows {
             match self.rows.iter_mut().find(|old| old.case == row.case) {
                 Some(old) => *old = row,
                 None => self.rows.push(row),
+            }
+        }
+        for row in run.models {
+            match self.models.iter_mut().find(|old| old.case == row.case) {
+                Some(old) => *old = row,
+                None => self.models.push(row),
             }
         }
         for (name, peer) in run.peers {

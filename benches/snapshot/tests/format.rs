@@ -3,6 +3,7 @@
 use kernel_snapshot::{Snapshot, Suite, Timing};
 
 const VERSION_1: &str = include_str!("version-1.json");
+const MODELS: &str = include_str!("version-1-models.json");
 
 fn sample() -> Snapshot {
     Snapshot::from_json(VERSION_1).unwrap()
@@ -46,6 +47,28 @@ fn attention_rows_join_an_older_snapshot_and_change_nothing_of_it() {
     let mut reopened = Snapshot::from_json(&snapshot.to_json().unwrap()).unwrap();
     assert_eq!(reopened.rows.pop().unwrap().case.suite, Suite::Attention);
     assert_eq!(reopened, sample());
+}
+
+#[test]
+fn model_rows_of_version_1_open_whole_with_their_meaning() {
+    let snapshot = Snapshot::from_json(MODELS).unwrap();
+    assert!(snapshot.to_json().unwrap().lines().eq(MODELS.lines()));
+    let row = &snapshot.models[0];
+    assert_eq!((row.ratios(), row.shares(), row.memory_ratio()), ([2.5, 1.5], [0.25, 0.6], 1.05));
+    let error = Snapshot::from_json(&MODELS.replace("40.0", "0.0")).unwrap_err();
+    assert_eq!(error.to_string(), "llama.cpp small-Q4_K_M d4096 t1 has a speed or a size of 0 or less");
+}
+
+#[test]
+fn models_and_kernels_replace_only_their_own_rows() {
+    let (mut snapshot, mut run) = (sample(), Snapshot::from_json(MODELS).unwrap());
+    snapshot.merge(run.clone());
+    run.models[1].rounds = 9;
+    snapshot.merge(Snapshot { models: run.models[1..].to_vec(), ..run.clone() });
+    let reopened = Snapshot::from_json(&snapshot.to_json().unwrap()).unwrap();
+    assert_eq!(reopened, Snapshot { models: run.models.clone(), ..sample() });
+    snapshot.replace_kernels(slowed("simd", 2.0));
+    assert_eq!(snapshot, Snapshot { models: run.models, ..slowed("simd", 2.0) });
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::adoc::{self, prose, text};
 use super::files::Generated;
 use super::headline::{self, FEATURED};
 use super::speeds::{self, Speeds, number};
-use super::{chart, figures};
+use super::{chart, figures, models};
 
 type Table = fn(&Snapshot) -> Option<String>;
 
@@ -30,6 +30,16 @@ xref:explanation/perf/simd-kernels.adoc[] and xref:explanation/perf/quantized-si
 GOPS is 10^9^ multiplications or additions a second, and GB/s counts the bytes of weights.
 Unless a figure says otherwise, each side runs in the faster of its layouts: file order, or prepared.
 ggml is timed both bare and through the native provider, and the faster of the two counts.
+
+";
+
+const MODELS: &str = "\
+An engine on our kernels and its baseline take turns, each in a process of its own, and every figure is the highest of any turn.
+A turn times a prompt of 512 tokens, then 128 tokens one at a time, both after `Depth` positions.
+Memory is the peak resident set, which includes the mapped model.
+Pairs are for the prompt and for generation.
+The limit is the longer of two times: the products with weights at the machine's peak, or one read of those weights from memory.
+It leaves out attention, so it is out of reach at depth.
 
 ";
 
@@ -57,6 +67,7 @@ pub fn generate(out: &mut Generated, speeds: &Speeds) -> Result<()> {
         sweeps.extend(tables.map(|table| table + "\n"));
     }
     let sections = [
+        ("models", "Whole models", MODELS.to_owned() + &speeds.for_each_cpu(models::all)),
         ("formats", "Every format", if sweeps.is_empty() { speeds::NOT_MEASURED.to_owned() } else { sweeps }),
         ("f32", "Dense F32", "include::partial$generated/f32-peers.adoc[]\n".to_owned()),
         ("exact", "Exact precision", speeds.for_each_cpu(figures::exact)),

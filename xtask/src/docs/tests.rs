@@ -57,7 +57,8 @@ fn put(root: &Path, path: &str, contents: &str) {
 /// A repository with a README, one written page and the sample snapshot.
 fn repository() -> TempDir {
     let root = tempfile::tempdir().unwrap();
-    put(root.path(), "README.md", "Before\n<!-- generated:headline -->\nold\n<!-- /generated:headline -->\nAfter\n");
+    let block = |name| format!("<!-- generated:{name} -->\nold\n<!-- /generated:{name} -->\n");
+    put(root.path(), "README.md", &format!("Before\n{}{}After\n", block("headline"), block("models")));
     put(root.path(), &format!("{MODULE}/{PAGE}"), "= Use\n\n// listing: demo.rs a\n[source,rust]\n----\n----\n");
     put(root.path(), "demo.rs", "// tag::a[]\nfn main() {}\n// end::a[]\n");
     put(root.path(), "benches/results/sample.json", include_str!("../../../benches/snapshot/tests/version-1.json"));
@@ -154,6 +155,21 @@ fn the_headline_is_the_most_recent_one_and_the_performance_page_has_all() {
     for model in ["Recent", "Older", "Example"] {
         assert_has(&out, "pages/reference/performance.adoc", &format!("weights, one thread, {model}"));
     }
+}
+
+#[test]
+fn whole_models_are_shown_with_their_cpu_and_in_the_readme_on_the_most_threads() {
+    let root = repository();
+    let sample = include_str!("../../../benches/snapshot/tests/version-1-models.json");
+    put(root.path(), "benches/results/second.json", &sample.replace("Example(R)", "Other").replace("small-", "a|"));
+    let out = generated(root.path(), &[SAMPLED]);
+    let readme = &out.files["README.md"];
+    let rows = "---|\n| llama.cpp | a Q4_K_M | 4096 | 2 | 800, 4.00× | 60, 1.50× | 210 MB, 1.05× |\n<!--";
+    for expected in [rows, "memory on Other CPU", "llama.cpp against llama.cpp b1", "one thread, Example(R) CPU"] {
+        assert!(readme.contains(expected), "{expected}: {readme}");
+    }
+    let row = "|4096 |1 |500, 2.50× |60, 1.50× |210 MB, 1.05× |200, 40 |25%, 60% |2\n";
+    assert_has(&out, "pages/reference/performance.adoc", row);
 }
 
 #[test]
