@@ -35,14 +35,21 @@ pub enum Error {
     #[error("shape {from:?} cannot be viewed as {to:?}: {reason}")]
     Reshape { from: Vec<usize>, to: Vec<usize>, reason: &'static str },
     /// The rows of the weights and of the activations differ in length.
-    #[error("{} has rows of {weights} values, but the activations have {activations}", name.escape_debug())]
+    #[error(
+        "{} has rows of {weights} values, but the activations have {activations}{}",
+        name.escape_debug(),
+        flat_batch(*activations, *weights)
+    )]
     RowLength { name: String, weights: usize, activations: usize },
     /// The operands' shapes do not make a product.
     #[error("{operation} cannot take activations {activations:?} with weights {weights:?}: {reason}")]
     Operands { operation: Operation, activations: Vec<usize>, weights: Vec<usize>, reason: &'static str },
     /// The output has another shape than the product.
-    #[error("the output has shape {actual:?}, but the product has shape {expected:?}")]
+    #[error("the output has shape {actual:?}, but the product has shape {expected:?}{}", flat_output(actual, expected))]
     OutputShape { expected: Vec<usize>, actual: Vec<usize> },
+    /// A bias does not have one value for each column of its output.
+    #[error("the bias has {bias} values, but the output has {columns} columns")]
+    BiasLength { bias: usize, columns: usize },
     /// An indexed product has the wrong number of ids.
     #[error("{tokens} tokens with {used} experts each need {} ids, not {ids}", tokens.saturating_mul(*used))]
     IdCount { tokens: usize, used: usize, ids: usize },
@@ -82,4 +89,24 @@ pub enum Error {
     /// Blocks could not be decoded or encoded.
     #[error(transparent)]
     Format(#[from] FormatError),
+}
+
+/// The way out, if one row of `len` values may be a batch that was passed as a slice.
+fn flat_batch(len: usize, row_len: usize) -> String {
+    match len.checked_div(row_len) {
+        Some(rows @ 2..) if len.is_multiple_of(row_len) => format!(
+            "; if that is a batch of {rows} rows, give its shape, as in `TensorView::from_slice(x, &[{rows}, {row_len}])`"
+        ),
+        _ => String::new(),
+    }
+}
+
+/// The way out, if an output of the right size was passed as a slice.
+fn flat_output(actual: &[usize], expected: &[usize]) -> String {
+    match (actual, expected.iter().try_fold(1usize, |len, &axis| len.checked_mul(axis))) {
+        (&[len], Some(needed)) if len == needed => {
+            format!("; a slice is one row, so give its shape, as in `TensorViewMut::from_slice(y, &{expected:?})`")
+        }
+        _ => String::new(),
+    }
 }

@@ -55,6 +55,7 @@ pub use runtime::aligned::AlignedBytes;
 pub use runtime::device::Device;
 pub use runtime::executor::{Executor, Serial, for_each_chunk};
 pub use runtime::scope::Scope;
+pub use tensor::fresh::OutputVec;
 pub use tensor::output::TensorViewMut;
 #[doc(hidden)]
 pub use tensor::packing::Packing;

@@ -37,7 +37,9 @@ impl Dispatcher {
             let mut call = AttentionCall::new(operands.inputs, &mut *output)?;
             let _span = trace::kernel_run(kernel, || extent(&operands.inputs)).entered();
             kernel.attention_kernel()?.run(&mut call, scope, self.executor())
-        })
+        })?;
+        trace::output_converted(output);
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::fmt;
 
-use kernel_api::{Error, Format, KernelKey, Layout, WeightsRef};
+use kernel_api::{Error, Format, KernelKey, Layout, TensorViewMut, WeightsRef};
 use tracing::{Level, Span};
 
 use crate::gather::Adapter;
@@ -56,6 +56,19 @@ pub(crate) fn stored_bytes(format: Format, shape: &[usize]) -> u64 {
 pub(crate) fn adapter_inserted(adapter: &Adapter) {
     let (kind, operand, bytes) = (adapter.kind(), adapter.operand(), adapter.bytes());
     event!("AdapterInserted", INFO, kind, operand, from = %adapter.source(), bytes);
+}
+
+/// For an output that a call has completed.
+#[inline]
+pub(crate) fn output_converted(output: &TensorViewMut<'_>) {
+    if output.format() != Format::F32 {
+        event!(
+            "OutputConverted",
+            INFO,
+            to = output.format().name(),
+            bytes = stored_bytes(output.format(), output.shape())
+        );
+    }
 }
 
 pub(crate) fn kernel_declined(info: &KernelInfo, reason: &'static str) {

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::ops::Range;
 
+use crate::attention::claims::{BlockClaims, ClaimedBlock};
 use crate::attention::inputs::AttentionInputs;
 use crate::error::Error;
-use crate::runtime::chunks::{RowRun, RowRuns};
 use crate::runtime::executor::{Executor, run_workers_with_scratch};
 use crate::runtime::scope::Scope;
-use crate::tensor::output::{TensorViewMut, deliver};
+use crate::tensor::output::TensorViewMut;
 
 /// The inputs of one attention and its output, `[tokens, heads, value length]`.
 #[derive(Debug)]
@@ -49,48 +49,45 @@ impl<'a> AttentionCall<'a> {
         executor: &dyn Executor,
         work: impl Fn(&mut QueryBlock<'_>, &mut [u8]) + Sync,
     ) -> Result<(), Error> {
-        let TensorViewMut { values, geometry, accumulate } = &mut self.output;
-        if geometry.is_empty() {
+        if self.output.geometry.is_empty() {
             return Ok(());
         }
-        let axis = |axis: usize| (geometry.shape()[axis], geometry.strides()[axis] / size_of::<f32>());
-        let (group, accumulate) = (self.inputs.group(), *accumulate);
-        let runs = RowRuns::new(values, [axis(0), axis(1)], geometry.row_len(), group, queries_per_block.max(1));
-        let workers = workers.min(executor.threads()).min(runs.count()).max(1);
-        run_workers_with_scratch(executor, workers, scratch_bytes, scope, &|scratch| {
-            while let Some(rows) = runs.claim() {
-                work(&mut QueryBlock { rows, accumulate }, scratch);
-            }
+        BlockClaims::lend(&mut self.output, self.inputs.group(), queries_per_block.max(1), |claims| {
+            let workers = workers.min(executor.threads()).min(claims.count()).max(1);
+            run_workers_with_scratch(executor, workers, scratch_bytes, scope, &|scratch| {
+                while let Some(claimed) = claims.claim() {
+                    let mut block = QueryBlock { claimed };
+                    work(&mut block, scratch);
+                    block.claimed.finish();
+                }
+            })
         })
     }
 }
 
 /// Some neighbouring queries of one key head, with the sole right to store their results.
 pub struct QueryBlock<'a> {
-    rows: RowRun<'a, f32>,
-    accumulate: bool,
+    claimed: ClaimedBlock<'a>,
 }
 
 impl QueryBlock<'_> {
     /// The key head that the queries share.
     #[inline]
     pub fn key_head(&self) -> usize {
-        self.rows.band()
+        self.claimed.key_head()
     }
 
     /// The queries, numbered `token · group + head within the group`. There is at least one.
     #[inline]
     pub fn queries(&self) -> Range<usize> {
-        self.rows.rows()
+        self.claimed.queries()
     }
 
     /// Stores a query's finished row, which a kernel does exactly once. Panics unless the query is the block's and
     /// the row is whole.
     #[inline]
     pub fn store(&mut self, query: usize, row: &[f32]) {
-        let out = self.rows.row_mut(query);
-        assert_eq!(row.len(), out.len(), "a row of the output is stored whole");
-        deliver(row, out, self.accumulate);
+        self.claimed.store(query, row);
     }
 }
 

@@ -2,6 +2,8 @@
 
 pub(crate) mod cache;
 pub(crate) mod call;
+#[allow(unsafe_code)]
+mod claims;
 pub(crate) mod inputs;
 pub(crate) mod options;
 pub(crate) mod rows;

@@ -1,16 +1,20 @@
 //! Mutable access from several threads to disjoint tiles of a call's outputs.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::limits::MAX_PROJECTIONS;
 use crate::product::call::Projection;
 use crate::product::tiling::{Grid, TileBounds};
 use crate::runtime::chunks::Tickets;
-use crate::tensor::output::deliver;
+use crate::tensor::frontier::Frontier;
+use crate::tensor::sink::{Byte, ZERO};
 
 /// A call's outputs, whose tiles can each be claimed once, from any thread.
 pub(crate) struct TileClaims<'a, 'v> {
-    starts: [*mut f32; MAX_PROJECTIONS],
+    starts: [*mut Byte; MAX_PROJECTIONS],
+    /// For each output that was not initialised, the entries of its finished tiles.
+    finished: [AtomicUsize; MAX_PROJECTIONS],
     /// For their shapes and weights. The values are reached through `starts` alone.
     projections: &'a [Projection<'v>],
     grid: Grid<'a>,
@@ -20,33 +24,52 @@ pub(crate) struct TileClaims<'a, 'v> {
 // SAFETY: the pointers are written only through `ClaimedTile`, and no two of those cover the same entry.
 unsafe impl Sync for TileClaims<'_, '_> {}
 
-impl<'a, 'v> TileClaims<'a, 'v> {
-    pub(crate) fn new(projections: &'a mut [Projection<'v>], grid: Grid<'a>) -> Self {
+impl<'v> TileClaims<'_, 'v> {
+    /// Lends `work` the tiles of the outputs.
+    pub(crate) fn lend<R>(
+        projections: &mut [Projection<'v>],
+        grid: Grid<'_>,
+        work: impl FnOnce(&TileClaims<'_, 'v>) -> R,
+    ) -> R {
         let mut starts = [std::ptr::null_mut(); MAX_PROJECTIONS];
         for (index, projection) in projections.iter_mut().enumerate() {
             assert_eq!(projection.output.geometry.rows(), grid.positions());
-            starts[index] = projection.output.values.as_mut_ptr();
+            // SAFETY: tiles write only zeros and delivered sums.
+            starts[index] = unsafe { projection.output.sink.lend() }.as_mut_ptr();
         }
-        Self { starts, projections, tickets: Tickets::new(grid.numbers()), grid }
+        let tickets = Tickets::new(grid.numbers());
+        let claims = TileClaims { starts, finished: Default::default(), projections, tickets, grid };
+        let result = work(&claims);
+        for (finished, Projection { output, .. }) in claims.finished.into_iter().zip(projections) {
+            if output.sink.is_fresh() && finished.into_inner() == output.geometry.rows() * output.geometry.row_len() {
+                // SAFETY: a finished tile is written throughout, no two overlap, and a fresh output has no gaps.
+                unsafe { output.sink.assume_written() };
+            }
+        }
+        result
     }
 
     pub(crate) fn claim(&self) -> Option<ClaimedTile<'_, 'v>> {
         let bounds = std::iter::from_fn(|| self.tickets.claim()).find_map(|number| self.grid.tile(number))?;
-        let projection = &self.projections[bounds.projection];
-        assert!(bounds.columns.end <= projection.output.geometry.row_len());
-        let row_stride = projection.output.geometry.flatten().map(|flat| flat.strides()[0]);
-        Some(ClaimedTile { start: self.starts[bounds.projection], row_stride, projection, grid: &self.grid, bounds })
+        let (start, projection) = (self.starts[bounds.projection], &self.projections[bounds.projection]);
+        let output = &projection.output;
+        assert!(bounds.columns.end <= output.geometry.row_len());
+        let row_stride = output.geometry.flatten().map(|flat| flat.strides()[0]);
+        let frontier = output.sink.is_fresh().then(|| Frontier::new(bounds.rows.clone(), bounds.columns.clone()));
+        Some(ClaimedTile { start, row_stride, projection, all: self, bounds, frontier })
     }
 }
 
 /// The sole right to write one tile of an output.
 pub(crate) struct ClaimedTile<'a, 'v> {
-    start: *mut f32,
+    start: *mut Byte,
     /// In bytes, if one stride reaches every row. That saves each store a division for each leading dimension.
     row_stride: Option<usize>,
     projection: &'a Projection<'v>,
-    grid: &'a Grid<'a>,
+    all: &'a TileClaims<'a, 'v>,
     bounds: TileBounds,
+    /// `None` once the whole tile is initialised.
+    frontier: Option<Frontier>,
 }
 
 impl<'a, 'v> ClaimedTile<'a, 'v> {
@@ -65,14 +88,42 @@ impl<'a, 'v> ClaimedTile<'a, 'v> {
     pub(crate) fn store(&mut self, position: usize, column: usize, sums: &[f32]) {
         let Range { start, end } = self.bounds.columns;
         assert!(self.bounds.rows.contains(&position) && (start..=end).contains(&column) && sums.len() <= end - column);
+        let (columns, delivery) = (column..column + sums.len(), self.projection.output.sink.delivery());
+        if self.frontier.as_mut().is_some_and(|frontier| !frontier.advance(position, columns.clone())) {
+            self.zero_unwritten();
+        }
+        // SAFETY: the assertion keeps the entries within the tile, which is part of the delivery's sink.
+        unsafe { delivery.deliver(column, sums, self.entries(position, columns)) };
+    }
+
+    /// Zeroes the entries of a fresh output that the kernel has left out.
+    #[inline]
+    pub(crate) fn finish(mut self) {
+        if self.projection.output.sink.is_fresh() {
+            self.zero_unwritten();
+            let TileBounds { projection, rows, columns } = self.bounds;
+            self.all.finished[projection].fetch_add(rows.len() * columns.len(), Relaxed);
+        }
+    }
+
+    fn zero_unwritten(&mut self) {
+        for (position, columns) in self.frontier.take().into_iter().flat_map(Frontier::unwritten) {
+            // SAFETY: the frontier's rectangle is the tile.
+            unsafe { self.entries(position, columns) }.fill(ZERO);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The entries must lie within the tile.
+    #[inline(always)]
+    unsafe fn entries(&mut self, position: usize, columns: Range<usize>) -> &mut [Byte] {
         let output = &self.projection.output;
-        let row = self.grid.row(position);
+        let (row, size) = (self.all.grid.row(position), output.sink.delivery().size());
         let offset = self.row_stride.map_or_else(|| output.geometry.row_offset(row), |stride| row * stride);
-        let first = offset / size_of::<f32>() + column;
         // SAFETY: the row and columns lie in the output's shape, which was checked against its buffer, and the buffer
         // is borrowed mutably for as long as `TileClaims` lives. The grid's tiles are disjoint, its positions map to
         // distinct rows, an output's rows do not overlap, and this tile was claimed once.
-        let out = unsafe { std::slice::from_raw_parts_mut(self.start.add(first), sums.len()) };
-        deliver(sums, out, output.accumulate);
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(offset + columns.start * size), columns.len() * size) }
     }
 }

@@ -139,19 +139,22 @@ impl<'a, 'v> Products<'a, 'v> {
         widths.iter_mut().zip(&*projections).for_each(|(n, each)| *n = each.output.geometry.row_len());
         let grid = Grid::new(rows.runs, widths, rows.view.geometry.row_len(), tiling, executor.threads());
         let workers = grid.workers.min(grid.tiles()).max(1);
-        let claims = TileClaims::new(projections, grid);
-        run_workers_with_scratch(executor, workers, tiling.scratch, scope, &|scratch| {
-            while let Some(claimed) = claims.claim() {
-                let first = rows.runs.row(claimed.bounds().rows.start);
-                let matrix = match operation {
-                    Operation::Matmul | Operation::Attention => 0,
-                    Operation::BatchedMatmul => {
-                        batch_matrix(rows.view.shape(), claimed.projection().weights.shape(), first)
-                    }
-                    Operation::IndexedMatmul => ids[first] as usize,
-                };
-                work(&mut Tile { claimed, rows, matrix }, scratch);
-            }
+        TileClaims::lend(projections, grid, |claims| {
+            run_workers_with_scratch(executor, workers, tiling.scratch, scope, &|scratch| {
+                while let Some(claimed) = claims.claim() {
+                    let first = rows.runs.row(claimed.bounds().rows.start);
+                    let matrix = match operation {
+                        Operation::Matmul | Operation::Attention => 0,
+                        Operation::BatchedMatmul => {
+                            batch_matrix(rows.view.shape(), claimed.projection().weights.shape(), first)
+                        }
+                        Operation::IndexedMatmul => ids[first] as usize,
+                    };
+                    let mut tile = Tile { claimed, rows, matrix };
+                    work(&mut tile, scratch);
+                    tile.claimed.finish();
+                }
+            })
         })
     }
 }

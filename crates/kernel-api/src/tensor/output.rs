@@ -7,41 +7,76 @@ use kernel_formats::Format;
 use crate::error::Error;
 use crate::key::kernel_key::Layout;
 use crate::tensor::geometry::{Geometry, check_index};
+use crate::tensor::sink::Sink;
+use crate::tensor::view::Element;
 
-/// Where a product goes: f32 rows that do not overlap. Kernels can store into it but never read it, so its old
-/// contents reach a result only through [`accumulating`](Self::accumulating).
+/// Where a product goes: rows of f32, f16 or bf16 that do not overlap. Kernels can store into it but never read it, so
+/// its old contents reach a result only through [`accumulating`](Self::accumulating).
+///
+/// An entry becomes `old + (sum + bias)`, in f32, and is then rounded to the output's type, with ties to even.
+/// [`OutputVec`](crate::OutputVec) gives an output that needs no initialising.
 pub struct TensorViewMut<'a> {
-    pub(crate) values: &'a mut [f32],
+    pub(crate) sink: Sink<'a>,
     pub(crate) geometry: Geometry,
-    pub(crate) accumulate: bool,
 }
 
 impl<'a> TensorViewMut<'a> {
     /// Views `values` as rows with no gaps. The length must match the shape exactly.
     pub fn from_slice(values: &'a mut [f32], shape: &[usize]) -> Result<Self, Error> {
-        let geometry = Geometry::packed(Format::F32, shape)?.check_buffer(size_of_val(values), true)?;
-        Ok(Self { values, geometry, accumulate: false })
+        Self::from_elements(values, shape)
     }
 
     /// Views `values` with strides counted in values. The last stride must be 1, and rows must not overlap. The gaps
     /// between rows are never written.
     pub fn from_slice_strided(values: &'a mut [f32], shape: &[usize], strides: &[usize]) -> Result<Self, Error> {
-        let geometry = Geometry::strided(Format::F32, shape, strides, size_of::<f32>())?;
+        Self::from_elements_strided(values, shape, strides)
+    }
+
+    /// As [`from_slice`](Self::from_slice), for f16 and bf16 too.
+    pub fn from_elements<T: Element>(values: &'a mut [T], shape: &[usize]) -> Result<Self, Error> {
+        let geometry = Geometry::packed(T::FORMAT, shape)?.check_buffer(size_of_val(values), true)?;
+        Ok(Self { sink: Sink::new(values), geometry })
+    }
+
+    /// As [`from_slice_strided`](Self::from_slice_strided), for f16 and bf16 too.
+    pub fn from_elements_strided<T: Element>(
+        values: &'a mut [T],
+        shape: &[usize],
+        strides: &[usize],
+    ) -> Result<Self, Error> {
+        let geometry = Geometry::strided(T::FORMAT, shape, strides, size_of::<T>())?;
         let reason = if geometry.layout() == Layout::Strided {
             "an output's last stride must be 1"
         } else if geometry.may_overlap() {
             "an output's rows must not overlap"
         } else {
             let geometry = geometry.check_buffer(size_of_val(values), false)?;
-            return Ok(Self { values, geometry, accumulate: false });
+            return Ok(Self { sink: Sink::new(values), geometry });
         };
         Err(Error::Strides { shape: shape.to_vec(), strides: strides.to_vec(), reason })
     }
 
-    /// Makes a call add its finished product to what the output holds, for residuals and biases.
+    /// Makes a call add its finished product to what the output holds, for residuals.
     #[must_use]
-    pub fn accumulating(self) -> Self {
-        Self { accumulate: true, ..self }
+    pub fn accumulating(mut self) -> Self {
+        self.sink.accumulate();
+        self
+    }
+
+    /// Makes a call add `bias` to each row of its product, in place of any earlier bias. It has a value for each
+    /// column, or the result is [`Error::BiasLength`].
+    pub fn with_bias(mut self, bias: &'a [f32]) -> Result<Self, Error> {
+        if bias.len() != self.geometry.row_len() {
+            return Err(Error::BiasLength { bias: bias.len(), columns: self.geometry.row_len() });
+        }
+        self.sink.set_bias(bias);
+        Ok(self)
+    }
+
+    /// How the entries are stored: F32, F16 or BF16.
+    #[inline]
+    pub fn format(&self) -> Format {
+        self.geometry.format
     }
 
     /// The length of each axis.
@@ -56,19 +91,9 @@ impl<'a> TensorViewMut<'a> {
         check_index("output row", row, self.geometry.rows())?;
         if let Some(last) = sums.len().checked_sub(1) {
             check_index("output column", column.saturating_add(last), self.geometry.row_len())?;
-            let start = self.geometry.row_offset(row) / size_of::<f32>() + column;
-            deliver(sums, &mut self.values[start..][..sums.len()], self.accumulate);
+            self.sink.store(self.geometry.row_offset(row), column, sums);
         }
         Ok(())
-    }
-}
-
-#[inline(always)]
-pub(crate) fn deliver(sums: &[f32], out: &mut [f32], accumulate: bool) {
-    if accumulate {
-        out.iter_mut().zip(sums).for_each(|(out, sum)| *out += sum);
-    } else {
-        out.copy_from_slice(sums);
     }
 }
 
@@ -81,7 +106,7 @@ impl fmt::Debug for TensorViewMut<'_> {
 /// A slice is a rank-1 output.
 impl<'a> From<&'a mut [f32]> for TensorViewMut<'a> {
     fn from(values: &'a mut [f32]) -> Self {
-        Self { geometry: Geometry::vector(Format::F32, values.len()), values, accumulate: false }
+        Self { geometry: Geometry::vector(Format::F32, values.len()), sink: Sink::new(values) }
     }
 }
 
@@ -100,6 +125,6 @@ impl<'a, const N: usize> From<&'a mut [f32; N]> for TensorViewMut<'a> {
 /// Borrows an output for one call, so that it can be used again.
 impl<'a> From<&'a mut TensorViewMut<'_>> for TensorViewMut<'a> {
     fn from(output: &'a mut TensorViewMut<'_>) -> Self {
-        Self { values: output.values, geometry: output.geometry, accumulate: output.accumulate }
+        Self { sink: output.sink.reborrow(), geometry: output.geometry }
     }
 }

@@ -96,6 +96,13 @@ impl Weights {
     }
 }
 
+impl<'a> From<&'a Weights> for TensorView<'a> {
+    #[inline]
+    fn from(weights: &'a Weights) -> Self {
+        weights.view()
+    }
+}
+
 impl fmt::Debug for Weights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Weights({} {:?})", self.format(), self.shape())

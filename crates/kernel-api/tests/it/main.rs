@@ -2,6 +2,7 @@
 
 mod blocks;
 mod calls;
+mod fresh;
 mod keys;
 #[cfg(feature = "ndarray")]
 mod ndarray;

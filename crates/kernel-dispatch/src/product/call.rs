@@ -9,7 +9,7 @@ use crate::table::KernelInfo;
 use crate::trace;
 
 impl Dispatcher {
-    /// `y[.., n] = x[.., k] · w[n, k]ᵀ`. A slice is one row.
+    /// `y[.., n] = x[.., k] · w[n, k]ᵀ`. A slice is one row: a batch needs a [`TensorView`] and a [`TensorViewMut`].
     pub fn matmul<'x, 'w, 'y>(
         &self,
         x: impl Into<TensorView<'x>>,
@@ -68,7 +68,9 @@ impl Dispatcher {
         self.search().call::<Product>(&factors, scope, |kernel, factors, scope| {
             let mut projection = Projection::new(factors.w, &mut *output);
             self.run_product(kernel, &mut checked_call(operation, factors.x, ids, &mut projection)?, scope)
-        })
+        })?;
+        trace::output_converted(output);
+        Ok(())
     }
 
     /// Runs one kernel inside its span.

@@ -89,7 +89,9 @@ impl Dispatcher {
         if let (Some(info), 2..) = (server, group.len()) {
             match self.run_product(info, &mut Call::matmul(x, group)?, scope) {
                 Err(Error::Declined { reason }) => trace::kernel_declined(info, reason),
-                outcome => return outcome,
+                outcome => {
+                    return outcome.map(|()| group.iter_mut().for_each(|each| trace::output_converted(each.output())));
+                }
             }
         }
         group.iter_mut().try_for_each(|projection| self.product(MATMUL, x, &[], projection, scope))

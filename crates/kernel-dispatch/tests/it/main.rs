@@ -4,6 +4,7 @@ mod adapters;
 mod attention;
 mod host;
 mod memory;
+mod outputs;
 mod prepared;
 mod products;
 mod selection;
