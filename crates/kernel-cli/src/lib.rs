@@ -15,7 +15,6 @@
 #![forbid(unsafe_code)]
 
 pub mod npy;
-mod output;
 #[cfg(feature = "tools")]
 #[doc(hidden)]
 pub mod seeded_attention;

@@ -52,8 +52,8 @@ impl<'a> Cursor<'a> {
         self.array().map(u64::from_le_bytes)
     }
 
-    /// A key or a tensor's name, with `\xNN` for each byte that is not UTF-8. The limit holds for that spelling too.
-    pub(crate) fn name(&mut self, what: &'static str, limit: u64) -> Result<Box<str>, GgufError> {
+    /// A key or a tensor's name, with `\xNN` for each byte that is not UTF-8, and its own bytes. The limit holds for both.
+    pub(crate) fn name(&mut self, what: &'static str, limit: u64) -> Result<(Box<str>, &'a [u8]), GgufError> {
         let len = within(what, self.u64()?, limit)?;
         let bytes = self.take(len)?;
         let mut name = String::with_capacity(bytes.len());
@@ -62,7 +62,7 @@ impl<'a> Cursor<'a> {
             name.extend(chunk.invalid().escape_ascii().map(char::from));
         }
         within(what, name.len() as u64, limit)?;
-        Ok(name.into())
+        Ok((name.into(), bytes))
     }
 
     #[cold]

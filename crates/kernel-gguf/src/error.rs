@@ -1,4 +1,4 @@
-//! Why a model could not be opened, or something in it could not be had.
+//! Why a model could not be opened or written, or something in it could not be had.
 //!
 //! Names come from strangers' files, so every message prints them with `{:?}`, which escapes control characters.
 
@@ -36,6 +36,12 @@ impl From<ErrorKind> for GgufError {
     }
 }
 
+impl From<io::Error> for GgufError {
+    fn from(cause: io::Error) -> Self {
+        ErrorKind::Io(cause).into()
+    }
+}
+
 impl fmt::Display for GgufError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.path() {
@@ -51,7 +57,7 @@ impl std::error::Error for GgufError {}
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The operating system could not open, map or read the file.
+    /// The operating system could not open, map, read or write the file.
     #[error("{0}")]
     Io(io::Error),
     /// The file is of another kind.
@@ -197,6 +203,26 @@ pub enum ErrorKind {
         shape: Vec<usize>,
         /// The number of dimensions asked for.
         rank: usize,
+    },
+    /// A tensor to be written is in a format of your own, for which GGUF has no number.
+    #[error("tensor {name:?} cannot be written as {format}, which has no GGUF type: choose a built-in format")]
+    #[non_exhaustive]
+    ForeignFormat {
+        /// The tensor.
+        name: String,
+        /// Its format.
+        format: Format,
+    },
+    /// The writer was given more or fewer bytes than a tensor has.
+    #[error("tensor {name:?} has {expected} bytes, but {given} were given to be written")]
+    #[non_exhaustive]
+    DataLength {
+        /// The tensor.
+        name: String,
+        /// The bytes that were given, up to the first write that was too long.
+        given: u64,
+        /// The tensor's size.
+        expected: u64,
     },
 }
 

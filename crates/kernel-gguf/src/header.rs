@@ -11,7 +11,7 @@ use crate::named::{HasName, Named};
 use crate::sniff;
 use crate::tensor::TensorInfo;
 
-const MAGIC: &[u8] = b"GGUF";
+pub(crate) const MAGIC: &[u8] = b"GGUF";
 
 /// What a model's shards hold so far. The limits apply to these sums, so that many shards cost no more than one.
 #[derive(Clone, Copy, Default)]

@@ -5,15 +5,18 @@ use crate::metadata::Metadata;
 use crate::tensor::TensorInfo;
 
 pub(crate) const DEFAULT_ALIGNMENT: u64 = 32;
+pub(crate) const ALIGNMENT_KEY: &str = "general.alignment";
+
+pub(crate) fn stated_alignment(metadata: Metadata<'_>) -> Result<Option<u64>, GgufError> {
+    metadata.optional(ALIGNMENT_KEY)?.map(check_alignment).transpose()
+}
 
 /// The specification asks for a multiple of 8, and ggml for a power of two. Either will do.
-pub(crate) fn stated_alignment(metadata: Metadata<'_>) -> Result<Option<u64>, GgufError> {
-    match metadata.optional::<u32>("general.alignment")? {
-        Some(alignment) if !(alignment.is_power_of_two() || (alignment > 0 && alignment.is_multiple_of(8))) => {
-            Err(malformed(format!("general.alignment is {alignment}, not a power of two or a positive multiple of 8")))
-        }
-        alignment => Ok(alignment.map(u64::from)),
+pub(crate) fn check_alignment(alignment: u32) -> Result<u64, GgufError> {
+    if alignment.is_power_of_two() || (alignment > 0 && alignment.is_multiple_of(8)) {
+        return Ok(alignment.into());
     }
+    Err(malformed(format!("{ALIGNMENT_KEY} is {alignment}, not a power of two or a positive multiple of 8")))
 }
 
 /// One file's tensors, while their offsets still count from the start of its data.

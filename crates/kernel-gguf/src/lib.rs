@@ -1,4 +1,4 @@
-//! Opens GGUF v2 and v3 files and hands out their metadata and zero-copy tensors.
+//! Opens GGUF v2 and v3 files and hands out their metadata and zero-copy tensors, and writes v3 files.
 //!
 //! ```
 //! # use kernel_gguf::test_support::Writer;
@@ -22,12 +22,14 @@
 //! | Read the same into memory, if the files may change | [`Gguf::read`] |
 //! | Take bytes that you own, as on wasm | [`Gguf::from_bytes`], [`Gguf::from_shards`] |
 //! | Borrow bytes | [`Gguf::from_slice`] |
+//! | Write a file | [`GgufWriter`] |
 //!
 //! The whole header is checked on opening. One that lies or exceeds the [`limits`] is refused with its cause.
 
 #![deny(unsafe_code)]
 
 mod cursor;
+mod encode;
 mod error;
 #[cfg(any(unix, windows))]
 mod files;
@@ -48,9 +50,12 @@ mod tensor;
 pub mod test_support;
 mod types;
 mod value;
+mod writer;
 
+pub use encode::ToValue;
 pub use error::{ErrorKind, GgufError};
 pub use metadata::Metadata;
 pub use model::{Gguf, SharedBytes};
 pub use tensor::TensorInfo;
 pub use value::{Array, FromValue, Value};
+pub use writer::GgufWriter;

@@ -1,6 +1,7 @@
 //! A model's keys and values.
 
 use std::fmt;
+use std::ops::Range;
 
 use crate::cursor::Cursor;
 use crate::error::{ErrorKind, GgufError};
@@ -13,15 +14,24 @@ pub(crate) struct Entry {
     key: Box<str>,
     kind: u32,
     at: usize,
+    /// The key, the type and the value.
+    whole: Range<usize>,
 }
 
 impl Entry {
     pub(crate) fn read(cursor: &mut Cursor<'_>) -> Result<Self, GgufError> {
-        let key = cursor.name("the length of a key", MAX_KEY_BYTES)?;
+        let start = cursor.position();
+        let (key, _) = cursor.name("the length of a key", MAX_KEY_BYTES)?;
         let (kind, at) = (cursor.u32()?, cursor.position());
         Value::read(cursor, kind)?;
-        Ok(Self { key, kind, at })
+        Ok(Self { key, kind, at, whole: start..cursor.position() })
     }
+}
+
+/// The type and the value of one whole entry.
+pub(crate) fn read_entry(bytes: &[u8]) -> Result<(u32, Value<'_>), GgufError> {
+    let Entry { kind, at, .. } = Entry::read(&mut Cursor::new(bytes, 0))?;
+    Ok((kind, Value::read(&mut Cursor::new(&bytes[at..], 0), kind)?))
 }
 
 impl HasName for Entry {
@@ -77,6 +87,11 @@ impl<'a> Metadata<'a> {
     pub fn iter(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
         let this = *self;
         self.entries.items().iter().map_while(move |entry| Some((entry.name(), this.value(entry).ok()?)))
+    }
+
+    /// Every key, with its whole entry as the file has it.
+    pub(crate) fn stored(self) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        self.entries.items().iter().map(|entry| (entry.name(), self.file.get(entry.whole.clone()).unwrap_or_default()))
     }
 
     /// The value was checked on opening, so this fails only if the bytes have changed since.

@@ -191,18 +191,33 @@ impl<B: AsRef<[u8]>> Gguf<B> {
     /// If the model has no such tensor, or its type is unknown.
     pub fn view(&self, name: &str) -> Result<TensorView<'_>, GgufError> {
         let (info, format) = self.find(name)?;
-        let bytes = self.shards[info.shard].as_ref().get(info.range()).unwrap_or_default();
-        TensorView::new(format, bytes, info.shape())
+        TensorView::new(format, self.bytes_of(info), info.shape())
             .map_err(|cause| ErrorKind::View { name: name.into(), cause }.into())
     }
 
+    /// Borrows a tensor's bytes as they are stored. Types that have no format, such as `I32` and `F64`, are had this way.
+    ///
+    /// # Errors
+    ///
+    /// If the model has no such tensor, or its [size](TensorInfo::byte_len) is unknown.
+    pub fn bytes(&self, name: &str) -> Result<&[u8], GgufError> {
+        let info = self.named(name)?;
+        info.byte_len().ok_or_else(|| info.unknown_type())?;
+        Ok(self.bytes_of(info))
+    }
+
+    fn bytes_of(&self, info: &TensorInfo) -> &[u8] {
+        self.shards[info.shard].as_ref().get(info.range()).unwrap_or_default()
+    }
+
     fn find(&self, name: &str) -> Result<(&TensorInfo, Format), ErrorKind> {
-        let Some(info) = self.info(name) else {
-            let nearest = self.index.tensors.nearest(name).map(String::from);
-            return Err(ErrorKind::MissingTensor { name: name.into(), nearest });
-        };
-        let unknown = || ErrorKind::UnknownType { name: name.into(), gguf_type: info.gguf_type() };
-        Ok((info, info.format().ok_or_else(unknown)?))
+        let info = self.named(name)?;
+        Ok((info, info.format().ok_or_else(|| info.unknown_type())?))
+    }
+
+    fn named(&self, name: &str) -> Result<&TensorInfo, ErrorKind> {
+        let nearest = || self.index.tensors.nearest(name).map(String::from);
+        self.info(name).ok_or_else(|| ErrorKind::MissingTensor { name: name.into(), nearest: nearest() })
     }
 }
 

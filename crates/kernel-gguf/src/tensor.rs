@@ -5,6 +5,7 @@ use std::ops::Range;
 use kernel_api::Format;
 
 use crate::cursor::Cursor;
+use crate::encode::{Encode, encode_string};
 use crate::error::{ErrorKind, GgufError, malformed, within};
 use crate::limits::{MAX_NAME_BYTES, MAX_RANK};
 use crate::named::HasName;
@@ -14,6 +15,8 @@ use crate::types::Type;
 #[derive(Clone, Debug)]
 pub struct TensorInfo {
     name: Box<str>,
+    /// The name's own bytes, if they are not UTF-8.
+    stored_name: Option<Box<[u8]>>,
     shape: Box<[usize]>,
     gguf_type: u32,
     /// 0 for an unknown type.
@@ -24,6 +27,25 @@ pub struct TensorInfo {
 }
 
 impl TensorInfo {
+    /// Describes a tensor for a [`GgufWriter`](crate::GgufWriter). The shape is outermost first.
+    ///
+    /// # Errors
+    ///
+    /// If GGUF has no number for the format, its blocks do not divide a row, or the size overflows.
+    pub fn new(name: &str, format: Format, shape: &[usize]) -> Result<Self, GgufError> {
+        let gguf_type = format.gguf_type().ok_or_else(|| ErrorKind::ForeignFormat { name: name.into(), format })?;
+        Self::measure(name.into(), gguf_type, shape.iter().map(|&len| len as u64).collect())
+    }
+
+    /// Describes the same tensor in another format. A name that is not UTF-8 keeps its bytes.
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Self::new).
+    pub fn with_format(&self, format: Format) -> Result<Self, GgufError> {
+        Ok(Self { stored_name: self.stored_name.clone(), ..Self::new(&self.name, format, &self.shape)? })
+    }
+
     /// The name. It is the file's own text: escape it before printing it. A byte that is not UTF-8 is spelled `\xNN`.
     pub fn name(&self) -> &str {
         &self.name
@@ -57,15 +79,29 @@ impl TensorInfo {
 
     /// `name rank(4) dimensions(8 each, innermost first) type(4) offset(8)`
     pub(crate) fn read(cursor: &mut Cursor<'_>, shard: usize) -> Result<Self, GgufError> {
-        let name = cursor.name("the length of a name", MAX_NAME_BYTES)?;
+        let (name, stored_name) = cursor.name("the length of a name", MAX_NAME_BYTES)?;
         let rank = within("the rank of a tensor", cursor.u32()?.into(), MAX_RANK)?;
         let mut stated = (0..rank).map(|_| cursor.u64()).collect::<Result<Vec<_>, _>>()?;
         stated.reverse();
+        let (gguf_type, offset) = (cursor.u32()?, cursor.u64()?);
+        let stored_name = (stored_name != name.as_bytes()).then(|| stored_name.into());
+        Ok(Self { stored_name, offset, shard, ..Self::measure(name, gguf_type, stated)? })
+    }
+
+    /// The reverse of [`Self::read`], for data that lies at `offset`.
+    pub(crate) fn write(&self, offset: u64, out: &mut Vec<u8>) {
+        encode_string(self.stored_name.as_deref().unwrap_or(self.name.as_bytes()), out);
+        (self.shape.len() as u32).encode(out);
+        self.shape.iter().rev().for_each(|&len| (len as u64).encode(out));
+        self.gguf_type.encode(out);
+        offset.encode(out);
+    }
+
+    /// Checks a shape against its type, and works out the size.
+    fn measure(name: Box<str>, gguf_type: u32, mut stated: Vec<u64>) -> Result<Self, GgufError> {
         if stated.is_empty() {
             stated.push(1);
         }
-        let (gguf_type, offset) = (cursor.u32()?, cursor.u64()?);
-
         let overflow = || ErrorKind::Overflow { name: name.to_string(), shape: stated.clone() };
         // A zero must not excuse the other dimensions: strides are their products.
         let extent = stated.iter().try_fold(1_isize, |extent, &len| extent.checked_mul(len.max(1).try_into().ok()?));
@@ -87,7 +123,11 @@ impl TensorInfo {
             let bytes = blocks.checked_mul(block_bytes).ok_or_else(overflow)?;
             byte_len = if shape.contains(&0) { 0 } else { bytes };
         }
-        Ok(Self { name, shape, gguf_type, byte_len, offset, shard })
+        Ok(Self { name, stored_name: None, shape, gguf_type, byte_len, offset: 0, shard: 0 })
+    }
+
+    pub(crate) fn unknown_type(&self) -> ErrorKind {
+        ErrorKind::UnknownType { name: self.name().into(), gguf_type: self.gguf_type }
     }
 
     /// Makes the offset absolute, and checks that the tensor lies inside a file of `file_len` bytes.

@@ -2,62 +2,7 @@
 
 use kernel_api::Format;
 
-/// A Rust value that GGUF metadata can hold.
-pub trait Encode {
-    /// GGUF's number for the type.
-    const KIND: u32;
-
-    fn encode(&self, out: &mut Vec<u8>);
-}
-
-macro_rules! numbers {
-    ($($number:ty = $kind:literal),+) => {$(
-        impl Encode for $number {
-            const KIND: u32 = $kind;
-
-            fn encode(&self, out: &mut Vec<u8>) {
-                out.extend(self.to_le_bytes());
-            }
-        }
-    )+};
-}
-
-numbers!(u8 = 0, i8 = 1, u16 = 2, i16 = 3, u32 = 4, i32 = 5, f32 = 6, u64 = 10, i64 = 11, f64 = 12);
-
-impl Encode for bool {
-    const KIND: u32 = 7;
-
-    fn encode(&self, out: &mut Vec<u8>) {
-        out.push(u8::from(*self));
-    }
-}
-
-impl Encode for &str {
-    const KIND: u32 = 8;
-
-    fn encode(&self, out: &mut Vec<u8>) {
-        (self.len() as u64).encode(out);
-        out.extend(self.bytes());
-    }
-}
-
-impl Encode for String {
-    const KIND: u32 = 8;
-
-    fn encode(&self, out: &mut Vec<u8>) {
-        self.as_str().encode(out);
-    }
-}
-
-impl<T: Encode> Encode for Vec<T> {
-    const KIND: u32 = 9;
-
-    fn encode(&self, out: &mut Vec<u8>) {
-        T::KIND.encode(out);
-        (self.len() as u64).encode(out);
-        self.iter().for_each(|element| element.encode(out));
-    }
-}
+pub use crate::encode::Encode;
 
 /// A GGUF v3 file in the making.
 #[derive(Clone, Debug, Default)]

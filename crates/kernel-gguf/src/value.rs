@@ -6,8 +6,8 @@ use crate::cursor::Cursor;
 use crate::error::{GgufError, malformed, within};
 use crate::limits::{MAX_ARRAY_LEN, MAX_NESTING, MAX_STRING_BYTES};
 
-const STRING: u32 = 8;
-const ARRAY: u32 = 9;
+pub(crate) const STRING: u32 = 8;
+pub(crate) const ARRAY: u32 = 9;
 
 /// A metadata value. Integers of every width are widened, since writers do not agree on them.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,7 +6,6 @@ use std::path::Path;
 use npyz::{WriteOptions, WriterBuilder};
 
 use super::{NpyError, element_count};
-use crate::output;
 
 /// Writes a float32 array as the shell's `>` would, but an old file keeps its contents until the new ones are whole.
 ///
@@ -20,7 +19,7 @@ pub fn write(path: impl AsRef<Path>, shape: &[usize], values: &[f32]) -> Result<
         return Err(NpyError::Shape { shape: shape.to_vec(), values: values.len() });
     }
     let shape: Vec<u64> = shape.iter().map(|&len| len as u64).collect();
-    Ok(output::write(path.as_ref(), |file| {
+    Ok(kernel_output::write(path.as_ref(), |file| {
         let mut file = BufWriter::new(file);
         let mut array = WriteOptions::<f32>::new().default_dtype().shape(&shape).writer(&mut file).begin_nd()?;
         array.extend(values.iter().copied())?;

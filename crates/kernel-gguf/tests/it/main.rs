@@ -1,10 +1,12 @@
-//! The reader, on files that the tests write.
+//! The reader, on files that the tests write, and the writer.
 
 mod bad_files;
 mod limits;
 mod metadata;
 mod shards;
+mod stored;
 mod tensors;
+mod writing;
 
 use std::fs;
 

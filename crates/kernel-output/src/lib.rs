@@ -5,6 +5,18 @@
 //! no file, or one that a new file can pass for             a draft beside it is renamed over it
 //! any other file                                           a whole draft is copied into it
 //! ```
+//!
+//! ```
+//! use std::io::Write;
+//!
+//! let folder = tempfile::tempdir()?;
+//! let path = folder.path().join("notes.txt");
+//! kernel_output::write(&path, |mut file| file.write_all(b"whole or not at all"))?;
+//! assert_eq!(std::fs::read(&path)?, b"whole or not at all");
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
 
 mod draft;
 #[cfg(all(test, target_os = "linux"))]
@@ -17,16 +29,23 @@ use std::path::{Path, PathBuf};
 use draft::Draft;
 
 /// Has `fill` write the new contents of `path`.
-pub(crate) fn write(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+///
+/// Links are followed and kept, and so are an old file's owner and permissions. A new file cannot pass for one that has
+/// hard links or extended attributes, is a mount point, or lies in a read-only folder.
+///
+/// # Errors
+///
+/// If `fill` fails, or the file is read-only or cannot be written.
+pub fn write<E: From<io::Error>>(path: &Path, fill: impl FnOnce(&File) -> Result<(), E>) -> Result<(), E> {
     // Opening the old file asks for the same permission as `>` does, and changes nothing.
     let old = match File::options().write(true).open(path) {
         Ok(old) if !old.metadata()?.is_file() => return fill(&old),
         Ok(old) => Some(old),
         Err(error) if error.kind() == ErrorKind::NotFound => None,
-        Err(error) => return Err(error),
+        Err(error) => return Err(error.into()),
     };
     let Some(target) = follow_links(path)? else { return fill(&File::create(path)?) };
-    match (Draft::beside(&target), old) {
+    let placed = match (Draft::beside(&target), old) {
         (draft, None) => {
             let draft = draft?;
             fill(draft.file())?;
@@ -47,7 +66,8 @@ pub(crate) fn write(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> 
             fill(draft.file())?;
             copy_into(&target, draft.file())
         }
-    }
+    };
+    Ok(placed?)
 }
 
 /// Where `path` leads, whether or not a file is there. `None` if it names an open descriptor, whose holder would not
