@@ -13,9 +13,27 @@
 
 #![forbid(unsafe_code)]
 
+// Each module uses only those after it:
+//   quantizer   checks, threads and the loss
+//   recipes     the table of formats
+//   batch       blocks into lanes, and out again
+//   search/     steps, scales and minimums        pack/   a block's bytes
+//   levels/     the nearest levels under a step
+//   group, floats, block, lanes
+mod batch;
+mod block;
 mod error;
+mod floats;
+mod group;
+mod lanes;
+mod levels;
 mod loss;
+mod pack;
 mod quantizer;
+mod recipes;
+mod search;
+#[cfg(test)]
+mod tests;
 
 pub use error::Error;
 pub use kernel_api::{Executor, Format, Serial};

@@ -2,16 +2,43 @@
 
 use std::ops::AddAssign;
 
+use kernel_formats::{Format, MAX_BLOCK_LEN};
+use pulp::Arch;
+
+/// The values that are decoded at a time.
+const STAGE: usize = 4 * MAX_BLOCK_LEN;
+/// Each sum is kept in this many parts, on any instruction set.
+const STRANDS: usize = 16;
+
 /// How far the decoded values lie from the given ones, with no regard to importance.
 ///
 /// The default is that of no values, and `+=` joins the losses of a tensor's parts.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Loss {
-    pub(crate) squared_error: f64,
-    pub(crate) squared_values: f64,
+    squared_error: f64,
+    squared_values: f64,
 }
 
 impl Loss {
+    /// Reads the bytes back with the format's own decoder, so the figure owes nothing to the search.
+    pub(crate) fn measure(arch: Arch, format: Format, values: &[f32], bytes: &[u8]) -> Self {
+        let (mut stage, mut errors, mut squares) = ([0.0; STAGE], [0.0; STRANDS], [0.0; STRANDS]);
+        for (values, bytes) in values.chunks(STAGE).zip(bytes.chunks(STAGE / format.block_len() * format.block_bytes()))
+        {
+            let decoded = &mut stage[..values.len()];
+            format.decode(bytes, decoded).expect("the lengths fit");
+            arch.dispatch(
+                #[inline(always)]
+                || {
+                    decoded.iter_mut().zip(values).for_each(|(decoded, value)| *decoded -= value);
+                    add_squares(decoded, &mut errors);
+                    add_squares(values, &mut squares);
+                },
+            );
+        }
+        Self { squared_error: errors.iter().sum(), squared_values: squares.iter().sum() }
+    }
+
     /// The sum of the squared differences between the given and the decoded values.
     pub fn squared_error(&self) -> f64 {
         self.squared_error
@@ -28,4 +55,16 @@ impl AddAssign for Loss {
         self.squared_error += other.squared_error;
         self.squared_values += other.squared_values;
     }
+}
+
+#[inline(always)]
+fn add_squares(values: &[f32], sums: &mut [f64; STRANDS]) {
+    let mut strands = *sums;
+    let mut add = |values: &[f32]| {
+        strands.iter_mut().zip(values).for_each(|(sum, &value)| *sum += f64::from(value) * f64::from(value));
+    };
+    let (whole, rest) = values.as_chunks::<STRANDS>();
+    whole.iter().for_each(|values| add(values));
+    add(rest);
+    *sums = strands;
 }

@@ -1,0 +1,127 @@
+//! Takes blocks into lanes, through a search, and out to a packer.
+
+use std::panic::RefUnwindSafe;
+
+use kernel_formats::Format;
+use pulp::{Arch, Simd, WithSimd};
+
+use crate::block::Block;
+use crate::floats::Floats;
+use crate::group::Group;
+use crate::lanes::{Lanes, ROUNDER};
+use crate::pack::Packer;
+use crate::search::{Blocks, Search};
+
+/// No stored step tells a smaller magnitude from 0. Dropping those keeps subnormals, which are slow, out of the sums.
+const NEGLIGIBLE: f32 = 1.0 / (1u64 << 30) as f32;
+/// The least importance, over the block's greatest. Values that count for nothing still break ties.
+const LEAST_IMPORTANCE: f32 = 1.0 / (1u64 << 26) as f32;
+
+/// Whole blocks, with their place in a row.
+pub(crate) struct Job<'a> {
+    pub(crate) format: Format,
+    pub(crate) pack: Packer,
+    pub(crate) values: &'a [f32],
+    pub(crate) importance: Option<&'a [f32]>,
+    pub(crate) first_column: usize,
+    pub(crate) out: &'a mut [u8],
+}
+
+/// A [`Search`] for any instruction set.
+pub(crate) trait Encoder: Send + Sync + RefUnwindSafe {
+    fn encode(&self, arch: Arch, job: Job);
+}
+
+impl<T: Search + Send + Sync + RefUnwindSafe> Encoder for T {
+    fn encode(&self, arch: Arch, job: Job) {
+        arch.dispatch(Run { search: self, job });
+    }
+}
+
+struct Run<'a, T> {
+    search: &'a T,
+    job: Job<'a>,
+}
+
+impl<T: Search> WithSimd for Run<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Job { format, pack, values: all, importance, first_column, out } = self.job;
+        let (len, bytes, lanes, zero) =
+            (format.block_len(), format.block_bytes(), Lanes::<S>::COUNT, Lanes::zero(simd));
+        let (mut values, mut weights) = (vec![zero; len], vec![zero; len]);
+        let (mut blocks, mut block) = (Blocks::filled(zero, zero), Block::filled(0.0, 0));
+        let mut columns = importance.unwrap_or_default().chunks(len).cycle().skip(first_column / len);
+        out.fill(0);
+        // In a last, short batch, the spare lanes search their earlier blocks again.
+        for (batch, out) in all.chunks(lanes * len).zip(out.chunks_mut(lanes * bytes)) {
+            for (lane, block) in batch.chunks_exact(len).enumerate() {
+                set_lane(&mut values, lane, block);
+                set_lane(&mut weights, lane, columns.next().unwrap_or_default());
+            }
+            let unit = if format == Format::MXFP4 { normalise(&mut values) } else { zero.splat(1.0) };
+            for value in &mut values {
+                *value = value.abs().below(NEGLIGIBLE).select(0.0, *value);
+            }
+            if importance.is_some() {
+                level_importance(&mut weights)
+            } else {
+                weights.fill(zero.splat(1.0))
+            }
+            self.search.run(Group { values: &values, weights: &weights }, &mut blocks);
+            blocks.d[0] = blocks.d[0] * unit;
+            for (lane, out) in out.chunks_exact_mut(bytes).enumerate() {
+                get_lane(&blocks, lane, len, &mut block);
+                pack(&block, out);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn set_lane<S: Simd>(all: &mut [Lanes<S>], lane: usize, values: &[f32]) {
+    for (lanes, &value) in all.iter_mut().zip(values) {
+        lanes.set(lane, value);
+    }
+}
+
+#[inline(always)]
+fn get_lane<S: Simd>(blocks: &Blocks<S>, lane: usize, len: usize, out: &mut Block) {
+    for (d, lanes) in out.d.iter_mut().zip(&blocks.d) {
+        *d = lanes.get(lane);
+    }
+    out.dmin = blocks.dmin.get(lane);
+    for (integers, all) in [
+        (&mut out.scales[..len / 16], &blocks.scales[..]),
+        (&mut out.minimums[..len / 16], &blocks.minimums[..]),
+        (&mut out.levels[..len], &blocks.levels[..]),
+    ] {
+        for (integer, lanes) in integers.iter_mut().zip(all) {
+            *integer = (lanes.get(lane) + ROUNDER).to_bits() as i8;
+        }
+    }
+}
+
+/// MXFP4 spans all of f32, where squares overflow. This divides each block by a power of two, and returns it. The
+/// largest magnitude then lies in 2..4, unless that would take [`Floats::POWERS_OF_TWO`] below the least stored step.
+#[inline(always)]
+fn normalise<S: Simd>(values: &mut [Lanes<S>]) -> Lanes<S> {
+    const LEAST_STEP: f32 = f32::MIN_POSITIVE / 4.0;
+    let largest = Group { values, weights: &[] }.extreme(false);
+    let unit = (largest.binade() * 0.5).max(LEAST_STEP / Floats::POWERS_OF_TWO.least);
+    for value in values {
+        *value = *value / unit;
+    }
+    unit
+}
+
+/// Brings each block's importance into `LEAST_IMPORTANCE..=1`. A block with none is weighed evenly.
+#[inline(always)]
+fn level_importance<S: Simd>(weights: &mut [Lanes<S>]) {
+    let most = Group { values: weights, weights: &[] }.ends().1;
+    for weight in weights {
+        *weight = most.above(0.0).select(*weight / most, 1.0).max(LEAST_IMPORTANCE);
+    }
+}

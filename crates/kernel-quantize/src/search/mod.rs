@@ -1,0 +1,40 @@
+//! The searches, with one block in each lane.
+//!
+//! A _trial_ rounds a group to its nearest levels under a guess at the step. With those levels kept, the error is a
+//! quadratic in the step, and in the offset if there is one: a _fit_. A fit bounds the true error from above at any
+//! step, and costs a few operations to read. So the searches sweep each group once, and then weigh the steps that the
+//! format can store by their fits, without going back to the values.
+//!
+//! |                      | A float for each group | Integer scales under a float |
+//! |----------------------|------------------------|------------------------------|
+//! | A step               | [`Step`]               | [`Scales`]                   |
+//! | A step and an offset | [`StepAndBase`]        | [`ScalesAndMinimums`]        |
+
+mod offset_fit;
+mod scales;
+mod scales_and_minimums;
+mod step;
+mod step_and_base;
+mod step_fit;
+
+use pulp::Simd;
+
+pub(crate) use self::offset_fit::OffsetSweep;
+pub(crate) use self::scales::{ScaleRange, Scales};
+pub(crate) use self::scales_and_minimums::ScalesAndMinimums;
+pub(crate) use self::step::Step;
+pub(crate) use self::step_and_base::StepAndBase;
+use crate::block::Block;
+use crate::group::Group;
+use crate::lanes::Lanes;
+
+/// The most fits that a search keeps for a group.
+const MAX_FITS: usize = 12;
+
+/// One block in each lane.
+pub(crate) type Blocks<S> = Block<Lanes<S>, Lanes<S>>;
+
+pub(crate) trait Search {
+    /// Chooses all that the format stores for a block, for the least weighted squared error.
+    fn run<S: Simd>(&self, block: Group<S>, out: &mut Blocks<S>);
+}
