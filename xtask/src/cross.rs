@@ -16,7 +16,7 @@ const WASM: &str = "wasm32-unknown-unknown";
 
 /// qemu's processors, each with the best tier that it must get.
 const X86_CPUS: &[(&str, &str)] = &[("Nehalem", "sse4.1"), ("SandyBridge", "sse4.1"), ("Haswell,-f16c", "sse4.1+fma")];
-const ARM_CPUS: &[(&str, &str)] = &[("cortex-a53", "neon"), ("cortex-a76", "neon-dotprod"), ("max", "neon-dotprod")];
+const ARM_CPUS: &[(&str, &str)] = &[("cortex-a53", "neon"), ("cortex-a76", "neon-dotprod"), ("max", "neon-i8mm")];
 
 /// Unoptimised, the suite takes ten times as long. It gets one format of each kind, and the digests cover the others.
 const UNOPTIMISED_FORMATS: &str = "BF16,Q5_1,Q6_K,IQ4_NL";
@@ -93,8 +93,7 @@ fn arm_jobs(args: &Args) -> Result<Vec<Job>> {
     };
     let mut jobs = Vec::new();
     if args.full {
-        let cpus = &ARM_CPUS[..2];
-        jobs = emulated(&qemu, cpus, &build(false)?, true);
+        jobs = emulated(&qemu, ARM_CPUS, &build(false)?, true);
         for job in &mut jobs {
             job.name += ", unoptimised";
             job.command.env("KERNELS_TEST_FORMATS", UNOPTIMISED_FORMATS).args(["--skip", "scalar"]);
@@ -110,7 +109,7 @@ fn emulated(qemu: &[&str], cpus: &[(&str, &str)], tests: &Path, suite: bool) -> 
         let mut command = Command::new(qemu[0]);
         command.args(&qemu[1..]).args(["-cpu", cpu]).arg(tests).env("KERNELS_EXPECT_TIER", tier).arg("--quiet");
         if !suite || cpus[..index].iter().any(|earlier| earlier.1 == tier) {
-            command.arg("digests_match");
+            command.args(["digests_match", "agrees_with_the_model"]);
         }
         Job { name: format!("{tier} on {cpu}"), command }
     };

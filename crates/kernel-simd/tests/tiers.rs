@@ -11,6 +11,13 @@ use kernel_scalar::Scalar;
 use kernel_simd::{DESCRIPTOR, Simd};
 use kernel_testkit::{Conformance, CountingAllocator, activations, weights};
 
+/// The tests of the lane operations, for the emulated runs. The unit tests have them too, but would compile every
+/// kernel a second time.
+#[cfg(target_arch = "aarch64")]
+#[allow(unused, clippy::needless_range_loop, reason = "the kernels that use the rest are in the library")]
+#[path = "../src/isa/mod.rs"]
+mod isa;
+
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 

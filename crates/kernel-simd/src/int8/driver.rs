@@ -32,9 +32,6 @@ const ROUNDING_COST: usize = 64;
 /// Fewer records than this are rounded in the 3 µs that handing them to other threads would take.
 const SERIAL_RECORDS: usize = 32;
 
-/// Up to this many rows, a cheap decoder counts for more than the fastest tile.
-const FEW_ROWS: usize = 8;
-
 /// Columns whose sums are stored together.
 const STORED_COLUMNS: usize = 128;
 const _: () = assert!(STORED_COLUMNS <= sums::BLOCK_COLUMNS);
@@ -62,7 +59,7 @@ pub(crate) fn multiply(
     scope: &mut Scope,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
-    let many = products.longest_run() > FEW_ROWS;
+    let many = products.longest_run() > routines.few_rows;
     let choose = |format: Format| {
         let format = routines.find(format).expect("the format was accepted");
         (format, if many { &format.many } else { &format.few })

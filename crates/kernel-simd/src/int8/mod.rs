@@ -3,6 +3,8 @@
 pub(crate) mod dot_tile;
 pub(crate) mod driver;
 mod gemv;
+#[cfg(any(test, target_arch = "aarch64"))]
+pub(crate) mod matrix_tile;
 mod record;
 pub(crate) mod rounding;
 pub(crate) mod routines;

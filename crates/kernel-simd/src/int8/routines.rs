@@ -21,6 +21,8 @@ pub(crate) trait Int8Tile: 'static {
     const ROWS: usize;
     /// Strips of weights.
     const STRIPS: usize;
+    /// Up to this many rows, a cheap decoder counts for more than the fastest tile.
+    const FEW_ROWS: usize = 8;
 }
 
 /// An [`Int8Tile`] that has routines for the format of `F`. A tile implements this once, for every `F`.
@@ -61,6 +63,7 @@ impl MethodRoutines {
 /// One tier's int8 routines.
 pub(crate) struct Int8Routines {
     pub(crate) tile_rows: usize,
+    pub(crate) few_rows: usize,
     pub(crate) round: fn(&[f32], usize, &mut Rounded),
     pub(crate) formats: &'static [FormatRoutines],
 }

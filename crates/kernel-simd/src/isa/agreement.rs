@@ -59,7 +59,7 @@ fn apply<L: Lanes>(l: L, bytes: &Operands, seed: u64, fused: bool) -> Results {
     each!(integers: transpose(rows.part(0, 16)), load_u16(&bytes[0][1..]), pick_bytes(a, [3, 0, 0, 2]));
     each!(floats: to_f32(a), add(a, b), sub(a, b), mul(a, b), f16_pair(a), load_f16(&bytes[0][1..]));
     each!(floats: div(a, b), max(a, b), splat_f16(&bytes[0][1..]));
-    each!(integers: zero_below(a, b, c), load_i8(&bytes[0][1..]));
+    each!(integers: zero_below(a, b, c), load_i8(&bytes[0][1..]), zip(a, b));
     out.floats("madd", if fused { l.madd(a, b, c) } else { l.add(l.mul(a, b), c) });
     let index = bits % 4;
     out.floats("mul_add", if fused { l.mul_add(a, b, &x, index) } else { l.add(a, l.mul(b, l.splat_f32(x[index]))) });
@@ -115,6 +115,26 @@ fn dot_agrees<D: ByteDot>() -> bool {
     true
 }
 
+/// Whether this CPU has the product of matrices.
+#[cfg(target_arch = "aarch64")]
+fn matrices_agree<X: super::matrix::ByteMatrix>() -> bool {
+    use super::matrix::ByteMatrix;
+    use super::model_matrix::Matrices;
+
+    fn apply<X: ByteMatrix>(x: X, bytes: &Operands) -> Results {
+        let ([a, b, c, _], mut out) = (bytes.map(|bytes| x.dot().lanes().load(&bytes)), Results::default());
+        out.integers("add_product", x.add_product(a, b, c));
+        out.integers("zip_halves", x.zip_halves(a, b));
+        out.integers("splat_halves", x.splat_halves(read(&bytes[0]), read(&bytes[1])));
+        out
+    }
+    let Some(x) = X::detect() else { return false };
+    for seed in 0..TRIALS {
+        assert_eq!(apply(x, &operands(seed)).0, apply(Matrices, &operands(seed)).0, "with seed {seed}");
+    }
+    true
+}
+
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn every_x86_operation_that_this_cpu_has_agrees_with_the_model() {
@@ -135,10 +155,11 @@ fn every_x86_operation_that_this_cpu_has_agrees_with_the_model() {
 #[cfg(target_arch = "aarch64")]
 #[test]
 fn every_neon_operation_that_this_cpu_has_agrees_with_the_model() {
-    use super::neon::{Dotprod, Neon};
+    use super::neon::{Dotprod, I8mm, Neon};
 
     assert!(lanes_agree::<Neon, 4>(true) && dot_agrees::<Neon>());
     assert_eq!(dot_agrees::<Dotprod>(), std::arch::is_aarch64_feature_detected!("dotprod"));
+    assert_eq!(matrices_agree::<I8mm>(), std::arch::is_aarch64_feature_detected!("i8mm"));
 }
 
 #[test]

@@ -68,6 +68,18 @@ pub(crate) unsafe trait Lanes: Token {
         }
     }
 
+    /// The lanes of `a` and `b` in turn.
+    #[cfg(any(test, target_arch = "aarch64"))]
+    #[inline(always)]
+    fn zip(self, a: Self::V, b: Self::V) -> [Self::V; 2] {
+        let (source, mut zipped) = ([a, b], [a, b]);
+        let lanes = bytemuck::cast_slice::<Self::V, u32>(&source);
+        for (index, lane) in bytemuck::cast_slice_mut::<Self::V, u32>(&mut zipped).iter_mut().enumerate() {
+            *lane = lanes[index % 2 * Self::LANES + index / 2];
+        }
+        zipped
+    }
+
     /// The first `LANES` u16 of `bytes`, one in each lane.
     fn load_u16(self, bytes: &[u8]) -> Self::V;
     /// The first `LANES` of `bytes`, sign-extended.

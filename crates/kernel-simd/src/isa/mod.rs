@@ -3,6 +3,8 @@
 pub(crate) mod code_book;
 pub(crate) mod dot;
 pub(crate) mod lanes;
+#[cfg(any(test, target_arch = "aarch64"))]
+pub(crate) mod matrix;
 pub(crate) mod memory;
 pub(crate) mod rows;
 pub(crate) mod token;
@@ -23,3 +25,5 @@ pub(crate) mod wasm;
 pub(crate) mod agreement;
 #[cfg(test)]
 pub(crate) mod model;
+#[cfg(test)]
+pub(crate) mod model_matrix;

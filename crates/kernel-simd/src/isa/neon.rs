@@ -1,4 +1,4 @@
-//! NEON: 4 lanes. The dotprod extension adds a wider dot product to them.
+//! NEON: 4 lanes. The dotprod extension adds a wider dot product to them, and i8mm a product of matrices.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
@@ -7,6 +7,7 @@ use bytemuck::must_cast as cast;
 
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
+use crate::isa::matrix::ByteMatrix;
 use crate::isa::memory::read;
 use crate::isa::rows::LaneBytes;
 use crate::isa::token::{intrinsics, token};
@@ -15,6 +16,7 @@ type V = uint32x4_t;
 
 token!(Neon: "neon");
 token!(Dotprod: "neon", "dotprod");
+token!(I8mm: "neon", "dotprod", "i8mm");
 
 // SAFETY: `splat` and `and` are the instructions of those names.
 unsafe impl Lanes for Neon {
@@ -54,6 +56,7 @@ unsafe impl Lanes for Neon {
             let (e, f, g, h) = (vzip1q_u32(a, c), vzip2q_u32(a, c), vzip1q_u32(b, d), vzip2q_u32(b, d));
             [vzip1q_u32(e, g), vzip2q_u32(e, g), vzip1q_u32(f, h), vzip2q_u32(f, h)]
         }
+        fn zip(self, a: V, b: V) -> [V; 2] { [vzip1q_u32(a, b), vzip2q_u32(a, b)] }
         fn load_u16(self, bytes: &[u8]) -> V { vmovl_u16(read(bytes)) }
         fn load_i8(self, bytes: &[u8]) -> V { cast(vmovl_s16(vget_low_s16(vmovl_s8(cast(vdup_n_u32(read(bytes))))))) }
         fn load_f16(self, bytes: &[u8]) -> V { widen(read(bytes)) }
@@ -124,5 +127,53 @@ impl ByteDot for Dotprod {
             }
         }
         fn total(self, sum: V) -> V { sum }
+    }
+}
+
+/// The intrinsic is not stable. Like [`sdot`], this keeps its order.
+#[inline]
+#[target_feature(enable = "i8mm")]
+fn smmla(mut sums: V, a: V, b: V) -> V {
+    // SAFETY: this function has the feature, and `smmla` touches only these registers.
+    unsafe {
+        asm!("smmla {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sums, in(vreg) a, in(vreg) b,
+             options(nomem, nostack, preserves_flags));
+    }
+    sums
+}
+
+/// The compiler would turn the intrinsic into a copy and an insertion.
+#[inline(always)]
+fn low_halves(a: V, b: V) -> V {
+    let halves;
+    // SAFETY: `zip1` is in the base architecture, and touches only these registers.
+    unsafe {
+        asm!("zip1 {:v}.2d, {:v}.2d, {:v}.2d", lateout(vreg) halves, in(vreg) a, in(vreg) b,
+             options(pure, nomem, nostack, preserves_flags));
+    }
+    halves
+}
+
+impl ByteMatrix for I8mm {
+    type Dot = Dotprod;
+
+    intrinsics! {
+        fn dot(self) -> Dotprod { Dotprod(()) }
+        fn add_product(self, sums: V, a: V, b: V) -> V { smmla(sums, a, b) }
+        fn zip_halves(self, a: V, b: V) -> [V; 2] { [low_halves(a, b), cast(vzip2q_u64(cast(a), cast(b)))] }
+        fn splat_halves(self, a: u32, b: u32) -> V {
+            let both = cast([a, b, 0, 0]);
+            vzip1q_u32(both, both)
+        }
+    }
+
+    #[inline(always)]
+    fn hide<T>(self, reference: &T) -> &T {
+        let mut pointer = std::ptr::from_ref(reference);
+        // SAFETY: there is no instruction, so the pointer is still the reference.
+        unsafe {
+            asm!("/* {} */", inout(reg) pointer, options(readonly, nostack, preserves_flags));
+            &*pointer
+        }
     }
 }

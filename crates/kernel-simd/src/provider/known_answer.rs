@@ -5,14 +5,14 @@ use kernel_api::{
 };
 
 /// The digest of the two formulas, with fused multiply-adds. A test holds it to the test kit's statement of them.
-const EXPECTED: u64 = 8_369_788_132_400_264_849;
+const EXPECTED: u64 = 7_525_200_923_860_455_056;
 
 /// One panel and a part on the widest tier, and one chunk.
 const N: usize = 35;
 const K: usize = 256;
 
 /// The gemv path, and sizes that between them use every int8 tile.
-const ROWS: [usize; 4] = [1, 5, 11, 15];
+const ROWS: [usize; 4] = [1, 5, 11, 14];
 
 /// Whether the kernels for both precisions give the known bits in every format.
 pub(crate) fn passes(int8: &dyn Kernel, exact: &dyn Kernel) -> bool {

@@ -55,7 +55,8 @@ impl Tier {
     pub(crate) const fn new<T: MultipliesAll>(exact: ExactRoutines, attention: AttentionRoutines) -> Self {
         let panel = T::FORMATS[0].weights.panel;
         assert!(exact.prepared.lanes == panel.lanes && panel.strips == T::STRIPS);
-        let int8 = Int8Routines { tile_rows: T::ROWS, round: rounding::round::<T::Lanes>, formats: T::FORMATS };
+        let round = rounding::round::<T::Lanes>;
+        let int8 = Int8Routines { tile_rows: T::ROWS, few_rows: T::FEW_ROWS, round, formats: T::FORMATS };
         Self { has_int8: || T::Token::detect().is_some(), int8, exact, attention }
     }
 

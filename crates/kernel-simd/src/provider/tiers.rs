@@ -12,7 +12,9 @@ use crate::attention::routines::AttentionRoutines;
 use crate::exact::routines::ExactRoutines;
 use crate::int8::dot_tile::DotTile;
 #[cfg(target_arch = "aarch64")]
-use crate::isa::neon::{Dotprod, Neon};
+use crate::int8::matrix_tile::MatrixTile;
+#[cfg(target_arch = "aarch64")]
+use crate::isa::neon::{Dotprod, I8mm, Neon};
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 use crate::isa::wasm::Simd128;
 #[cfg(target_arch = "x86_64")]
@@ -27,7 +29,7 @@ use crate::isa::{
 pub(crate) enum Check {
     /// CI runs its instructions, on hardware or in an emulator.
     NotNeeded,
-    /// No emulator has its instructions, so CI runs them only when it lands on such a CPU.
+    /// CI seldom or never lands on a CPU with its instructions.
     KnownAnswer,
 }
 
@@ -95,9 +97,16 @@ tiers! {
     exact: ExactRoutines::of::<Neon, 8, 2, 4>(),
     attention: AttentionRoutines::of::<Neon, 4, 4>();
 
-    target("neon-dotprod", "aarch64", 2, &["dotprod", "fma", "neon"]).verified_by("qemu as cortex-a76 and max"),
+    target("neon-dotprod", "aarch64", 2, &["dotprod", "fma", "neon"]).verified_by("qemu as cortex-a76"),
     NotNeeded, #[cfg(target_arch = "aarch64")]
     int8: DotTile<Dotprod, 4, 2>,
+    exact: ExactRoutines::of::<Neon, 8, 2, 4>(),
+    attention: AttentionRoutines::of::<Neon, 4, 4>();
+
+    target("neon-i8mm", "aarch64", 3, &["dotprod", "fma", "i8mm", "neon"])
+        .verified_by("qemu as max, and a known-answer check before it is selected"),
+    KnownAnswer, #[cfg(target_arch = "aarch64")]
+    int8: MatrixTile<I8mm, 2>,
     exact: ExactRoutines::of::<Neon, 8, 2, 4>(),
     attention: AttentionRoutines::of::<Neon, 4, 4>();
 

@@ -2,6 +2,10 @@
 
 pub(super) mod chain;
 pub(super) mod digits;
+#[cfg(any(test, target_arch = "aarch64"))]
+pub(super) mod matrices;
+#[cfg(any(test, target_arch = "aarch64"))]
+pub(super) mod pairs;
 pub(super) mod registers;
 pub(super) mod sweep;
 pub(super) mod winograd;

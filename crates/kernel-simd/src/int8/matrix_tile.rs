@@ -1,0 +1,89 @@
+//! The tile of a tier that has a [`ByteMatrix`]. For few rows it is the [`DotTile`] of the same lanes, whose routines
+//! and prepared weights it shares.
+
+use std::marker::PhantomData;
+
+use super::dot_tile::DotTile;
+use super::record::{Record, RecordFormat};
+use super::rounding::Rounded;
+use super::routines::{FormatRoutines, Int8Tile, MethodRoutines, Multiplies};
+use super::tile::chain::{StartsEvery4, StartsEvery8, WithSums};
+use super::tile::matrices::sweep;
+use super::tile::pairs::{STRIPS, decode_pairs};
+use crate::decode::decoder::Decoder;
+use crate::decode::shape::{CHUNK, Codes, RUN};
+use crate::isa::dot::{ByteDot, WHOLE_LANE};
+use crate::isa::lanes::Lanes;
+use crate::isa::matrix::ByteMatrix;
+use crate::weights::decoded::Bytes;
+
+/// `PAIRS` pairs of rows of activations by two strips.
+pub(crate) struct MatrixTile<X, const PAIRS: usize>(PhantomData<X>);
+
+type LanesOf<X> = <<X as ByteMatrix>::Dot as ByteDot>::Lanes;
+type ForFewRows<X> = DotTile<<X as ByteMatrix>::Dot, 4, STRIPS>;
+
+impl<X: ByteMatrix, const PAIRS: usize> Int8Tile for MatrixTile<X, PAIRS> {
+    type Token = X;
+    type Lanes = LanesOf<X>;
+    const ROWS: usize = 2 * PAIRS;
+    const STRIPS: usize = STRIPS;
+    /// With fewer than six, pairing the codes costs about what the matrices save.
+    const FEW_ROWS: usize = 5;
+}
+
+impl<X: ByteMatrix, F: Decoder, const PAIRS: usize> Multiplies<F> for MatrixTile<X, PAIRS> {
+    const ROUTINES: FormatRoutines = FormatRoutines {
+        many: match (F::SHAPE.span, F::SHAPE.group) {
+            (RUN, 16) => Self::for_spans::<F, RUN, 16>(),
+            (RUN, RUN) => Self::for_spans::<F, RUN, RUN>(),
+            (CHUNK, 16) => Self::for_spans::<F, CHUNK, 16>(),
+            (CHUNK, RUN) => Self::for_spans::<F, CHUNK, RUN>(),
+            _ => panic!("add these spans and groups"),
+        },
+        ..<ForFewRows<X> as Multiplies<F>>::ROUTINES
+    };
+}
+
+impl<X: ByteMatrix, const PAIRS: usize> MatrixTile<X, PAIRS> {
+    /// Matrices read no starts. They take the dot product's records all the same, so that gemv can serve an expert
+    /// with one row in a call where another has many.
+    const fn for_spans<F: Decoder, const SPAN: usize, const GROUP: usize>() -> MethodRoutines {
+        match F::SHAPE.codes {
+            Codes::Plain(_) => Self::with::<F, WithSums, SPAN, GROUP>(),
+            Codes::Signed if LanesOf::<X>::SIGNED_CODES => Self::with::<F, Rounded, SPAN, GROUP>(),
+            _ if GROUP == RUN => Self::with::<F, StartsEvery8, SPAN, GROUP>(),
+            _ => Self::with::<F, StartsEvery4, SPAN, GROUP>(),
+        }
+    }
+
+    const fn with<F: Decoder, R: Record, const SPAN: usize, const GROUP: usize>() -> MethodRoutines {
+        assert!(LanesOf::<X>::LANES == 4 && R::KEEPS_VALUES);
+        MethodRoutines {
+            record: RecordFormat::of::<X::Dot, R>(F::SHAPE, Bytes::zero::<LanesOf<X>, F>()),
+            decode: (decode_pairs::<X, F, R, SPAN, GROUP>, WHOLE_LANE),
+            sweep: sweep::<X, R, SPAN, GROUP, PAIRS>,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decode::{k_high, k_low, nonlinear, small};
+    use crate::isa::model_matrix::Matrices;
+
+    #[test]
+    fn gemv_can_read_the_records_of_each_shape() {
+        fn shares<F: Decoder>() -> bool {
+            let keys = const {
+                let routines = <MatrixTile<Matrices, 2> as Multiplies<F>>::ROUTINES;
+                [routines.few.record.key, routines.many.record.key]
+            };
+            keys[0] == keys[1]
+        }
+        assert!(shares::<small::Q4_0>() && shares::<small::Q4_1>() && shares::<small::Q8_0>());
+        assert!(shares::<k_high::Q4K>() && shares::<k_high::Q6K>() && shares::<k_low::Q2K>());
+        assert!(shares::<nonlinear::Nvfp4>() && shares::<nonlinear::Iq4Xs>());
+    }
+}
