@@ -112,7 +112,7 @@ impl Builder {
         Self { executor: Some(Arc::new(executor)), ..self }
     }
 
-    /// Sets the arithmetic for quantised weights.
+    /// Sets the arithmetic for quantised and BF16 weights.
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
     }

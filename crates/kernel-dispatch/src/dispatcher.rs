@@ -47,7 +47,7 @@ impl Dispatcher {
         Self { table: Arc::new(table), executor, precision, strictness }
     }
 
-    /// A clone that multiplies quantised weights in another precision.
+    /// A clone that multiplies quantised and BF16 weights in another precision.
     #[must_use]
     pub fn with_precision(&self, precision: Precision) -> Self {
         Self { precision, ..self.clone() }
@@ -95,7 +95,7 @@ impl Dispatcher {
         &*self.executor
     }
 
-    /// The arithmetic for quantised weights.
+    /// The arithmetic for quantised and BF16 weights.
     pub fn precision(&self) -> Precision {
         self.precision
     }

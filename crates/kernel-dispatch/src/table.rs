@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use kernel_api::{
-    AttentionKernel, Device, Error, Kernel, KernelKey, OperandKey, Operation, Placement, Precision, Target,
+    AttentionKernel, Device, Error, Format, Kernel, KernelKey, OperandKey, Operation, Placement, Precision, Target,
 };
 use kernel_scalar::Reference;
 use rustc_hash::FxHashMap;
@@ -160,15 +160,18 @@ impl fmt::Debug for KernelInfo {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fit {
     Asked,
-    /// Exact where int8 was asked for. Such a kernel comes after all that were asked for, whatever its priority, so
+    /// Exact where int8 or bf16 was asked for. Such a kernel comes after all that were asked for, whatever its priority, so
     /// that installing it changes no bits.
     Finer,
 }
 
 pub(crate) fn fit(request: Precision, key: &KernelKey) -> Option<Fit> {
+    let format = key.weights().format();
+    let rounds = || !format.is_dense() || (request == Precision::Bf16 && format == Format::BF16);
     match (request, key.precision()) {
-        (Precision::Int8, Precision::Exact) if !key.weights().format().is_dense() => Some(Fit::Finer),
-        (Precision::Int8, _) => Some(Fit::Asked),
+        (Precision::Int8, Precision::Bf16) => None,
+        (Precision::Int8 | Precision::Bf16, Precision::Exact) if rounds() => Some(Fit::Finer),
+        (Precision::Int8 | Precision::Bf16, _) => Some(Fit::Asked),
         (request, offered) => (request == offered).then_some(Fit::Asked),
     }
 }

@@ -1,8 +1,10 @@
-//! The exact precision: one multiply-add after another in order of `k`, from +0.
+//! The exact and bf16 precisions: one multiply-add after another in order of `k`, from +0.
 
 use std::ops::Range;
 
-use kernel_api::{Call, Error, Executor, Kernel, Layout, Products, Scope, TensorView, Tile, Tiling, WeightsRef};
+use kernel_api::{
+    Call, Error, Executor, Format, Kernel, Layout, Products, Scope, TensorView, Tile, Tiling, WeightsRef,
+};
 use kernel_formats::MAX_BLOCK_LEN;
 
 use crate::fused::Fma;
@@ -18,8 +20,11 @@ pub(crate) type Sums = [f32; COLUMNS];
 /// Decoded weights, as `[k][column]`.
 pub(crate) type Panel = [[f32; COLUMNS]];
 
-pub(crate) struct Exact {
-    pub(crate) fma: Option<Fma>,
+/// The kernel, by the step that it takes for each weight.
+pub(crate) enum Exact {
+    Fused(Fma),
+    Unfused,
+    Bf16,
 }
 
 impl Kernel for Exact {
@@ -38,6 +43,9 @@ impl Kernel for Exact {
         let view = weights.view()?;
         if view.layout() == Layout::Strided && !view.format().is_dense() {
             return Err(Error::Declined { reason: "the blocks are not in file order" });
+        }
+        if matches!(self, Self::Bf16) && view.format() != Format::BF16 {
+            return Err(Error::Declined { reason: "only BF16 weights have the bf16 precision" });
         }
         Products::accepts(activations)
     }
@@ -60,9 +68,10 @@ impl Exact {
                 decode(&weights, columns.clone(), start, panel)?;
                 let rows = &mut [&[][..]; ROWS][..count];
                 rows.iter_mut().zip(tile.rows()).for_each(|(x, row)| *x = &tile.activations(row)[start..]);
-                match self.fma {
-                    Some(fma) => fma.add_products(rows, panel, sums),
-                    None => add_products::<false>(rows, panel, sums),
+                match self {
+                    Self::Fused(fma) => fma.add_products(rows, panel, sums),
+                    Self::Unfused => add_products::<false>(rows, panel, sums),
+                    Self::Bf16 => add_bf16_products(rows, panel, sums),
                 }
             }
             tile.rows().zip(sums).for_each(|(row, sums)| tile.store(row, first, &sums[..columns.len()]));
@@ -96,6 +105,18 @@ fn decode(weights: &TensorView<'_>, columns: Range<usize>, start: usize, panel: 
         }
     }
     Ok(())
+}
+
+/// As [`add_products`], with activations rounded to bf16. Their products are exact in f64, which has so many more
+/// bits than f32 that rounding a sum to both gives the bits of a fused step, on any processor.
+fn add_bf16_products(rows: &[&[f32]], panel: &Panel, sums: &mut [Sums]) {
+    for (row, sums) in rows.iter().zip(sums) {
+        for (&x, weights) in row.iter().zip(panel) {
+            let to_even = 0x7fff + (x.to_bits() >> 16 & 1);
+            let x = f64::from(if x.is_nan() { x } else { f32::from_bits((x.to_bits() + to_even) & 0xffff_0000) });
+            sums.iter_mut().zip(weights).for_each(|(sum, &w)| *sum = (f64::from(*sum) + x * f64::from(w)) as f32);
+        }
+    }
 }
 
 /// Continues each row's sums over the panel.

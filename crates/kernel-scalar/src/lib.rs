@@ -1,4 +1,4 @@
-//! Portable kernels for products in both precisions and for attention, and the reference kernel.
+//! Portable kernels for products in every precision and for attention, and the reference kernel.
 //!
 //! ```
 //! use kernel_api::{Call, Format, KernelKey, OperandKey, Operation, Projection, Provider, Scope, Serial, TensorView};

@@ -21,6 +21,12 @@ const TARGETS: &[Target] = &[
 
 const DENSE: &[Variant] =
     &[Variant::new(Layout::Contiguous, Precision::Exact), Variant::new(Layout::Strided, Precision::Exact)];
+const BF16: &[Variant] = &[
+    DENSE[0],
+    DENSE[1],
+    Variant::new(Layout::Contiguous, Precision::Bf16),
+    Variant::new(Layout::Strided, Precision::Bf16),
+];
 const QUANTIZED: &[Variant] =
     &[Variant::new(Layout::Blocked, Precision::Int8), Variant::new(Layout::Blocked, Precision::Exact)];
 
@@ -28,7 +34,7 @@ const QUANTIZED: &[Variant] =
 const fn describe(index: usize) -> KernelDescriptor {
     let (operation, format) = (Operation::ALL[index / Format::ALL.len()], Format::ALL[index % Format::ALL.len()]);
     let (variants, source) = if format.is_dense() {
-        (DENSE, "crates/kernel-scalar/src/exact.rs")
+        (if matches!(format.name().as_bytes(), b"BF16") { BF16 } else { DENSE }, "crates/kernel-scalar/src/exact.rs")
     } else {
         (QUANTIZED, "crates/kernel-scalar/src/int8.rs")
     };
@@ -81,7 +87,11 @@ impl Provider for Scalar {
 
     fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
         let fma = fma_for(key, &KERNELS)?;
-        Ok(if key.precision() == Precision::Int8 { Arc::new(Int8) } else { Arc::new(Exact { fma }) })
+        Ok(match key.precision() {
+            Precision::Int8 => Arc::new(Int8),
+            Precision::Bf16 => Arc::new(Exact::Bf16),
+            _ => Arc::new(fma.map_or(Exact::Unfused, Exact::Fused)),
+        })
     }
 
     fn attention_kernel(&self, key: &KernelKey) -> Result<Arc<dyn AttentionKernel>, Error> {

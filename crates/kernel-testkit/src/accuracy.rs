@@ -27,7 +27,7 @@ pub enum Inaccurate {
 /// | Precision | An output must be |
 /// |---|---|
 /// | `Exact` | within the worst-case error of `k` f32 additions |
-/// | `Int8` | as close to the product with the rounded activations, or to the true product |
+/// | `Int8`, `Bf16` | as close to the product with the rounded activations, or to the true product |
 /// | `Custom` | within eight standard deviations of the noise that int8 rounding adds, unless the weights are F32 |
 ///
 /// # Errors
@@ -84,7 +84,12 @@ impl Estimate {
         // Rounding can double a small activation, and EPSILON is twice the error of one operation.
         let bound = (x.values.len() + 4) as f64 * (size * f64::from(f32::EPSILON) + f64::from(f32::MIN_POSITIVE));
         let (value, bound) = match precision {
-            Precision::Int8 if !w.format.is_dense() => (x.rounded().zip(weights()).map(|(x, w)| x * w).sum(), bound),
+            Precision::Bf16 if w.format == Format::BF16 => {
+                (x.as_bf16().zip(weights()).map(|(x, w)| f64::from(x) * w).sum(), bound)
+            }
+            Precision::Int8 | Precision::Bf16 if !w.format.is_dense() => {
+                (x.rounded().zip(weights()).map(|(x, w)| x * w).sum(), bound)
+            }
             Precision::Custom(_) if w.format != Format::F32 => (truth, bound + 8.0 * rounding_noise(x, &magnitudes)),
             _ => (truth, bound),
         };

@@ -10,8 +10,8 @@ const GROUP: usize = 16;
 
 /// The product `x[m, k] · w[n, k]ᵀ` with the bits that [`Promise::SameBits`](kernel_api::Promise::SameBits) requires.
 ///
-/// `fused` chooses the class of the exact precision: true for a key that requires `fma`. Dense weights ignore
-/// `precision`.
+/// `fused` chooses the class of the exact precision: true for a key that requires `fma`. `Int8` is `Exact` for
+/// dense weights, and `Bf16` is the default for any but BF16 weights.
 ///
 /// # Errors
 ///
@@ -70,6 +70,15 @@ impl Activations {
         Self { values, codes, scales, span }
     }
 
+    /// Each value's nearest bf16, or the even one of two.
+    pub(crate) fn as_bf16(&self) -> impl Iterator<Item = f32> {
+        self.values.iter().map(|&x| {
+            // The power of two below, or the least normal one, has 128 steps to the next.
+            let step = f64::from(f32::from_bits(x.to_bits() & 0x7f80_0000).max(f32::MIN_POSITIVE)) / 128.0;
+            if x.is_finite() { ((f64::from(x) / step).round_ties_even() * step) as f32 } else { x }
+        })
+    }
+
     /// The values that the codes stand for.
     pub(crate) fn rounded(&self) -> impl Iterator<Item = f64> {
         let spans = self.codes.chunks(self.span).zip(&self.scales);
@@ -117,8 +126,11 @@ impl WeightRow {
     /// One output, if the precision has a formula for this row.
     pub(crate) fn formula(&self, x: &Activations, precision: Precision, fused: bool) -> Option<f32> {
         match precision {
-            Precision::Int8 if !self.format.is_dense() => self.int8(x),
-            Precision::Int8 | Precision::Exact => {
+            Precision::Bf16 if self.format == Format::BF16 => {
+                Some(x.as_bf16().zip(&self.values).fold(0.0, |acc, (x, &w)| x.mul_add(w, acc)))
+            }
+            Precision::Int8 | Precision::Bf16 if !self.format.is_dense() => self.int8(x),
+            Precision::Int8 | Precision::Bf16 | Precision::Exact => {
                 let pairs = x.values.iter().zip(&self.values);
                 Some(pairs.fold(0.0, |acc, (&x, &w)| if fused { x.mul_add(w, acc) } else { acc + x * w }))
             }

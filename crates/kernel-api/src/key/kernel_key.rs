@@ -78,6 +78,9 @@ pub enum Precision {
     Exact,
     /// A provider's own arithmetic, by name. It may serve a request for the default, never one for `Exact`.
     Custom(&'static str),
+    /// For BF16 weights, activations are rounded to bf16, and then multiplied as in [`Exact`](Self::Exact). Weights in
+    /// any other format run as by default.
+    Bf16,
 }
 
 impl Precision {
@@ -92,6 +95,7 @@ impl Precision {
             Self::Int8 => "int8",
             Self::Exact => "exact",
             Self::Custom(name) => name,
+            Self::Bf16 => "bf16",
         }
     }
 }
@@ -182,11 +186,15 @@ impl KernelKey {
         Self { placement, ..self }
     }
 
-    /// The same key in another precision. For dense weights and for attention, `Int8` becomes `Exact`.
+    /// The same key in another precision. For dense weights and for attention, `Int8` becomes `Exact`. `Bf16` becomes
+    /// the default, unless this is a product by BF16 weights.
     #[must_use]
     pub const fn with_precision(self, precision: Precision) -> Self {
+        let (operation, format) = (self.operation, self.weights.format);
+        let has_bf16 = matches!(format.name().as_bytes(), b"BF16") && !matches!(operation, Operation::Attention);
         match precision {
-            Precision::Int8 => Self { precision: self.operation.default_precision(self.weights.format), ..self },
+            Precision::Bf16 if has_bf16 => Self { precision, ..self },
+            Precision::Int8 | Precision::Bf16 => Self { precision: operation.default_precision(format), ..self },
             _ => Self { precision, ..self },
         }
     }

@@ -48,6 +48,17 @@ fn keys_that_differ_print_differently() {
 }
 
 #[test]
+fn only_products_by_bf16_weights_have_the_bf16_precision() {
+    let asked = |operation, format| {
+        KernelKey::new(operation, OperandKey::F32, OperandKey::stored(format)).with_precision(Precision::Bf16)
+    };
+    assert!(asked(Operation::Matmul, Format::BF16).to_string().ends_with("@host bf16"));
+    assert_eq!(asked(Operation::Matmul, Format::F16).precision(), Precision::Exact);
+    assert_eq!(asked(Operation::Matmul, Format::Q8_0), Q8_0);
+    assert_eq!(asked(Operation::Attention, Format::BF16).precision(), Precision::Exact);
+}
+
+#[test]
 fn dense_weights_are_exact_even_if_int8_is_asked_for() {
     let key = KernelKey::new(Operation::Matmul, OperandKey::F32, OperandKey::stored(Format::F16));
     assert_eq!(key.with_precision(Precision::Int8).precision(), Precision::Exact);

@@ -77,6 +77,17 @@ fn int8_rounds_the_activations_and_exact_does_not() {
 }
 
 #[test]
+fn bf16_rounds_the_activations_of_bf16_weights_only() {
+    let model = Writer::new().tensor("bf16", Format::BF16, &[1, 2], &[0x80, 0x3f, 0x00, 0x40]);
+    let folder = Folder::with(&model.f32_tensor("f32", &[1, 2], &[1.0, 2.0]));
+    folder.input(&[2], &[257.0, 259.0]);
+    assert_eq!(folder.product(&matmul("bf16 --precision bf16")).values(), [256.0 + 2.0 * 260.0]);
+    for unrounded in ["bf16", "f32 --precision bf16"] {
+        assert_eq!(folder.product(&matmul(unrounded)).values(), [257.0 + 2.0 * 259.0]);
+    }
+}
+
+#[test]
 fn experts_take_activations_per_token_or_per_slot() {
     let folder = model();
     folder.save("ids.npy", &npy::file("|i1", "False", "(2, 2)", &[2, 0, 1, 1]));

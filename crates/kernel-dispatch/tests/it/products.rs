@@ -39,6 +39,7 @@ fn every_tier_gives_the_scalar_bits_under_the_same_capabilities() {
     let all = standard().build().unwrap();
     let mut tiers: Vec<_> = all.kernels().map(|kernel| (kernel.provider(), kernel.target().unwrap())).collect();
     tiers.dedup_by_key(|(_, target)| target.name());
+    const PRECISIONS: [Precision; 3] = [Precision::Int8, Precision::Exact, Precision::Bf16];
     let x = activations(5 * 256, 1);
     assert_eq!(tiers[0].0, fastest());
     for (provider, target) in tiers {
@@ -46,7 +47,7 @@ fn every_tier_gives_the_scalar_bits_under_the_same_capabilities() {
         let extra = || all.device().capabilities().iter().filter(|name| !target.capabilities().contains(name));
         let [tier, scalar] = [standard(), bare().install(Scalar)]
             .map(|builder| extra().fold(builder, |builder, name| builder.mask(name)).build().unwrap());
-        for (&format, precision) in Format::ALL.iter().flat_map(|f| [(f, Precision::Int8), (f, Precision::Exact)]) {
+        for (&format, precision) in Format::ALL.iter().flat_map(|f| PRECISIONS.map(|each| (f, each))) {
             let (x, w) = (view(&x, &[5, 256]), seeded(format, &[19, 256], 2));
             let [tier, scalar] = [&tier, &scalar].map(|dispatcher| dispatcher.with_precision(precision));
             assert_eq!(tier.plan(Operation::Matmul, x, &w).kernel().unwrap().target().unwrap().name(), target.name());

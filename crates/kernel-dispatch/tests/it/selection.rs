@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use kernel_dispatch::{
-    Builder, Capabilities, Device, Dispatcher, Error, Format, Kernel, KernelDescriptor, KernelKey, Layout, Operation,
-    Placement, Plan, Precision, Prepared, Provider, ProviderDescriptor, Rejection, Scalar, Strictness, Target, Variant,
+    Builder, Capabilities, Device, Dispatcher, Error, Format, Kernel, KernelDescriptor, KernelKey, Layout, OperandKey,
+    Operation, Placement, Plan, Precision, Prepared, Provider, ProviderDescriptor, Rejection, Scalar, Strictness,
+    Target, Variant,
 };
 use kernel_testkit::activations;
 use tracing::Level;
@@ -189,6 +190,21 @@ fn an_exact_kernel_serves_the_default_only_when_no_int8_kernel_does() {
     assert_eq!(winner(exact().register(Q8_0, 0, Fill(8.0))), 8.0);
     assert_eq!(winner(exact().register(Q8_0, 200, Fill(8.0)).precision(Precision::Exact)), 7.0);
     assert_eq!(winner(bare().register(Q8_0, 0, Fill(8.0)).precision(Precision::Exact)), 0.0);
+}
+
+#[test]
+fn a_bf16_kernel_serves_only_on_request_and_other_formats_then_run_as_by_default() {
+    let exact = KernelKey::new(Operation::Matmul, OperandKey::F32, OperandKey::stored(Format::BF16));
+    let others = || bare().register(Q8_0, 0, Fill(8.0)).register(F32, 0, Fill(32.0)).register(exact, 5, Fill(1.0));
+    let all = |priority| others().register(exact.with_precision(Precision::Bf16), priority, Fill(16.0));
+    let marks = |builder: Builder, precision| {
+        let dispatcher = builder.precision(precision).build().unwrap();
+        [Format::BF16, Format::F32, Format::Q8_0].map(|format| mark(&dispatcher, format).unwrap())
+    };
+    assert_eq!(marks(all(10), Precision::Int8), [1.0, 32.0, 8.0]);
+    assert_eq!(marks(all(10), Precision::Exact), [1.0, 32.0, 0.0]);
+    assert_eq!(marks(all(0), Precision::Bf16), [16.0, 32.0, 8.0]);
+    assert_eq!(marks(others(), Precision::Bf16), [1.0, 32.0, 8.0]);
 }
 
 #[test]

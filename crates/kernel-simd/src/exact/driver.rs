@@ -12,11 +12,11 @@
 
 use std::ops::Range;
 
-use kernel_api::{Error, Executor, Format, Products, Scope, Tile, Tiling};
+use kernel_api::{Error, Executor, Format, Precision, Products, Scope, Tile, Tiling};
 
-use super::direct;
 use super::routines::{DenseRoutines, DirectRoutines, ExactRoutines};
 use super::tile::ActivationRows;
+use super::{bf16, direct};
 use crate::blocking::prefetch::{DISTANCE, PrefetchPlan, Prefetcher, piece_after, prefetch};
 use crate::blocking::sums::{BLOCK_COLUMNS, Sums};
 use crate::blocking::{cache, sums};
@@ -45,11 +45,13 @@ const COPY_STRIDE: usize = CHUNK + CACHE_LINE / size_of::<f32>();
 /// `decoder` gives the tier's routines for reading a format, if it is quantised.
 pub(crate) fn multiply(
     routines: &'static ExactRoutines,
+    precision: Precision,
     decoder: &(dyn Fn(Format) -> Option<&'static QuantizedFormat> + Sync),
     products: Products<'_, '_>,
     scope: &mut Scope,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
+    let rounds = precision == Precision::Bf16;
     let block_rows = cache::exact_rows((COPY_STRIDE + BLOCK_COLUMNS) * size_of::<f32>());
     let rows = block_rows.min(products.longest_run());
     let quantized = products.weights().map(|weights| weights.format()).find(|format| !format.is_dense());
@@ -71,7 +73,7 @@ pub(crate) fn multiply(
             Some(dense) => {
                 let matrix = DenseMatrix::of(routines.prepared, block);
                 let in_place_rows = IN_PLACE_ROWS * matrix.element_bytes / size_of::<f32>();
-                match (matrix.order, &dense.direct) {
+                match (matrix.order, dense.direct.as_ref().filter(|_| !rounds)) {
                     (DenseOrder::Rows(stride), Some(direct)) if rows <= direct::ROWS => {
                         return multiply_stored(routines, direct, &matrix, stride, block, sums);
                     }
@@ -82,8 +84,8 @@ pub(crate) fn multiply(
                 }
             }
         };
-        let mut packer = Packer { routines, weights, packed, k: block.activations(block.rows().start).len() };
-        if rows <= FEW_ROWS && by_panels {
+        let mut packer = Packer { routines, rounds, weights, packed, k: block.activations(block.rows().start).len() };
+        if rows <= FEW_ROWS && by_panels && !rounds {
             multiply_few(&mut packer, block, sums)
         } else {
             multiply_many(&mut packer, block, copies, sums)
@@ -99,6 +101,8 @@ enum Unpacked<'a> {
 
 struct Packer<'a> {
     routines: &'static ExactRoutines,
+    /// Whether the precision is bf16.
+    rounds: bool,
     weights: Unpacked<'a>,
     packed: &'a mut [u8],
     k: usize,
@@ -141,7 +145,10 @@ impl Packer<'_> {
                 }
             }
         }
-        (self.routines.sweep)(packed, x, sums, plan);
+        match self.rounds && !self.routines.fused {
+            true => bf16::sweep_in_f64(packed, panel.rows(), x, sums),
+            false => (self.routines.sweep)(packed, x, sums, plan),
+        }
     }
 
     fn prefetch_plan(&self, (first, chunk): (usize, usize)) -> PrefetchPlan {
@@ -238,6 +245,9 @@ fn multiply_many(packer: &mut Packer<'_>, block: &mut Tile<'_, '_>, copies: &mut
                     );
                 }
                 copy[..depths.len()].copy_from_slice(&block.activations(row)[depths.clone()]);
+                if packer.rounds {
+                    copy[..depths.len()].iter_mut().for_each(|x| *x = bf16::round(*x));
+                }
                 *out = copy;
             }
             for first in columns.clone().step_by(panel) {

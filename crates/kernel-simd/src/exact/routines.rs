@@ -46,6 +46,7 @@ type PackDecoded = fn(&QuantizedFormat, (&[u8], usize), (&mut [u8], usize));
 pub(crate) struct ExactRoutines {
     /// Whether this CPU can run them.
     pub(crate) available: fn() -> bool,
+    pub(super) fused: bool,
     pub(super) tile_rows: usize,
     /// The register tile's panel.
     pub(super) panel: PanelShape,
@@ -64,6 +65,7 @@ impl ExactRoutines {
         assert!(PREPARED * L::LANES <= BLOCK_COLUMNS);
         Self {
             available: || L::detect().is_some(),
+            fused: L::FUSED,
             tile_rows: ROWS,
             panel: PanelShape::new(L::LANES, STRIPS),
             prepared: PanelShape::new(L::LANES, PREPARED),

@@ -26,6 +26,8 @@ pub(crate) unsafe trait Lanes: Token {
     const REGISTERS: usize;
     /// Whether this architecture's byte products read codes as i8. Otherwise they read u8.
     const SIGNED_CODES: bool = false;
+    /// Whether [`madd`](Self::madd) rounds once.
+    const FUSED: bool = true;
 
     fn splat(self, word: u32) -> Self::V;
     fn and(self, a: Self::V, b: Self::V) -> Self::V;

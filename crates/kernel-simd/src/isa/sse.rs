@@ -22,11 +22,15 @@ token!(Sse41Fma: "ssse3", "sse4.1", "fma");
 ///
 /// The token must prove SSSE3 and SSE4.1.
 pub(crate) unsafe trait Sse: Token {
+    const FUSED: bool;
+
     fn multiply_add(self, a: __m128, b: __m128, c: __m128) -> __m128;
 }
 
 // SAFETY: both are among its features.
 unsafe impl Sse for Sse41 {
+    const FUSED: bool = false;
+
     intrinsics! {
         fn multiply_add(self, a: __m128, b: __m128, c: __m128) -> __m128 { _mm_add_ps(_mm_mul_ps(a, b), c) }
     }
@@ -34,6 +38,8 @@ unsafe impl Sse for Sse41 {
 
 // SAFETY: both are among its features.
 unsafe impl Sse for Sse41Fma {
+    const FUSED: bool = true;
+
     intrinsics! {
         fn multiply_add(self, a: __m128, b: __m128, c: __m128) -> __m128 { _mm_fmadd_ps(a, b, c) }
     }
@@ -60,6 +66,7 @@ unsafe impl<T: Sse> Token for Xmm<T> {
 unsafe impl<T: Sse> Lanes for Xmm<T> {
     type V = V;
     const REGISTERS: usize = 16;
+    const FUSED: bool = T::FUSED;
 
     intrinsics! {
         fn splat(self, word: u32) -> V { _mm_set1_epi32(word as i32) }

@@ -27,6 +27,7 @@ unsafe impl Token for Simd128 {
 unsafe impl Lanes for Simd128 {
     type V = V;
     const REGISTERS: usize = 16;
+    const FUSED: bool = false;
     const SIGNED_CODES: bool = true;
 
     intrinsics! {

@@ -36,6 +36,14 @@ const fn describe(operation: Operation, index: usize) -> KernelDescriptor {
         Variant::new(Layout::Strided, Precision::Exact),
         Variant::new(Layout::Prepared, Precision::Exact),
     ];
+    const BF16: &[Variant] = &[
+        DENSE[0],
+        DENSE[1],
+        DENSE[2],
+        Variant::new(Layout::Contiguous, Precision::Bf16),
+        Variant::new(Layout::Strided, Precision::Bf16),
+        Variant::new(Layout::Prepared, Precision::Bf16),
+    ];
     const QUANTIZED: &[Variant] = &[
         Variant::new(Layout::Blocked, Precision::Int8),
         Variant::new(Layout::Prepared, Precision::Int8),
@@ -43,7 +51,10 @@ const fn describe(operation: Operation, index: usize) -> KernelDescriptor {
         Variant::new(Layout::Prepared, Precision::Exact),
     ];
     let ((format, source), variants): ((Format, _), _) = match index.checked_sub(DENSE_FORMATS.len()) {
-        None => ((DENSE_FORMATS[index], "crates/kernel-simd/src/exact/driver.rs"), DENSE),
+        None => {
+            let is_bf16 = matches!(DENSE_FORMATS[index].name().as_bytes(), b"BF16");
+            ((DENSE_FORMATS[index], "crates/kernel-simd/src/exact/driver.rs"), if is_bf16 { BF16 } else { DENSE })
+        }
         Some(index) => (SOURCES[index], QUANTIZED),
     };
     KernelDescriptor::new(operation, format, variants, source).with_promises(Promise::STANDARD)

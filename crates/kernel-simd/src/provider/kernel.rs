@@ -16,12 +16,12 @@ use crate::{attention, exact, int8};
 /// Serves every product and format of one tier in one precision.
 pub(crate) struct SimdKernel {
     tier: &'static Tier,
-    int8: bool,
+    precision: Precision,
 }
 
 impl SimdKernel {
     pub(crate) fn new(tier: &'static Tier, precision: Precision) -> Self {
-        Self { tier, int8: precision == Precision::Int8 }
+        Self { tier, precision }
     }
 
     fn check(&self, weights: &WeightsRef<'_>) -> Result<(), Error> {
@@ -31,7 +31,10 @@ impl SimdKernel {
             (Some(ours), Layout::Prepared) if panels_in(weights, ours).is_none() => {
                 "the weights were prepared by another provider, or for another vector width"
             }
-            _ if dense && self.int8 => "dense weights have no int8 precision",
+            _ if dense && self.precision == Precision::Int8 => "dense weights have no int8 precision",
+            _ if self.precision == Precision::Bf16 && weights.format() != Format::BF16 => {
+                "only BF16 weights have the bf16 precision"
+            }
             (_, Layout::Strided) if !dense => "the weights' blocks are not in file order",
             (_, Layout::Strided) if DenseOrder::of(&weights.view()?).is_none() => {
                 "neither the weights' rows nor their columns are contiguous"
@@ -46,10 +49,11 @@ impl Kernel for SimdKernel {
     fn run(&self, call: &mut Call<'_, '_>, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error> {
         call.all_weights().try_for_each(|weights| self.check(weights))?;
         let Tier { int8, exact, .. } = self.tier;
-        call.with_products(scope, |products, scope| match self.int8 {
-            true => int8::driver::multiply(int8, products, scope, executor),
-            false => {
-                exact::driver::multiply(exact, &|format| Some(&int8.find(format)?.weights), products, scope, executor)
+        call.with_products(scope, |products, scope| match self.precision {
+            Precision::Int8 => int8::driver::multiply(int8, products, scope, executor),
+            precision => {
+                let decoder = &|format| Some(&int8.find(format)?.weights);
+                exact::driver::multiply(exact, precision, decoder, products, scope, executor)
             }
         })
     }

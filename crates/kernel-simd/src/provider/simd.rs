@@ -22,8 +22,8 @@ impl Provider for Simd {
     }
 
     fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
-        let ours =
-            key.operation() != Operation::Attention && matches!(key.precision(), Precision::Int8 | Precision::Exact);
+        let ours = key.operation() != Operation::Attention
+            && matches!(key.precision(), Precision::Int8 | Precision::Exact | Precision::Bf16);
         Ok(Arc::new(SimdKernel::new(tier_for(key, ours)?, key.precision())))
     }
 

@@ -109,6 +109,7 @@ mod tests {
                 let exact = default.with_precision(Precision::Exact);
                 let keys = [default, exact, exact.with_capabilities(Capabilities::new(&["fma"]))];
                 text.extend(keys.into_iter().skip(usize::from(format.is_dense())).map(line));
+                text.extend((format == Format::BF16).then(|| line(default.with_precision(Precision::Bf16))));
             }
         }
         assert_committed(&text, COMMITTED, "digests.txt");

@@ -41,3 +41,18 @@ fn a_sample_passes_a_right_product_and_refuses_a_wrong_corner() {
         }
     }
 }
+
+#[test]
+fn bf16_rounds_ties_to_even_and_is_always_fused() {
+    let product = |x: &[f32], w: &[u16], fused| {
+        let bytes: Vec<u8> = w.iter().flat_map(|w| w.to_le_bytes()).collect();
+        formula(x, &TensorView::new(Format::BF16, &bytes, &[1, w.len()]).unwrap(), Precision::Bf16, fused).unwrap()
+    };
+    for fused in [false, true] {
+        // bf16 has the even numbers from 256 to 512, so these become 256, 260 and 258. The weights are 1, 2 and 4.
+        assert_eq!(product(&[257.0, 259.0, 257.5], &[0x3f80, 0x4000, 0x4080], fused), [256.0 + 520.0 + 1032.0]);
+        // The second product, 2¹²⁸, would be infinite on its own.
+        let large = f32::from_bits(254 << 23);
+        assert_eq!(product(&[-large, large], &[0x3f80, 0x4000], fused), [large]);
+    }
+}

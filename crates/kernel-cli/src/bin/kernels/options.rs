@@ -70,11 +70,13 @@ impl Providers {
 enum PrecisionName {
     Int8,
     Exact,
+    Bf16,
 }
 
 #[derive(clap::Args)]
 pub struct Arithmetic {
-    /// The arithmetic for quantised weights. Dense weights and attention ignore it
+    /// The arithmetic: int8 or exact for quantised weights, or bf16, which is int8 for those and rounds the
+    /// activations of BF16 weights. Attention ignores it
     #[arg(long, default_value = "int8")]
     precision: PrecisionName,
 }
@@ -82,8 +84,11 @@ pub struct Arithmetic {
 impl Arithmetic {
     /// The dispatcher to use for weights in `format`.
     pub fn apply(&self, dispatcher: &Dispatcher, format: Format) -> Dispatcher {
-        let exact = self.precision == PrecisionName::Exact && !format.is_dense();
-        dispatcher.with_precision(if exact { Precision::Exact } else { Precision::default() })
+        dispatcher.with_precision(match self.precision {
+            PrecisionName::Exact if !format.is_dense() => Precision::Exact,
+            PrecisionName::Bf16 => Precision::Bf16,
+            _ => Precision::default(),
+        })
     }
 }
 
