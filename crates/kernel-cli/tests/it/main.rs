@@ -6,6 +6,7 @@ mod matmul;
 mod npy;
 #[cfg(target_os = "linux")]
 mod output;
+mod quantize;
 mod reports;
 
 use std::fs::{self, File};

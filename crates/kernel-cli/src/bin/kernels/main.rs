@@ -1,4 +1,4 @@
-//! `kernels`: multiplies, explains and times the tensors of GGUF models.
+//! `kernels`: multiplies, explains, times and quantises the tensors of GGUF models.
 
 #![forbid(unsafe_code)]
 
@@ -10,6 +10,7 @@ mod info;
 mod matmul;
 mod memory;
 mod options;
+mod quantize;
 mod scale;
 mod text;
 
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use kernel_cli::npy::NpyError;
 
-/// Multiplies, explains and times the tensors of GGUF models on this CPU.
+/// Multiplies, explains, times and quantises the tensors of GGUF models on this CPU.
 #[derive(Parser)]
 #[command(name = "kernels", version)]
 enum Command {
@@ -33,6 +34,8 @@ enum Command {
     Attention(attention::Args),
     /// Times products or attention on seeded data, in Llama shapes, a model's shapes or your own
     Bench(bench::Args),
+    /// Writes a model with its matrices in one format, or in one of llama.cpp's mixes
+    Quantize(quantize::Args),
 }
 
 fn main() -> ExitCode {
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Command::Matmul(args) => matmul::run(&args),
         Command::Attention(args) => attention::run(&args),
         Command::Bench(args) => bench::run(&args, out),
+        Command::Quantize(args) => quantize::run(&args, out),
     };
     match outcome {
         Err(error) if !is_closed_pipe(&error) => {

@@ -18,6 +18,23 @@ enum Provider {
     Native,
 }
 
+pub fn parse_format(name: &str) -> Result<Format, String> {
+    Format::from_name(name).ok_or_else(|| format!("the formats are {:?}", Format::ALL))
+}
+
+#[derive(clap::Args)]
+pub struct Threads {
+    /// How many threads to use [default: one for each physical performance core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+}
+
+impl Threads {
+    pub fn pool(&self) -> Pool {
+        Pool::new(self.threads.map_or(0, usize::from))
+    }
+}
+
 /// Which kernels may be chosen.
 #[derive(clap::Args)]
 pub struct Providers {
@@ -30,9 +47,8 @@ pub struct Providers {
     /// Use no tier above this one, such as avx2 [default: $KERNELS_MAX_TIER]
     #[arg(long, value_name = "TIER")]
     max_tier: Option<String>,
-    /// How many threads to use [default: one for each physical performance core]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    threads: Option<u16>,
+    #[command(flatten)]
+    threads: Threads,
 }
 
 impl Providers {
@@ -47,7 +63,7 @@ impl Providers {
     }
 
     pub fn dispatcher(&self) -> Result<Dispatcher> {
-        let mut builder = Dispatcher::builder().executor(Pool::new(self.threads.map_or(0, usize::from)));
+        let mut builder = Dispatcher::builder().executor(self.threads.pool());
         if let Some(tier) = &self.max_tier {
             builder = builder.max_tier(tier);
         }

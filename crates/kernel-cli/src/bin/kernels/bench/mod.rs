@@ -11,7 +11,7 @@ use kernel_cli::seeded_attention::Shape;
 use kernel_dispatch::{Dispatcher, Format};
 
 use self::timing::{Bench, Matrix, Timing};
-use crate::options::{Arithmetic, Loading, Providers};
+use crate::options::{Arithmetic, Loading, Providers, parse_format};
 use crate::text;
 
 /// One token, a small batch and a prompt.
@@ -53,10 +53,6 @@ pub struct Args {
     /// Print JSON: one object with --format and either --shape or --attention, else an array of them
     #[arg(long)]
     json: bool,
-}
-
-fn parse_format(name: &str) -> Result<Format, String> {
-    Format::from_name(name).ok_or_else(|| format!("the formats are {:?}", Format::ALL))
 }
 
 fn parse_shape(text: &str) -> Result<[usize; 3], &'static str> {

@@ -1,0 +1,90 @@
+//! Importance files, in both of llama-imatrix's layouts.
+
+use kernel_dispatch::Format;
+use kernel_gguf::test_support::Writer;
+
+use super::{encoded, noise, quantize, with_noise};
+use crate::{Folder, text};
+
+fn model() -> Folder {
+    Folder::with(&with_noise(Writer::new(), &[("w", &[3, 2, 256]), ("token_embd.weight", &[2, 256])]))
+}
+
+/// Different for each of three experts, and far from even.
+fn means() -> Vec<f32> {
+    noise(3 * 256).iter().rev().map(|value| value.powi(8)).collect()
+}
+
+fn sums() -> Vec<f32> {
+    means().iter().map(|mean| 4.0 * mean).collect()
+}
+
+pub(super) fn gguf(name: &str, sums: &[f32], counts: &[f32]) -> Vec<u8> {
+    let file = Writer::new().key("general.type", "imatrix").key("imatrix.datasets", vec!["text"]);
+    let file = file.key("imatrix.chunk_count", 7_u32).key("imatrix.chunk_size", 512_u32);
+    let file = file.f32_tensor(&format!("{name}.in_sum2"), &[1, sums.len()], sums);
+    file.f32_tensor(&format!("{name}.counts"), &[counts.len(), 1], counts).finish()
+}
+
+fn legacy(sums: &[f32]) -> Vec<u8> {
+    let numbers = |numbers: [u32; 2]| numbers.map(u32::to_le_bytes).concat();
+    let data = sums.iter().flat_map(|sum| sum.to_le_bytes()).collect();
+    [numbers([1, 1]), b"w".into(), numbers([4, sums.len() as u32]), data, numbers([7, 4]), b"text".into()].concat()
+}
+
+#[test]
+fn each_expert_is_weighed_by_its_own_columns_and_an_unused_one_by_none() {
+    let (folder, means, values) = (model(), means(), noise(6 * 256));
+    for (file, unused) in
+        [(gguf("w", &sums(), &[4.0, 0.0, 4.0]), Some(1)), (gguf("w", &sums(), &[4.0]), None), (legacy(&sums()), None)]
+    {
+        folder.save("imatrix", &file);
+        let model = folder.quantized("--format Q4_0 --importance ./imatrix");
+        let experts = values.chunks(512).zip(means.chunks(256)).enumerate();
+        let expected = experts
+            .flat_map(|(at, (rows, means))| encoded(Format::Q4_0, rows, 256, (unused != Some(at)).then_some(means)));
+        assert!(model.bytes("w").unwrap() == expected.collect::<Vec<_>>());
+
+        let (metadata, key) = (model.metadata(), |name| format!("quantize.imatrix.{name}"));
+        assert_eq!(["file", "dataset"].map(|name| metadata.get::<&str>(&key(name)).unwrap()), ["imatrix", "text"]);
+        assert_eq!(["entries_count", "chunks_count"].map(|name| metadata.get::<u32>(&key(name)).unwrap()), [1, 7]);
+    }
+}
+
+#[test]
+fn importance_that_does_not_fit_the_model_is_refused() {
+    let folder = model();
+    let spoiled = |value| [&sums()[..256 + 9], &[value], &sums()[256 + 10..]].concat();
+    let halves =
+        Writer::new().tensor("w.in_sum2", Format::F16, &[768], &[0; 1536]).f32_tensor("w.counts", &[1], &[1.0]);
+    for (file, words) in [
+        (gguf("w", &[1.0; 256], &[1.0]), "\"w\": its importance in \"imatrix\": there are 256 weights, but there must"),
+        (legacy(&[1.0; 769]), "there are 769 weights, but there must be 256 for each of 3 experts"),
+        (gguf("w", &sums(), &[1.0; 2]), "there are 2 counts"),
+        (gguf("w", &sums(), &[1.0, 1.0, f32::NAN]), "the count of expert 2 is NaN"),
+        (gguf("w", &spoiled(f32::INFINITY), &[1.0]), "column 9 of expert 1 is inf"),
+        (legacy(&spoiled(-1.0)), "column 9 of expert 1 is -1"),
+        (halves.finish(), "must be F32"),
+        (Writer::new().f32_tensor("w.in_sum2", &[768], &sums()).finish(), "\"w.counts\""),
+        (gguf("other", &sums(), &[1.0]), "no importance for \"w\" or any other matrix"),
+        (folder.load("model.gguf"), "holds no importance"),
+        (legacy(&sums())[..100].into(), "cut short or damaged, at entry 1 of 1"),
+        (b"version https://git-lfs.github.com/spec/v1".into(), "Git LFS pointer"),
+    ] {
+        folder.save("imatrix", &file);
+        folder.assert_nothing_written("--format Q4_0 --importance imatrix", words);
+    }
+    folder.save("imatrix", &legacy(&sums()));
+    folder.assert_refused("quantize model.gguf imatrix --format Q4_0 --importance imatrix", "replace the input");
+}
+
+#[test]
+fn a_format_that_needs_importance_is_refused_without_it_but_for_its_sizes() {
+    let folder = model();
+    folder.assert_nothing_written("--format IQ2_XXS", "tensor \"w\": IQ2_XXS needs importance");
+    assert!(text(&folder.run(&quantize("--format IQ1_S --dry-run")).stderr).contains("needs --importance"));
+    folder.save("imatrix", &gguf("token_embd.weight", &[1.0; 256], &[1.0]));
+    folder.assert_nothing_written("--format IQ2_XS --importance imatrix", "\"w\": IQ2_XS needs importance, and");
+    let warning = folder.run(&quantize("--format Q4_0 --importance imatrix")).stderr;
+    assert!(text(&warning).contains("all columns count alike: 1 tensor, starting with \"w\""));
+}
