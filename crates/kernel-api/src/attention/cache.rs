@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::tensor::view::TensorView;
 
 /// One layer's keys and values, for [`Attention::cached`](crate::Attention::cached). It grows by adding pages of 256
-/// positions, and never copies what it holds.
+/// positions, and never moves what it holds. A clone has pages of its own.
 ///
 /// ```
 /// use kernel_api::{Format, KvCache, TensorView};
@@ -23,6 +23,7 @@ use crate::tensor::view::TensorView;
 /// assert_eq!(cache.len(), 1);
 /// # Ok::<(), kernel_api::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct KvCache {
     pub(crate) keys: Pages,
     pub(crate) values: Pages,

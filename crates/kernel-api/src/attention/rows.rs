@@ -16,6 +16,7 @@ pub(crate) const SEGMENT: usize = 128;
 const PAGE: usize = 2 * SEGMENT;
 
 /// Rows that grow a page at a time. A page is `[key head][position][row]`, so a segment of one head has no gaps.
+#[derive(Clone)]
 pub(crate) struct Pages {
     pub(crate) format: Format,
     /// `[positions, key heads, length]`. Rows past the positions may hold anything.

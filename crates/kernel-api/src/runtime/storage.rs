@@ -1,5 +1,6 @@
 //! The memory of prepared weights and of caches.
 
+use std::alloc::{Layout, handle_alloc_error};
 use std::ops::{DerefMut, Range};
 
 use crate::error::Error;
@@ -36,6 +37,16 @@ impl Storage {
             return Ok(Self { memory: Box::new(pages), range: start..start + bytes });
         }
         Ok(Self { memory: Box::new(AlignedBytes::zeroed(bytes)?), range: 0..bytes })
+    }
+}
+
+/// Like a `Vec`, it aborts if the memory is refused.
+impl Clone for Storage {
+    fn clone(&self) -> Self {
+        let bytes = self.as_ref();
+        let mut copy = Self::zeroed(bytes.len()).unwrap_or_else(|_| handle_alloc_error(Layout::for_value(bytes)));
+        copy.as_mut().copy_from_slice(bytes);
+        copy
     }
 }
 
