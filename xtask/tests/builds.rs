@@ -27,3 +27,20 @@ fn the_command_and_the_example_engine_share_one_build_of_kernel_simd() {
     let different: Vec<_> = command.symmetric_difference(&engine).collect();
     assert!(different.is_empty(), "turn on the same features for both: {different:#?}");
 }
+
+#[test]
+fn a_plain_cargo_test_has_every_crate_but_kernel_candle_and_nothing_of_candle() {
+    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+    let mut cargo = Command::new(env!("CARGO"));
+    let output = cargo.current_dir(root).args(["tree", "--locked", "--prefix=depth"]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    let tree = String::from_utf8(output.stdout).unwrap();
+    let names = Vec::from_iter(tree.lines().filter_map(|line| line.split(' ').next()));
+    assert!(!names.iter().any(|name| name.contains("candle")), "{tree}");
+    for folder in std::fs::read_dir(format!("{root}/crates")).unwrap().map(Result::unwrap) {
+        let name = folder.file_name().into_string().unwrap();
+        let is_wanted = name != "kernel-candle" && folder.path().join("Cargo.toml").exists();
+        assert_eq!(names.contains(&&*format!("0{name}")), is_wanted, "check default-members for {name}");
+    }
+}
