@@ -5,8 +5,8 @@
 
 use std::io::Write;
 
-use kernel_api::{Call, Device, Format, KernelKey, Layout, Operation, Projection, Provider, Scope, Serial};
-use kernel_api::{Capabilities, Target, TensorView, TensorViewMut};
+use kernel_api::{Call, Device, Format, KernelKey, Layout, Operation, Precision, Projection, Provider, Scope, Serial};
+use kernel_api::{Capabilities, Target, TensorView, TensorViewMut, WeightsRef};
 use kernel_scalar::Scalar;
 use kernel_simd::{DESCRIPTOR, Simd};
 use kernel_testkit::{Conformance, CountingAllocator, activations, weights};
@@ -108,9 +108,12 @@ fn product_bits(provider: &dyn Provider, key: &KernelKey, [m, n, k]: [usize; 3])
         Layout::Strided => TensorView::new(format, &bytes, &[k, n]).and_then(|w| w.transpose(0, 1)),
         _ => TensorView::new(format, &bytes, &[n, k]),
     };
-    let mut projections = [Projection::new(w.unwrap(), TensorViewMut::from_slice(&mut y, &[m, n]).unwrap())];
+    let (w, kernel) = (w.unwrap(), provider.kernel(key).unwrap());
+    let prepared = (key.weights().layout() == Layout::Prepared).then(|| kernel.prepare(&w).unwrap().unwrap());
+    let w = prepared.as_ref().map_or(w.into(), WeightsRef::from);
+    let mut projections = [Projection::new(w, TensorViewMut::from_slice(&mut y, &[m, n]).unwrap())];
     let mut call = Call::matmul(TensorView::from_slice(&x, &[m, k]).unwrap(), &mut projections).unwrap();
-    provider.kernel(key).unwrap().run(&mut call, &mut Scope::new(), &Serial).unwrap();
+    kernel.run(&mut call, &mut Scope::new(), &Serial).unwrap();
     assert!(y.iter().all(|value| value.is_normal()), "{key}");
     y.into_iter().map(f32::to_bits).collect()
 }
@@ -127,6 +130,25 @@ fn every_tier_gives_the_bits_of_the_scalar_provider() {
             for shape in [[1, 67, 768], [6, 35, 256], [19, 45, 512]] {
                 let scalar = product_bits(&Scalar, &key.with_capabilities(class), shape);
                 assert!(product_bits(&Simd, &key, shape) == scalar, "{key} differs at {shape:?}");
+            }
+        }
+    }
+}
+
+/// Prepared weights have routines of their own for few rows. These counts lie on each side of where each one ends.
+#[test]
+fn few_rows_by_prepared_weights_give_the_bits_of_file_order() {
+    for tier in chosen() {
+        let keys = DESCRIPTOR.kernels().iter().flat_map(|kernel| kernel.keys(tier));
+        let keys: Vec<_> =
+            keys.filter(|key| key.operation() == Operation::Matmul && key.precision() == Precision::Int8).collect();
+        for key in keys.iter().filter(|key| key.weights().layout() == Layout::Prepared) {
+            let format = key.weights().format();
+            let stored = keys.iter().find(|other| other.weights().format() == format && *other != key).unwrap();
+            let k = 256 + format.block_len();
+            let expected = product_bits(&Simd, stored, [33, 33, k]);
+            for m in [2, 3, 4, 5, 6, 32, 33].into_iter().filter(|&m| m < 32 || !cfg!(debug_assertions)) {
+                assert!(product_bits(&Simd, key, [m, 33, k]) == expected[..m * 33], "{key} differs with {m} rows");
             }
         }
     }

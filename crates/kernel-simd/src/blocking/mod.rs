@@ -2,4 +2,5 @@
 
 pub(crate) mod cache;
 pub(crate) mod prefetch;
+pub(crate) mod stream;
 pub(crate) mod sums;

@@ -21,6 +21,14 @@ pub(crate) fn prefetch(start: *const u8, len: usize) {
     }
 }
 
+/// The same, into L2.
+#[inline(always)]
+pub(crate) fn prefetch_far(start: *const u8, len: usize) {
+    for line in 0..len.div_ceil(CACHE_LINE) {
+        prefetch_line_far(start.wrapping_add(line * CACHE_LINE));
+    }
+}
+
 /// Bytes that will be read soon: `count` stretches of `len` bytes, `stride` apart.
 #[derive(Clone, Copy)]
 pub(crate) struct PrefetchPlan {

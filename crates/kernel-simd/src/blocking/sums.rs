@@ -37,6 +37,15 @@ impl Sums<'_> {
         bytemuck::cast_slice_mut(&mut self.rows[first..].as_flattened_mut()[self.start..])
     }
 
+    /// `N` vectors of each row in turn, from the `first` on, checked once for all rows.
+    #[inline(always)]
+    pub(crate) fn each_row<V: Pod, const N: usize>(&mut self, first: usize) -> impl Iterator<Item = &mut [V]> {
+        let (start, stride) = (self.start / size_of::<V>() + first, ROW_BYTES / size_of::<V>());
+        assert!(start <= stride - N);
+        let rows = bytemuck::cast_slice_mut::<u8, V>(self.rows.as_flattened_mut()).chunks_exact_mut(stride);
+        rows.map(move |row| &mut row[start..][..N])
+    }
+
     #[inline(always)]
     pub(crate) fn load<V: Pod, const M: usize, const N: usize>(&self, first: usize) -> [[V; N]; M] {
         let (rows, mut tile) = (&self.rows[first..first + M], [[V::zeroed(); N]; M]);

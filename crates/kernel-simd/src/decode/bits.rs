@@ -74,3 +74,19 @@ pub(super) fn signed_bytes<L: Lanes>(l: L, word: L::V) -> [L::V; 4] {
 pub(super) fn odd_scale<L: Lanes>(l: L, word: L::V, shift: usize, width: usize) -> L::V {
     l.or(l.shl(l.field(word, shift, (1 << width) - 1), 1), l.splat(1))
 }
+
+/// Bytes `2 · pair` and `2 · pair + 1` of a word, in the two halves of a lane.
+#[inline(always)]
+pub(super) fn byte_pair<L: Lanes>(l: L, word: L::V, pair: usize) -> L::V {
+    let first = 2 * pair as u8;
+    l.mask(l.pick_bytes(word, [first, first, first + 1, first + 1]), 0x00ff_00ff)
+}
+
+/// Puts `width` bits of `high` above each byte of a [`byte_pair`], from each of two `starts` up.
+#[inline(always)]
+pub(super) fn with_pages<L: Lanes>(l: L, pair: L::V, high: L::V, starts: [usize; 2], width: usize) -> L::V {
+    let (first, second) = (starts[0] as u8 / 8, starts[1] as u8 / 8);
+    let around = l.pick_bytes(high, [first, (first + 1) % 4, second, (second + 1) % 4]);
+    let raised = l.mul16(around, l.splat((0x100 >> (starts[0] % 8)) | (0x0100_0000 >> (starts[1] % 8))));
+    l.or(pair, l.mask(raised, ((1 << width) - 1) * 0x0100_0100))
+}

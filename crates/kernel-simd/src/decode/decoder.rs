@@ -6,7 +6,7 @@
 use kernel_api::Format;
 
 use super::shape::{CHUNK, MAX_GROUPS, RUN, STEPS_IN_RUN, Shape};
-use crate::isa::code_book::{CodeBook, Indices, MAX_INDICES};
+use crate::isa::code_book::{CodeBook, Indices};
 use crate::isa::lanes::Lanes;
 use crate::isa::unroll::unroll;
 
@@ -47,12 +47,17 @@ pub(crate) trait Decoder: 'static {
     /// constants.
     const PERIOD: usize = 1;
 
-    /// Code book entries in a run.
+    /// Whether the runs read a block's words from first to last, after any scales at its front.
+    const IN_ORDER: bool = Self::RUNS == 1;
+
+    /// The format's code book.
+    const BOOK: Option<&CodeBook> = None;
+    /// Its entries in a run.
     const ENTRIES: usize = 0;
 
-    /// The code book index of one entry of a run, for [`Block::gather`].
+    /// The code book indices of entries `2 · pair` and `2 · pair + 1` of a run, in the two halves of each lane.
     #[inline(always)]
-    fn index<L: Lanes>(l: L, _block: Block<'_, L>, _run: usize, _entry: usize) -> L::V {
+    fn indices<L: Lanes>(l: L, _block: Block<'_, L>, _run: usize, _pair: usize) -> L::V {
         l.zero()
     }
 
@@ -109,25 +114,18 @@ impl<'a, L: Lanes> Block<'a, L> {
     /// Works out the block's code book indices, if its format has any.
     #[inline(always)]
     pub(crate) fn indexed<F: Decoder>(self, indices: &'a mut Indices<L>) -> Self {
-        const { assert!(F::RUNS * F::ENTRIES <= MAX_INDICES) };
-        if const { F::ENTRIES == 0 } {
+        if const { F::BOOK.is_none() } {
             return self;
         }
-        for run in 0..F::RUNS {
-            for entry in 0..F::ENTRIES {
-                indices.set(self.l, run * F::ENTRIES + entry, F::index(self.l, self, run, entry));
-            }
-        }
+        index::<L, F>(self.l, self.words, indices);
         Self { indices: Some(indices), ..self }
     }
 
-    /// The `K` code book entries of one run.
+    /// The level numbers of one run, eight to a word as [`CodeBook::spread`] lays them out.
     #[inline(always)]
-    pub(crate) fn gather<const K: usize>(self, book: &CodeBook, run: usize) -> [L::V; K] {
-        let (mut entries, indices) =
-            ([self.l.zero(); K], self.indices.expect("a block is indexed before it is decoded"));
-        unroll!(entry < K, entries[entry] = indices.gather(self.l, book, run * K + entry));
-        entries
+    pub(crate) fn levels<F: Decoder>(self, run: usize) -> [L::V; 4] {
+        let (book, indices) = (const { F::BOOK.expect("the format has a book") }, self.indices);
+        indices.expect("a block is indexed before it is decoded").levels(self.l, book, F::ENTRIES, run)
     }
 
     #[inline(always)]
@@ -140,4 +138,22 @@ impl<'a, L: Lanes> Block<'a, L> {
     pub(crate) fn plane(self) -> L::V {
         self.plane
     }
+}
+
+/// Every routine of a format shares one copy of this.
+#[inline(never)]
+fn index<L: Lanes, F: Decoder>(l: L, words: &[u8], out: &mut Indices<L>) {
+    let Some(book) = F::BOOK else { return };
+    l.enter(
+        #[inline(always)]
+        move || {
+            let block = Block::new(l, &words[..F::WORDS * size_of::<L::V>()], l.zero());
+            unroll!(run < F::RUNS, {
+                for pair in 0..F::ENTRIES / 2 {
+                    out.set(l, run * F::ENTRIES / 2 + pair, F::indices(l, block, run, pair));
+                }
+            });
+            out.look_up(l, book, F::RUNS * F::ENTRIES);
+        },
+    );
 }

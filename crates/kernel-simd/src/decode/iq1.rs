@@ -3,7 +3,7 @@
 use kernel_api::Format;
 use kernel_formats::tables::IQ1_GRID;
 
-use super::bits::odd_scale;
+use super::bits::{byte_pair, odd_scale, with_pages};
 use super::decoder::{Block, Decoder, Plane, Scales};
 use super::iq2::eighth_of_plane;
 use super::shape::{Codes, Shape};
@@ -22,15 +22,16 @@ fn high_bits<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> L::V {
 
 /// The entries' three high index bits lie `pitch` apart.
 #[inline(always)]
-fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize, pitch: usize) -> L::V {
-    l.or(l.field(block.word(run), 8 * entry, 0xff), l.field(l.shl(high_bits(l, block, run), 8), pitch * entry, 0x700))
+fn indices<L: Lanes>(l: L, block: Block<'_, L>, run: usize, pair: usize, pitch: usize) -> L::V {
+    let start = run % 2 * 16 + 2 * pair * pitch;
+    with_pages(l, byte_pair(l, block.word(run), pair), block.word(8 + run / 2), [start, start + pitch], 3)
 }
 
 /// `down` names each entry's bit for a shift downwards.
 #[inline(always)]
-fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize, down: [usize; 4]) -> [L::V; 8] {
+fn codes<L: Lanes, F: Decoder>(l: L, block: Block<'_, L>, run: usize, down: [usize; 4]) -> [L::V; 8] {
     let (mut codes, up) = ([l.zero(); 8], l.xor(high_bits(l, block, run), l.splat(u32::MAX)));
-    for (place, &entry) in block.gather::<4>(&BOOK, run).iter().enumerate() {
+    for (place, &entry) in block.levels::<F>(run).iter().enumerate() {
         let shift = l.mask(l.sar(l.shl(up, 31 - down[place]), 31), 0x0202_0202);
         codes[2 * place] = l.or(l.mask(l.shl(entry, 3), 0x1818_1818), shift);
         codes[2 * place + 1] = l.or(l.field(entry, 1, 0x1818_1818), shift);
@@ -45,16 +46,17 @@ impl Decoder for Iq1S {
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = ZERO;
     const SHAPE: Shape = Shape::large(32, Codes::Centred(16));
+    const BOOK: Option<&CodeBook> = Some(&BOOK);
     const ENTRIES: usize = 4;
 
     #[inline(always)]
-    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
-        index(l, block, run, entry, 3)
+    fn indices<L: Lanes>(l: L, block: Block<'_, L>, run: usize, pair: usize) -> L::V {
+        indices(l, block, run, pair, 3)
     }
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
-        codes(l, block, run, [15; 4])
+        codes::<L, Self>(l, block, run, [15; 4])
     }
 
     #[inline(always)]
@@ -74,16 +76,17 @@ impl Decoder for Iq1M {
     const PLANE: Plane = Plane::None;
     const ZERO: u8 = ZERO;
     const SHAPE: Shape = Shape::large(16, Codes::Centred(32));
+    const BOOK: Option<&CodeBook> = Some(&BOOK);
     const ENTRIES: usize = 4;
 
     #[inline(always)]
-    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
-        index(l, block, run, entry, 4)
+    fn indices<L: Lanes>(l: L, block: Block<'_, L>, run: usize, pair: usize) -> L::V {
+        indices(l, block, run, pair, 4)
     }
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
-        codes(l, block, run, [3, 7, 11, 15])
+        codes::<L, Self>(l, block, run, [3, 7, 11, 15])
     }
 
     /// Four u16, each with four scales of three bits under one nibble of `d`.

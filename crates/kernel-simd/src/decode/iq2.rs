@@ -3,7 +3,7 @@
 use kernel_api::Format;
 use kernel_formats::tables::{IQ2_LEVELS, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID};
 
-use super::bits::odd_scale;
+use super::bits::{byte_pair, odd_scale, with_pages};
 use super::decoder::{Block, Decoder, Plane, Scales};
 use super::shape::{Codes, Shape};
 use super::signs::{packed_signs, signed_eights, signed_levels, with_parity};
@@ -38,16 +38,17 @@ impl Decoder for Iq2Xxs {
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = ZERO;
     const SHAPE: Shape = Shape::large(32, Codes::Centred(64));
+    const BOOK: Option<&CodeBook> = Some(&XXS_BOOK);
     const ENTRIES: usize = 4;
 
     #[inline(always)]
-    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
-        l.field(block.word(2 * run), 8 * entry, 0xff)
+    fn indices<L: Lanes>(l: L, block: Block<'_, L>, run: usize, pair: usize) -> L::V {
+        byte_pair(l, block.word(2 * run), pair)
     }
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
-        signed_eights(l, &CODES, block.gather(&XXS_BOOK, run), packed_signs(l, block.word(2 * run + 1)))
+        signed_eights(l, &CODES, block.levels::<Self>(run), packed_signs(l, block.word(2 * run + 1)))
     }
 
     #[inline(always)]
@@ -67,19 +68,20 @@ impl Decoder for Iq2Xs {
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = ZERO;
     const SHAPE: Shape = Shape::large(16, Codes::Centred(64));
+    const BOOK: Option<&CodeBook> = Some(&XS_BOOK);
     const ENTRIES: usize = 4;
 
     /// Each u16 is nine bits of index under seven of signs.
     #[inline(always)]
-    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
-        l.field(block.word(2 * run + entry / 2), entry % 2 * 16, 0x1ff)
+    fn indices<L: Lanes>(l: L, block: Block<'_, L>, run: usize, pair: usize) -> L::V {
+        l.mask(block.word(2 * run + pair), 0x01ff_01ff)
     }
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
         let sevens =
             l.or(l.field(block.word(2 * run), 9, 0x007f_007f), l.field(block.word(2 * run + 1), 1, 0x7f00_7f00));
-        signed_eights(l, &CODES, block.gather(&XS_BOOK, run), with_parity(l, l.pick_bytes(sevens, [0, 2, 1, 3])))
+        signed_eights(l, &CODES, block.levels::<Self>(run), with_parity(l, l.pick_bytes(sevens, [0, 2, 1, 3])))
     }
 
     #[inline(always)]
@@ -95,17 +97,18 @@ impl Decoder for Iq2S {
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = ZERO;
     const SHAPE: Shape = Shape::large(16, Codes::Centred(64));
+    const BOOK: Option<&CodeBook> = Some(&S_BOOK);
     const ENTRIES: usize = 4;
 
     #[inline(always)]
-    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
-        let high = l.shr(block.word(16 + run / 4), run % 4 * 8);
-        l.or(l.field(block.word(run), 8 * entry, 0xff), l.mask(l.shl(high, 8 - 2 * entry), 0x300))
+    fn indices<L: Lanes>(l: L, block: Block<'_, L>, run: usize, pair: usize) -> L::V {
+        let start = run % 4 * 8 + 4 * pair;
+        with_pages(l, byte_pair(l, block.word(run), pair), block.word(16 + run / 4), [start, start + 2], 2)
     }
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
-        signed_eights(l, &CODES, block.gather(&S_BOOK, run), block.word(8 + run))
+        signed_eights(l, &CODES, block.levels::<Self>(run), block.word(8 + run))
     }
 
     #[inline(always)]

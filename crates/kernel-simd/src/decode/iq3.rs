@@ -3,10 +3,10 @@
 use kernel_api::Format;
 use kernel_formats::tables::{IQ3_S_GRID, IQ3_S_LEVELS, IQ3_XXS_GRID, IQ3_XXS_LEVELS};
 
-use super::bits::odd_scale;
+use super::bits::{byte_pair, odd_scale, with_pages};
 use super::decoder::{Block, Decoder, Plane, Scales};
 use super::shape::{Codes, Shape};
-use super::signs::{packed_signs, signed_fours, signed_levels};
+use super::signs::{packed_signs, signed_eights, signed_levels};
 use crate::isa::code_book::CodeBook;
 use crate::isa::lanes::Lanes;
 
@@ -14,8 +14,8 @@ static XXS_BOOK: CodeBook = CodeBook::spread(&IQ3_XXS_GRID, 3, 4);
 static S_BOOK: CodeBook = CodeBook::spread(&IQ3_S_GRID, 3, 4);
 
 #[inline(always)]
-fn low_index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
-    l.field(block.word(2 * run + entry / 4), entry % 4 * 8, 0xff)
+fn low_indices<L: Lanes>(l: L, block: Block<'_, L>, run: usize, pair: usize) -> L::V {
+    byte_pair(l, block.word(2 * run + pair / 2), pair % 2)
 }
 
 pub(crate) struct Iq3Xxs;
@@ -25,17 +25,18 @@ impl Decoder for Iq3Xxs {
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 64;
     const SHAPE: Shape = Shape::large(32, Codes::Centred(64));
+    const BOOK: Option<&CodeBook> = Some(&XXS_BOOK);
     const ENTRIES: usize = 8;
 
     #[inline(always)]
-    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
-        low_index(l, block, run, entry)
+    fn indices<L: Lanes>(l: L, block: Block<'_, L>, run: usize, pair: usize) -> L::V {
+        low_indices(l, block, run, pair)
     }
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
         let signs = packed_signs(l, block.word(16 + run));
-        signed_fours(l, &const { signed_levels(&IQ3_XXS_LEVELS, Self::ZERO) }, block.gather(&XXS_BOOK, run), signs)
+        signed_eights(l, &const { signed_levels(&IQ3_XXS_LEVELS, Self::ZERO) }, block.levels::<Self>(run), signs)
     }
 
     #[inline(always)]
@@ -55,18 +56,19 @@ impl Decoder for Iq3S {
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 16;
     const SHAPE: Shape = Shape::large(32, Codes::Centred(16));
+    const BOOK: Option<&CodeBook> = Some(&S_BOOK);
     const ENTRIES: usize = 8;
 
     #[inline(always)]
-    fn index<L: Lanes>(l: L, block: Block<'_, L>, run: usize, entry: usize) -> L::V {
-        let high = l.shr(block.word(16 + run / 4), run % 4 * 8);
-        l.or(low_index(l, block, run, entry), l.mask(l.shl(high, 8 - entry), 0x100))
+    fn indices<L: Lanes>(l: L, block: Block<'_, L>, run: usize, pair: usize) -> L::V {
+        let start = run % 4 * 8 + 2 * pair;
+        with_pages(l, low_indices(l, block, run, pair), block.word(16 + run / 4), [start, start + 1], 1)
     }
 
     #[inline(always)]
     fn codes<L: Lanes>(l: L, block: Block<'_, L>, run: usize) -> [L::V; 8] {
         let signs = block.word(18 + run);
-        signed_fours(l, &const { signed_levels(&IQ3_S_LEVELS, Self::ZERO) }, block.gather(&S_BOOK, run), signs)
+        signed_eights(l, &const { signed_levels(&IQ3_S_LEVELS, Self::ZERO) }, block.levels::<Self>(run), signs)
     }
 
     #[inline(always)]

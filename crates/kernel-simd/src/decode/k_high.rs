@@ -25,6 +25,7 @@ pub(crate) struct Q4K;
 impl Decoder for Q4K {
     const FORMAT: Format = Format::Q4_K;
     const PERIOD: usize = 2;
+    const IN_ORDER: bool = true;
     const PLANE: Plane = Plane::None;
     const SHAPE: Shape = Shape::large(32, Codes::Plain(15));
 

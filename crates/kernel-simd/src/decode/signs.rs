@@ -1,6 +1,6 @@
 //! What the IQ2 and IQ3 formats share: giving a code book's level numbers their signs.
 
-use super::bits::{LOW_NIBBLES, translate, with_flags};
+use super::bits::{LOW_NIBBLES, translate};
 use crate::isa::lanes::Lanes;
 
 /// The code for each level number, and 8 places later for its negative.
@@ -14,7 +14,7 @@ pub(super) const fn signed_levels(levels: &[u8], zero: u8) -> [u8; 16] {
     codes
 }
 
-/// The codes of four entries of eight level numbers, with their 32 sign bits.
+/// The codes of four words of eight level numbers, with their 32 sign bits.
 #[inline(always)]
 pub(super) fn signed_eights<L: Lanes>(l: L, codes: &[u8; 16], entries: [L::V; 4], signs: L::V) -> [L::V; 8] {
     let mut levels = [l.zero(); 8];
@@ -25,12 +25,6 @@ pub(super) fn signed_eights<L: Lanes>(l: L, codes: &[u8; 16], entries: [L::V; 4]
         (levels[2 * index], levels[2 * index + 1]) = (l.mask(entry, LOW_NIBBLES), l.field(entry, 4, LOW_NIBBLES));
     }
     translate(l, codes, levels)
-}
-
-/// The codes of eight entries of four level numbers, with their 32 sign bits.
-#[inline(always)]
-pub(super) fn signed_fours<L: Lanes>(l: L, codes: &[u8; 16], entries: [L::V; 8], signs: L::V) -> [L::V; 8] {
-    translate(l, codes, with_flags(l, entries, signs, 8))
 }
 
 /// Completes bytes that hold seven sign bits: the eighth makes the number of negatives even.

@@ -8,11 +8,11 @@
 //!       for each tile of activation rows   sums in registers
 //! ```
 //!
-//! With one or two rows, the two inner loops are a single routine of `gemv`.
+//! With few rows, the two inner loops are a single routine of `gemv` or `few`.
 
-use kernel_api::{Call, Error, Executor, Format, Products, Scope, Serial, Tile, Tiling, for_each_chunk};
+use kernel_api::{Call, Error, Executor, Products, Scope, Serial, Tile, Tiling, WeightsRef, for_each_chunk};
 
-use super::gemv::RowRecords;
+use super::gemv::{GemvRoutines, RowRecords};
 use super::record::RecordFormat;
 use super::rounding::Rounded;
 use super::routines::{FormatRoutines, Int8Routines, MethodRoutines};
@@ -21,6 +21,7 @@ use crate::blocking::sums::Sums;
 use crate::blocking::{cache, sums};
 use crate::decode::shape::{CHUNK, RUN};
 use crate::isa::memory::{view, view_mut};
+use crate::weights::prepared::panels_in;
 use crate::weights::quantized::{self, PanelBytes, PanelChunk, QuantizedMatrix};
 
 /// Multiply-adds in some 10 µs.
@@ -59,14 +60,17 @@ pub(crate) fn multiply(
     scope: &mut Scope,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
-    let many = products.longest_run() > routines.few_rows;
-    let choose = |format: Format| {
-        let format = routines.find(format).expect("the format was accepted");
-        (format, if many { &format.many } else { &format.few })
+    let longest_run = products.longest_run();
+    let choose = |weights: &WeightsRef<'_>| {
+        let format = routines.find(weights.format()).expect("the format was accepted");
+        let prepared = panels_in(weights, format.weights.prepared_layout()).is_some();
+        let few = format.gemv.and_then(|gemv| gemv.few).filter(|_| prepared);
+        let few_rows = few.map_or(0, |few| few.most_rows).max(routines.few_rows);
+        (format, if longest_run > few_rows { &format.many } else { &format.few })
     };
     let mut formats = [None::<&RecordFormat>; Call::MAX_PROJECTIONS];
     for weights in products.weights() {
-        let format = &choose(weights.format()).1.record;
+        let format = &choose(weights).1.record;
         let slot = formats.iter_mut().find(|slot| slot.is_none_or(|other| other.key == format.key));
         *slot.expect("a slot for each projection") = Some(format);
     }
@@ -85,10 +89,10 @@ pub(crate) fn multiply(
 
         let panel = routines.formats[0].weights.panel;
         let block_rows = cache::int8_rows(chunks * formats[0].expect("one projection").words * size_of::<u32>());
-        let scratch = quantized::scratch_bytes(panel) + sums::scratch_bytes(block_rows.min(products.longest_run()));
+        let scratch = quantized::scratch_bytes(panel) + sums::scratch_bytes(block_rows.min(longest_run));
         let tiling = Tiling::new(routines.tile_rows, panel.rows()).with_max(block_rows, usize::MAX);
         products.for_each_tile(tiling.with_grain(GRAIN).with_scratch(scratch), scope, executor, |tile, scratch| {
-            let (format, method) = choose(tile.weights().format());
+            let (format, method) = choose(tile.weights());
             let records = rounded.iter().flatten().find(|records| records.format.key == method.record.key);
             multiply_block(format, method, tile, records.expect("rounded above"), scratch);
         })
@@ -141,19 +145,23 @@ fn multiply_block(
     let (matrix, k) = (QuantizedMatrix::of(&format.weights, block), block.activations(first_row).len());
     let (decoded, scratch) = scratch.split_at_mut(quantized::scratch_bytes(panel));
     let gemv = format.gemv.filter(|_| records.format.key == format.few.record.key);
+    let few = gemv.and_then(|gemv| gemv.few).filter(|few| block.rows().len() <= few.most_rows);
     sums::for_each_block(block, (panel.rows(), STORED_COLUMNS), scratch, |_, columns, mut sums| {
         for first in columns.clone().step_by(panel.rows()).filter(|_| k > 0) {
             let mut sums = sums.from(first - columns.start);
             let (row, weights) =
                 (RowRecords { words: records.from(first_row), stride: records.rows }, matrix.panel(first));
-            match (sums.rows(), weights, gemv, gemv.and_then(|gemv| gemv.prepared_pair)) {
+            match (sums.rows(), weights, gemv, few) {
                 (1, PanelBytes::Stored(rows), Some(gemv), _) => {
                     for first in (0..rows.count.min(panel.rows())).step_by(panel.lanes) {
                         (gemv.stored)(PanelBytes::Stored(rows.skip(first)), row, decoded, sums.from(first));
                     }
                 }
-                (1, PanelBytes::Prepared(_), Some(gemv), _) => (gemv.prepared)(weights, row, decoded, sums),
-                (2, PanelBytes::Prepared(_), _, Some(pair)) => pair(weights, row, decoded, sums),
+                (1, _, Some(gemv), _) => (gemv.prepared)(weights, row, decoded, sums),
+                (2, PanelBytes::Prepared(_), Some(GemvRoutines { prepared_pair: Some(pair), .. }), _) => {
+                    pair(weights, row, decoded, sums);
+                }
+                (_, PanelBytes::Prepared(bytes), _, Some(few)) => (few.multiply)(bytes, row, decoded, sums),
                 _ => multiply_panel(method, &matrix, (first, k), row, decoded, sums),
             }
         }

@@ -7,35 +7,29 @@
 //!       for each run              prefetch a little; decode into registers; multiply
 //! ```
 //!
-//! Memory sets the pace here, and a core has few misses in flight. So prefetches are spread evenly through the work,
-//! and land in L1: a line that had to be fetched again from L2 would take up one of those few twice.
+//! Memory sets the pace here, and a core has few misses in flight. So prefetches are spread evenly through the work.
 
 use bytemuck::Zeroable;
 
-use super::tile::registers::{Method, RegisterTile, RunOf, VectorOf};
-use crate::blocking::prefetch::{DISTANCE, PrefetchPlan, Reach, RowLookahead, prefetch};
+use super::few::Few;
+use super::lookahead::{Ahead, StoredStrip};
+use super::tile::registers::{LanesOf, Method, RegisterTile, RunOf, VectorOf, each};
+use crate::blocking::stream::{Fetch, Stream, is_zen_4, suits_zen_4};
 use crate::blocking::sums::Sums;
 use crate::decode::decoder::{Block, Decoder};
 use crate::decode::shape::RUNS_IN_CHUNK;
 use crate::isa::code_book::Indices;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
-use crate::isa::memory::view_mut;
-use crate::isa::rows::{LaneRows, StoredRows};
+use crate::isa::memory::{CACHE_LINE, view_mut};
 use crate::isa::token::Token;
 use crate::isa::unroll::unroll;
 use crate::weights::decoded::{CodeForm, StripScales, decode_scales};
 use crate::weights::interleave::{interleaved_block, stored_block};
 use crate::weights::quantized::PanelBytes;
 
-/// If a strip in file order has at most this many bytes, L1 holds two, and the next is prefetched from end to end.
-/// Otherwise each row is prefetched a little ahead of itself.
-const SHORT_STRIP: usize = DISTANCE * 3 / 2;
-
 /// A block of up to this many words stays in registers once it is transposed.
 const FEW_WORDS: usize = 9;
-
-type LanesOf<M> = <<M as Method>::Dot as ByteDot>::Lanes;
 
 /// The records of one row of activations. In each chunk, the next row's follow.
 #[derive(Clone, Copy)]
@@ -54,8 +48,10 @@ pub(crate) struct GemvRoutines {
     pub(crate) stored: Gemv,
     /// One row by prepared weights.
     pub(crate) prepared: Gemv,
-    /// Two rows by prepared weights. Formats with larger blocks would gain less, for much more code.
+    /// Two rows by prepared weights. Formats with larger blocks gain nothing over `few`.
     pub(crate) prepared_pair: Option<Gemv>,
+    /// Any few rows by prepared weights.
+    pub(crate) few: Option<Few>,
 }
 
 impl GemvRoutines {
@@ -70,12 +66,33 @@ impl GemvRoutines {
             RUNS_IN_CHUNK => (by_strips::<M, F, STRIPS, true, true>, by_strips::<M, F, STRIPS, true, true>, None),
             _ => (by_strips::<M, F, STRIPS, true, false>, by_strips::<M, F, STRIPS, false, true>, None),
         };
-        Self { stored, prepared, prepared_pair }
+        Self { stored, prepared, prepared_pair, few: Few::of::<M, F, STRIPS>() }
     }
 }
 
 /// Multiplies one row by a strip at a time, for weights that are `STORED`, `PREPARED` or either.
 fn by_strips<M: Method, F: Decoder, const STRIPS: usize, const STORED: bool, const PREPARED: bool>(
+    weights: PanelBytes<'_>,
+    row: RowRecords<'_>,
+    scratch: &mut [u8],
+    sums: Sums<'_>,
+) {
+    // A copy for each way to prefetch: choosing within the loops takes registers that they cannot spare.
+    if const { suits_zen_4::<M::Dot>() } && is_zen_4() {
+        strips_on::<M, F, STRIPS, STORED, PREPARED, true>(weights, row, scratch, sums);
+    } else {
+        strips_on::<M, F, STRIPS, STORED, PREPARED, false>(weights, row, scratch, sums);
+    }
+}
+
+fn strips_on<
+    M: Method,
+    F: Decoder,
+    const STRIPS: usize,
+    const STORED: bool,
+    const PREPARED: bool,
+    const ZEN_4: bool,
+>(
     weights: PanelBytes<'_>,
     row: RowRecords<'_>,
     scratch: &mut [u8],
@@ -91,7 +108,7 @@ fn by_strips<M: Method, F: Decoder, const STRIPS: usize, const STORED: bool, con
                     (bytes, None, bytes.len() / (STRIPS * lanes * F::BLOCK_BYTES))
                 }
                 PanelBytes::Stored(rows) if const { STORED } => {
-                    (&[][..], Some(StoredStrip::new(&rows, lanes, F::CHUNK_BYTES)), rows.len / F::BLOCK_BYTES)
+                    (&[][..], Some(StoredStrip::new::<LanesOf<M>, F>(&rows, ZEN_4)), rows.len / F::BLOCK_BYTES)
                 }
                 _ => unreachable!("the routine is for the other order"),
             };
@@ -111,13 +128,9 @@ fn by_strips<M: Method, F: Decoder, const STRIPS: usize, const STORED: bool, con
                     // keeps a pointer for each row.
                     let chunk = std::hint::black_box(chunk);
                     let (record, mut sum) = (&records[chunk * row.stride..][..1], sums[strip]);
-                    let mut plan = match stored {
-                        Some(stored) => PrefetchPlan { len: F::CHUNK_BYTES, ..stored.lookahead.during(chunk) },
-                        None => PrefetchPlan::sweep(
-                            panel.as_ptr().wrapping_add(strip * strip_bytes + DISTANCE),
-                            lanes,
-                            F::CHUNK_BYTES,
-                        ),
+                    let mut ahead = match stored {
+                        Some(stored) => stored.during::<LanesOf<M>, F>(chunk),
+                        None => Ahead::of_prepared::<LanesOf<M>, F>(&panel[strip * strip_bytes..], ZEN_4),
                     };
                     for index in 0..blocks {
                         let (index, block_bytes) = (index % F::BLOCKS_IN_CHUNK, STRIPS * lanes * F::BLOCK_BYTES);
@@ -136,30 +149,13 @@ fn by_strips<M: Method, F: Decoder, const STRIPS: usize, const STORED: bool, con
                         let block = block.indexed::<F>(&mut indices);
                         decode_scales::<_, F>(l, block, index, M::SCALE_BYTES, scales);
                         let mut tile = RegisterTile::new(dot, [scales], record, std::slice::from_mut(&mut sum));
-                        add_block::<M, F>(l, &mut tile, block, index, &mut plan);
+                        add_block::<M, F>(l, &mut tile, block, index, &mut ahead);
                     }
                     sums[strip] = sum;
                 }
             }
         },
     );
-}
-
-/// One strip in file order, and what to prefetch during each of its chunks.
-struct StoredStrip<'a> {
-    rows: LaneRows<'a>,
-    lookahead: RowLookahead,
-}
-
-impl<'a> StoredStrip<'a> {
-    #[inline(always)]
-    fn new(rows: &StoredRows<'a>, lanes: usize, chunk_bytes: usize) -> Self {
-        let reach = match lanes * rows.len {
-            ..=SHORT_STRIP => Reach::Sweep(rows.stride.wrapping_mul(lanes)),
-            _ => Reach::Along(DISTANCE.div_ceil(lanes * chunk_bytes)),
-        };
-        Self { rows: rows.strip(lanes), lookahead: RowLookahead::new(rows, lanes, chunk_bytes, reach) }
-    }
 }
 
 /// Adds a chunk's `index`-th block to the tile, and fetches that block's share of the plan.
@@ -169,15 +165,13 @@ fn add_block<M: Method, F: Decoder>(
     tile: &mut RegisterTile<'_, M, 1, 1>,
     block: Block<'_, LanesOf<M>>,
     index: usize,
-    plan: &mut PrefetchPlan,
+    ahead: &mut Ahead,
 ) {
     for period in 0..F::RUNS / F::PERIOD {
         unroll!(offset < F::PERIOD, {
             let run = period * F::PERIOD + offset;
-            let (nth, lanes) = (index * F::RUNS + run, LanesOf::<M>::LANES);
-            if nth.is_multiple_of(RUNS_IN_CHUNK.div_ceil(lanes)) {
-                unroll!(_row < LanesOf::<M>::LANES.div_ceil(RUNS_IN_CHUNK), plan.fetch_next());
-            }
+            let nth = index * F::RUNS + run;
+            ahead.fetch_share::<LanesOf<M>, F>(nth);
             let mut codes: RunOf<M> = Zeroable::zeroed();
             M::Codes::convert::<_, F>(l, F::codes(l, block, run), &mut codes);
             M::add_run(tile, nth, [&codes]);
@@ -202,22 +196,23 @@ fn by_panels<M: Method, F: Decoder, const ROWS: usize, const STRIPS: usize>(
             let scales = view_mut::<[StripScales<VectorOf<M>>; STRIPS]>(scratch);
             let records = bytemuck::cast_slice::<u32, M::Record>(row.words);
             let sums = &mut sums.vectors(0)[..RegisterTile::<M, ROWS, STRIPS>::SUMS];
+            // Short bursts of prefetches do as well as Zen 4's own prefetcher.
+            let fetch = Fetch::for_stream(block_bytes > 16 * CACHE_LINE && suits_zen_4::<M::Dot>() && is_zen_4(), true);
+            let mut ahead = Stream::ahead_of(weights.as_ptr(), fetch);
             for (chunk, bytes) in weights.chunks(RUNS_IN_CHUNK * block_bytes).enumerate() {
                 let records = &records[chunk * row.stride..][..ROWS];
                 for (run, bytes) in (0..RUNS_IN_CHUNK).zip(bytes.chunks_exact(block_bytes)) {
                     let (run, mut codes) = (run % RUNS_IN_CHUNK, <[RunOf<M>; STRIPS]>::zeroed());
-                    prefetch(bytes.as_ptr().wrapping_add(DISTANCE), block_bytes);
+                    ahead.advance(block_bytes);
                     unroll!(strip < STRIPS, {
                         let block = interleaved_block::<_, F>(l, bytes, STRIPS, strip);
                         decode_scales::<_, F>(l, block, run, M::SCALE_BYTES, &mut scales[strip]);
                         M::Codes::convert::<_, F>(l, F::codes(l, block, 0), &mut codes[strip]);
                     });
-                    let (mut each_scales, mut each_codes) = ([&scales[0]; STRIPS], [&codes[0]; STRIPS]);
-                    unroll!(strip < STRIPS, (each_scales[strip], each_codes[strip]) = (&scales[strip], &codes[strip]));
                     M::add_run(
-                        &mut RegisterTile::<M, ROWS, STRIPS>::new(dot, each_scales, records, sums),
+                        &mut RegisterTile::<M, ROWS, STRIPS>::new(dot, each(scales), records, sums),
                         run,
-                        each_codes,
+                        each(&codes),
                     );
                 }
             }

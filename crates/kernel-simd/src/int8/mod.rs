@@ -2,7 +2,9 @@
 
 pub(crate) mod dot_tile;
 pub(crate) mod driver;
+mod few;
 mod gemv;
+mod lookahead;
 #[cfg(any(test, target_arch = "aarch64"))]
 pub(crate) mod matrix_tile;
 mod record;

@@ -2,7 +2,7 @@
 
 use super::gemv::GemvRoutines;
 use super::record::RecordFormat;
-use super::rounding::Rounded;
+use super::rounding::{Rounded, round};
 use super::tile::registers::Method;
 use super::tile::sweep::{Sweep, sweep};
 use crate::decode::decoder::Decoder;
@@ -69,6 +69,10 @@ pub(crate) struct Int8Routines {
 }
 
 impl Int8Routines {
+    pub(crate) const fn new<T: Int8Tile>(formats: &'static [FormatRoutines]) -> Self {
+        Self { tile_rows: T::ROWS, few_rows: T::FEW_ROWS, round: round::<T::Lanes>, formats }
+    }
+
     pub(crate) fn find(&self, format: kernel_api::Format) -> Option<&'static FormatRoutines> {
         self.formats.iter().find(|routines| routines.weights.format == format)
     }

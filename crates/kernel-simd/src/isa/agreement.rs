@@ -45,7 +45,6 @@ impl Results {
 }
 
 fn apply<L: Lanes>(l: L, bytes: &Operands, seed: u64, fused: bool) -> Results {
-    static BOOK: CodeBook = CodeBook::spread(&kernel_formats::tables::IQ1_GRID, 2, 8);
     let ([a, b, c, d], mut out) = (bytes.map(|bytes| l.load(&bytes)), Results::default());
     let (bits, x, table) = (seed as usize % 32, read::<[f32; 4]>(&bytes[2]), read::<[u8; 16]>(&bytes[3]));
     macro_rules! each {
@@ -66,10 +65,39 @@ fn apply<L: Lanes>(l: L, bytes: &Operands, seed: u64, fused: bool) -> Results {
     let mut square = std::array::from_fn(|row| l.load(&bytes.as_flattened()[9 * row..]));
     l.transpose_square(&mut square);
     out.integers("transpose_square", square);
-    let mut indices = Indices::new();
-    indices.set(l, 1, a);
-    out.integers("gather", indices.gather(l, &BOOK, 1));
     out
+}
+
+/// Every entry of a book of each length and kind, by gathers and by any faster way, against the format's own table.
+fn books_agree<L: Lanes>(l: L) {
+    use kernel_formats::tables::{IQ1_GRID, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID, IQ3_S_GRID, IQ3_XXS_GRID};
+
+    let eights = [&IQ1_GRID[..], &IQ2_XXS_GRID, &IQ2_XS_GRID, &IQ2_S_GRID].map(|grid| (grid, 2, 8));
+    for (grid, width, values) in eights.into_iter().chain([(&IQ3_XXS_GRID[..], 3, 4), (&IQ3_S_GRID, 3, 4)]) {
+        let (book, entries) = (CodeBook::spread(grid, width, values), 32 / values);
+        for first in (0..grid.len()).step_by(32 * L::LANES) {
+            let index = |nth: usize, lane: usize| (first + nth * L::LANES + lane) * 165 % grid.len();
+            let level = |run: usize, lane: usize, at: usize| {
+                (grid[index(run * entries + at / values, lane)] >> (at % values * width) & ((1 << width) - 1)) as u8
+            };
+            let mut indices = Indices::new();
+            for pair in 0..4 * entries {
+                let lanes = (0..L::LANES).flat_map(|lane| [0, 1].map(|half| index(2 * pair + half, lane) as u16));
+                indices.set(l, pair, l.load(cast_slice(&lanes.collect::<Vec<_>>())));
+            }
+            for _ in ["gathered", "looked up"] {
+                for run in 0..8 {
+                    let byte = |at: usize| {
+                        let (value, lane) = (at / (4 * L::LANES) * 8 + at % 4, at / 4 % L::LANES);
+                        level(run, lane, value) | level(run, lane, value + 4) << 4
+                    };
+                    let expected: Vec<u8> = (0..16 * L::LANES).map(byte).collect();
+                    assert_eq!(bytes_of(&indices.levels(l, &book, entries, run)), expected, "{} entries", grid.len());
+                }
+                indices.look_up(l, &book, 8 * entries);
+            }
+        }
+    }
 }
 
 /// Whether this CPU has the lanes. `fused` says whether they fuse multiply-adds.
@@ -82,6 +110,7 @@ fn lanes_agree<L: Lanes, const N: usize>(fused: bool) -> bool {
             assert_eq!(found, expected, "{} with seed {seed}", std::any::type_name::<L>());
         }
     }
+    books_agree(l);
     true
 }
 

@@ -86,10 +86,10 @@ unsafe impl Lanes for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn gather(self, entries: *const u32, indices: &V) -> V {
-        let [low, high] = bytemuck::must_cast_ref::<V, [[u32; 4]; 2]>(indices);
+    unsafe fn gather(self, entries: *const u32, indices: &V, half: usize) -> V {
+        let [low, high] = bytemuck::must_cast_ref::<V, [[[u16; 2]; 4]; 2]>(indices);
         // SAFETY: `self` proves AVX2, and the caller promises the entries and their margins.
-        unsafe { pin(_mm256_set_m128i(gather_four(entries, high), gather_four(entries, low))) }
+        unsafe { pin(_mm256_set_m128i(gather_four(entries, high, half), gather_four(entries, low, half))) }
     }
 }
 
@@ -118,11 +118,11 @@ impl Avx2 {
 /// As for [`Lanes::gather`], on a CPU with AVX2.
 #[inline]
 #[target_feature(enable = "avx2")]
-pub(super) unsafe fn gather_four(entries: *const u32, indices: &[u32; 4]) -> __m128i {
+pub(super) unsafe fn gather_four(entries: *const u32, indices: &[[u16; 2]; 4], half: usize) -> __m128i {
     let mut words = [_mm_setzero_si128(); 4];
     for lane in 0..4 {
         // SAFETY: the load covers the entry and at most three words on each side of it.
-        words[lane] = unsafe { _mm_loadu_si128(entries.add(indices[lane] as usize).sub(lane).cast()) };
+        words[lane] = unsafe { _mm_loadu_si128(entries.add(indices[lane][half].into()).sub(lane).cast()) };
     }
     _mm_blend_epi32::<8>(_mm_blend_epi32::<4>(_mm_blend_epi32::<2>(words[0], words[1]), words[2]), words[3])
 }

@@ -2,10 +2,12 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
+use std::mem::MaybeUninit;
 
 use bytemuck::must_cast as cast;
 
 use crate::isa::avx2::gather_four;
+use crate::isa::code_book::BytePlanes;
 use crate::isa::dot::{ByteDot, BytePairs};
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::read;
@@ -17,10 +19,11 @@ type V = __m512i;
 token!(Avx512: "avx2", "f16c", "fma", "avx512f", "avx512bw");
 token!(Avx512Vnni: "avx2", "f16c", "fma", "avx512f", "avx512bw", "avx512vnni");
 
-// SAFETY: `splat` and `and` are the instructions of those names.
+// SAFETY: `splat` and `and` are the instructions of those names, and `permute_entries` counts what it writes.
 unsafe impl Lanes for Avx512 {
     type V = V;
     const REGISTERS: usize = 32;
+    const PERMUTES_ENTRIES: bool = true;
 
     intrinsics! {
         fn splat(self, word: u32) -> V { _mm512_set1_epi32(word as i32) }
@@ -95,14 +98,19 @@ unsafe impl Lanes for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn gather(self, entries: *const u32, indices: &V) -> V {
-        let [a, b, c, d] = bytemuck::must_cast_ref::<V, [[u32; 4]; 4]>(indices);
+    unsafe fn gather(self, entries: *const u32, indices: &V, half: usize) -> V {
+        let [a, b, c, d] = bytemuck::must_cast_ref::<V, [[[u16; 2]; 4]; 4]>(indices);
         // SAFETY: `self` proves the features, and the caller promises the entries and their margins.
         unsafe {
-            let low = _mm256_set_m128i(gather_four(entries, b), gather_four(entries, a));
-            let high = _mm256_set_m128i(gather_four(entries, d), gather_four(entries, c));
+            let low = _mm256_set_m128i(gather_four(entries, b, half), gather_four(entries, a, half));
+            let high = _mm256_set_m128i(gather_four(entries, d, half), gather_four(entries, c, half));
             pin(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high))
         }
+    }
+
+    #[inline(always)]
+    fn permute_entries(self, book: &BytePlanes, pairs: &[V], out: &mut [MaybeUninit<V>]) -> usize {
+        super::vbmi::permute_entries(book, pairs, out)
     }
 }
 

@@ -4,8 +4,11 @@
 //! Code that uses vectors must be
 //! `#[inline(always)]` all the way up to [`Token::enter`]: a function that is not loses the target features.
 
+use std::mem::MaybeUninit;
+
 use bytemuck::Pod;
 
+use crate::isa::code_book::BytePlanes;
 use crate::isa::memory::read;
 use crate::isa::rows::{LaneBytes, MAX_LANES, StoredRows};
 use crate::isa::token::Token;
@@ -18,6 +21,7 @@ pub(crate) const GATHER_MARGIN: usize = 3;
 /// # Safety
 ///
 /// `splat` and `and` must do what they say: indices that they have masked reach [`gather`](Self::gather) unchecked.
+/// [`permute_entries`](Self::permute_entries) must write as many vectors as it says.
 pub(crate) unsafe trait Lanes: Token {
     /// Integers and floats share one type: reading one as the other is free everywhere.
     type V: Pod;
@@ -28,6 +32,8 @@ pub(crate) unsafe trait Lanes: Token {
     const SIGNED_CODES: bool = false;
     /// Whether [`madd`](Self::madd) rounds once.
     const FUSED: bool = true;
+    /// Whether some CPUs with these lanes can [`permute_entries`](Self::permute_entries).
+    const PERMUTES_ENTRIES: bool = false;
 
     fn splat(self, word: u32) -> Self::V;
     fn and(self, a: Self::V, b: Self::V) -> Self::V;
@@ -130,19 +136,29 @@ pub(crate) unsafe trait Lanes: Token {
         self.f16_pair(self.splat(read(bytes)))[0]
     }
 
-    /// In each lane, the word of `entries` that its index names.
+    /// In each lane, the word of `entries` that the index in one `half` of the lane names.
     ///
     /// # Safety
     ///
     /// Each of those words must be readable, and so must [`GATHER_MARGIN`] words on each side of it.
     #[inline(always)]
-    unsafe fn gather(self, entries: *const u32, indices: &Self::V) -> Self::V {
+    unsafe fn gather(self, entries: *const u32, indices: &Self::V, half: usize) -> Self::V {
         let mut words = *indices;
-        for lane in bytemuck::cast_slice_mut::<Self::V, u32>(std::slice::from_mut(&mut words)) {
+        let pairs = bytemuck::cast_slice::<Self::V, [u16; 2]>(std::slice::from_ref(indices));
+        for (lane, pair) in
+            bytemuck::cast_slice_mut::<Self::V, u32>(std::slice::from_mut(&mut words)).iter_mut().zip(pairs)
+        {
             // SAFETY: the caller promises this word.
-            *lane = unsafe { *entries.add(*lane as usize) };
+            *lane = unsafe { *entries.add(pair[half].into()) };
         }
         words
+    }
+
+    /// Writes the words of level numbers that a block's `pairs` of indices name, if this CPU has a faster way than
+    /// gathers. It returns how many it wrote.
+    #[inline(always)]
+    fn permute_entries(self, _book: &BytePlanes, _pairs: &[Self::V], _out: &mut [MaybeUninit<Self::V>]) -> usize {
+        0
     }
 
     /// Four words of each lane's row, from byte `at` on.

@@ -5,7 +5,7 @@ use kernel_api::{
 };
 
 /// The digest of the two formulas, with fused multiply-adds. A test holds it to the test kit's statement of them.
-const EXPECTED: u64 = 7_525_200_923_860_455_056;
+const EXPECTED: u64 = 8_708_015_864_192_619_858;
 
 /// One panel and a part on the widest tier, and one chunk.
 const N: usize = 35;
@@ -47,8 +47,8 @@ fn digest(
         let len = N * K / format.block_len() * format.block_bytes();
         let w = TensorView::new(format, &(if format.is_dense() { &dense } else { &bytes })[..len], &[N, K])?;
         let default = Precision::default_for(format);
-        let stored = ROWS.map(|m| (m, (default, false)));
-        for (m, how) in stored.into_iter().chain([(1, (default, true)), (2, (Precision::Exact, true))]) {
+        let (stored, prepared) = (ROWS.map(|m| (m, (default, false))), [1, 2, 3].map(|m| (m, (default, true))));
+        for (m, how) in stored.into_iter().chain(prepared).chain([(2, (Precision::Exact, true))]) {
             for value in multiply(&x[..m * K], w, how)? {
                 let bits = if value.is_nan() { u32::MAX } else { value.to_bits() };
                 digest = (digest.rotate_left(5) ^ u64::from(bits)).wrapping_mul(0x0100_0000_01b3);

@@ -7,7 +7,6 @@ use crate::attention::routines::AttentionRoutines;
 use crate::decode::decoder::Decoder;
 use crate::decode::{iq1, iq2, iq3, k_high, k_low, nonlinear, small, ternary};
 use crate::exact::routines::ExactRoutines;
-use crate::int8::rounding;
 use crate::int8::routines::{FormatRoutines, Int8Routines, Multiplies};
 use crate::isa::token::Token;
 use crate::weights::prepared::PreparedLayout;
@@ -55,9 +54,7 @@ impl Tier {
     pub(crate) const fn new<T: MultipliesAll>(exact: ExactRoutines, attention: AttentionRoutines) -> Self {
         let panel = T::FORMATS[0].weights.panel;
         assert!(exact.prepared.lanes == panel.lanes && panel.strips == T::STRIPS);
-        let round = rounding::round::<T::Lanes>;
-        let int8 = Int8Routines { tile_rows: T::ROWS, few_rows: T::FEW_ROWS, round, formats: T::FORMATS };
-        Self { has_int8: || T::Token::detect().is_some(), int8, exact, attention }
+        Self { has_int8: || T::Token::detect().is_some(), int8: Int8Routines::new::<T>(T::FORMATS), exact, attention }
     }
 
     pub(crate) fn is_available(&self) -> bool {

@@ -9,6 +9,7 @@ use crate::isa::lanes::Lanes;
 use crate::isa::unroll::unroll;
 use crate::weights::decoded::{CodeForm, StripScales};
 
+pub(crate) type LanesOf<M> = <<M as Method>::Dot as ByteDot>::Lanes;
 /// A vector of a method's lanes.
 pub(crate) type VectorOf<M> = Vector<<M as Method>::Dot>;
 /// One run of one strip's codes, as a method reads it.
@@ -44,7 +45,7 @@ pub(crate) struct RegisterTile<'a, M: Method, const ROWS: usize, const STRIPS: u
     pub(super) scales: [&'a StripScales<VectorOf<M>>; STRIPS],
     pub(super) records: &'a [M::Record; ROWS],
     /// A large span's `I`.
-    pub(super) integers: [[VectorOf<M>; STRIPS]; ROWS],
+    pub(crate) integers: [[VectorOf<M>; STRIPS]; ROWS],
     sums: &'a mut [VectorOf<M>],
 }
 
@@ -169,4 +170,12 @@ pub(super) fn step_of<V: Copy, const STEPS: usize, const STRIPS: usize>(
     let mut codes = [runs[0][step]; STRIPS];
     unroll!(strip < STRIPS, codes[strip] = runs[strip][step]);
     codes
+}
+
+/// `each_ref`, which is certain to be inlined.
+#[inline(always)]
+pub(crate) fn each<T, const N: usize>(items: &[T; N]) -> [&T; N] {
+    let mut each = [&items[0]; N];
+    unroll!(nth < N, each[nth] = &items[nth]);
+    each
 }
