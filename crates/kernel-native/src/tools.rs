@@ -28,5 +28,10 @@ pub fn decode(native: &Native, format: Format, bytes: &[u8]) -> Result<Vec<f32>,
 
 /// What ggml's quantiser makes of one row, with all values equally important.
 pub fn quantize(native: &Native, format: Format, values: &[f32]) -> Result<Vec<u8>, Error> {
-    native.ggml.quantize(format, values)
+    native.ggml.quantize(format, values, None)
+}
+
+/// What ggml's quantiser makes of rows, with a weight for each column.
+pub fn quantize_weighted(native: &Native, format: Format, values: &[f32], columns: &[f32]) -> Result<Vec<u8>, Error> {
+    native.ggml.quantize(format, values, Some(columns))
 }

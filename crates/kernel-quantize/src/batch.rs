@@ -2,13 +2,13 @@
 
 use std::panic::RefUnwindSafe;
 
-use kernel_formats::Format;
+use kernel_formats::{Format, MAX_BLOCK_LEN};
 use pulp::{Arch, Simd, WithSimd};
 
 use crate::block::Block;
 use crate::floats::Floats;
 use crate::group::Group;
-use crate::lanes::{Lanes, ROUNDER};
+use crate::lanes::{Aligned, Lanes};
 use crate::pack::Packer;
 use crate::search::{Blocks, Search};
 
@@ -51,57 +51,68 @@ impl<T: Search> WithSimd for Run<'_, T> {
         let Job { format, pack, values: all, importance, first_column, out } = self.job;
         let (len, bytes, lanes, zero) =
             (format.block_len(), format.block_bytes(), Lanes::<S>::COUNT, Lanes::zero(simd));
-        let (mut values, mut weights) = (vec![zero; len], vec![zero; len]);
-        let (mut blocks, mut block) = (Blocks::filled(zero, zero), Block::filled(0.0, 0));
+        let Aligned([values, weights]) = &mut Aligned([[zero; MAX_BLOCK_LEN], [zero.splat(1.0); MAX_BLOCK_LEN]]);
+        let (values, weights) = (&mut values[..len], &mut weights[..len]);
+        let (Aligned(blocks), mut block) = (&mut Aligned(Blocks::filled(zero, zero)), Block::filled(0.0, 0));
         let mut columns = importance.unwrap_or_default().chunks(len).cycle().skip(first_column / len);
         out.fill(0);
         // In a last, short batch, the spare lanes search their earlier blocks again.
         for (batch, out) in all.chunks(lanes * len).zip(out.chunks_mut(lanes * bytes)) {
             for (lane, block) in batch.chunks_exact(len).enumerate() {
-                set_lane(&mut values, lane, block);
-                set_lane(&mut weights, lane, columns.next().unwrap_or_default());
+                set_lane(values, lane, block);
+                if let Some(columns) = columns.next() {
+                    set_lane(weights, lane, columns);
+                }
             }
-            let unit = if format == Format::MXFP4 { normalise(&mut values) } else { zero.splat(1.0) };
-            for value in &mut values {
+            let unit = if format == Format::MXFP4 { normalise(values) } else { zero.splat(1.0) };
+            for value in &mut *values {
                 *value = value.abs().below(NEGLIGIBLE).select(0.0, *value);
             }
             if importance.is_some() {
-                level_importance(&mut weights)
-            } else {
-                weights.fill(zero.splat(1.0))
+                level_importance(weights);
             }
-            self.search.run(Group { values: &values, weights: &weights }, &mut blocks);
+            self.search.run(Group { values, weights }, blocks);
             blocks.d[0] = blocks.d[0] * unit;
+            narrow(&mut blocks.scales, len / 16);
+            narrow(&mut blocks.minimums, len / 16);
+            narrow(&mut blocks.levels, len);
             for (lane, out) in out.chunks_exact_mut(bytes).enumerate() {
-                get_lane(&blocks, lane, len, &mut block);
+                get_lane(blocks, lane, len, &mut block);
                 pack(&block, out);
             }
         }
     }
 }
 
-#[inline(always)]
+/// Not inlined, so that it is compiled without the scatter instructions, which are slower than plain stores.
+#[inline(never)]
 fn set_lane<S: Simd>(all: &mut [Lanes<S>], lane: usize, values: &[f32]) {
-    for (lanes, &value) in all.iter_mut().zip(values) {
-        lanes.set(lane, value);
+    for (all, values) in all.as_chunks_mut::<8>().0.iter_mut().zip(values.as_chunks::<8>().0) {
+        all.iter_mut().zip(values).for_each(|(lanes, &value)| lanes.set(lane, value));
     }
 }
 
+/// Gathers the first `len` integers into the first quarter of their places, four to a word.
 #[inline(always)]
+fn narrow<S: Simd>(integers: &mut [Lanes<S>], len: usize) {
+    for at in 0..len.div_ceil(4) {
+        integers[at] = Lanes::bytes(&integers.as_chunks().0[at]);
+    }
+}
+
+/// Reads one of the blocks, whose integers are [narrowed](narrow). Not inlined, to keep out the gather instructions.
+#[inline(never)]
 fn get_lane<S: Simd>(blocks: &Blocks<S>, lane: usize, len: usize, out: &mut Block) {
-    for (d, lanes) in out.d.iter_mut().zip(&blocks.d) {
-        *d = lanes.get(lane);
-    }
+    out.d = blocks.d.each_ref().map(|d| d.get(lane));
     out.dmin = blocks.dmin.get(lane);
-    for (integers, all) in [
-        (&mut out.scales[..len / 16], &blocks.scales[..]),
-        (&mut out.minimums[..len / 16], &blocks.minimums[..]),
-        (&mut out.levels[..len], &blocks.levels[..]),
-    ] {
-        for (integer, lanes) in integers.iter_mut().zip(all) {
-            *integer = (lanes.get(lane) + ROUNDER).to_bits() as i8;
+    let widen = |words: &[Lanes<S>], out: &mut [i8]| {
+        for (bytes, word) in out.as_chunks_mut().0.iter_mut().zip(words) {
+            *bytes = word.get::<u32>(lane).to_le_bytes().map(u8::cast_signed);
         }
-    }
+    };
+    widen(&blocks.scales, &mut out.scales);
+    widen(&blocks.minimums, &mut out.minimums);
+    widen(&blocks.levels, &mut out.levels[..len]);
 }
 
 /// MXFP4 spans all of f32, where squares overflow. This divides each block by a power of two, and returns it. The

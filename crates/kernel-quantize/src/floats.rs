@@ -1,4 +1,4 @@
-//! The short floats in which blocks store their steps.
+//! The short floats in which blocks store their steps, and two formats their levels.
 
 use pulp::Simd;
 
@@ -15,6 +15,8 @@ pub(crate) struct Floats {
 
 impl Floats {
     pub(crate) const F16: Self = Self { epsilon: 1.0 / 1024.0, least: 1.0 / (1 << 24) as f32, most: 65504.0 };
+    /// The levels of MXFP4 and NVFP4: E2M1, doubled to make them integers.
+    pub(crate) const TWICE_E2M1: Self = Self { epsilon: 0.5, least: 1.0, most: 12.0 };
     /// NVFP4's steps: E4M3, halved because the levels are doubled.
     pub(crate) const HALF_E4M3: Self = Self { epsilon: 1.0 / 8.0, least: 1.0 / 1024.0, most: 224.0 };
     /// MXFP4's steps, for a block whose largest magnitude has been brought under 4.

@@ -8,6 +8,7 @@
 use std::ops::{Add, AddAssign, Div, Mul, Neg, Sub};
 use std::slice;
 
+use bytemuck::Pod;
 use pulp::{Simd, cast};
 
 /// Adding this rounds any magnitude under 2²² to an integer, and leaves that in the low bits in two's complement.
@@ -18,6 +19,10 @@ pub(crate) struct Lanes<S: Simd> {
     simd: S,
     values: S::f32s,
 }
+
+/// Holds an array of lanes. Alone they are aligned only as an f32 is, and a load across two cache lines costs double.
+#[repr(align(64))]
+pub(crate) struct Aligned<T>(pub(crate) T);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Mask<S: Simd> {
@@ -77,7 +82,7 @@ impl<S: Simd> Lanes<S> {
     }
 
     #[inline(always)]
-    pub(crate) fn get(&self, lane: usize) -> f32 {
+    pub(crate) fn get<T: Pod>(&self, lane: usize) -> T {
         bytemuck::cast_slice(slice::from_ref(&self.values))[lane]
     }
 
@@ -125,6 +130,27 @@ impl<S: Simd> Lanes<S> {
     #[inline(always)]
     pub(crate) fn round(self) -> Self {
         self + ROUNDER - ROUNDER
+    }
+
+    /// To the nearest integer from `least` to `most`. Comparing the bits leaves the adders free, which set the pace.
+    #[inline(always)]
+    pub(crate) fn round_within(self, least: impl Operand<S>, most: impl Operand<S>) -> Self {
+        let simd = self.simd;
+        let (least, most) = (self.with(least.spread(simd)) + ROUNDER, self.with(most.spread(simd)) + ROUNDER);
+        let raised = simd.max_i32s(cast((self + ROUNDER).values), cast(least.values));
+        self.with(cast(simd.min_i32s(raised, cast(most.values)))) - ROUNDER
+    }
+
+    /// Four small integers as the bytes of one word, the first lowest.
+    #[inline(always)]
+    pub(crate) fn bytes(integers: &[Self; 4]) -> Self {
+        let simd = integers[0].simd;
+        let mut word = simd.splat_u32s(0);
+        for (at, &integer) in integers.iter().enumerate() {
+            let byte = cast((integer + ROUNDER).keep_bits(0xff).values);
+            word = simd.or_u32s(word, simd.mul_u32s(byte, simd.splat_u32s(1 << (8 * at))));
+        }
+        Self { simd, values: cast(word) }
     }
 
     /// `self / divisor`, or 0 where the divisor is as good as 0.

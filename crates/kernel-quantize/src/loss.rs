@@ -3,7 +3,7 @@
 use std::ops::AddAssign;
 
 use kernel_formats::{Format, MAX_BLOCK_LEN};
-use pulp::Arch;
+use pulp::{Arch, Simd, WithSimd};
 
 /// The values that are decoded at a time.
 const STAGE: usize = 4 * MAX_BLOCK_LEN;
@@ -27,14 +27,7 @@ impl Loss {
         {
             let decoded = &mut stage[..values.len()];
             format.decode(bytes, decoded).expect("the lengths fit");
-            arch.dispatch(
-                #[inline(always)]
-                || {
-                    decoded.iter_mut().zip(values).for_each(|(decoded, value)| *decoded -= value);
-                    add_squares(decoded, &mut errors);
-                    add_squares(values, &mut squares);
-                },
-            );
+            arch.dispatch(Compare { values, decoded, errors: &mut errors, squares: &mut squares });
         }
         Self { squared_error: errors.iter().sum(), squared_values: squares.iter().sum() }
     }
@@ -57,14 +50,38 @@ impl AddAssign for Loss {
     }
 }
 
+/// Adds some values to the sums. A closure would be compiled without the target features.
+struct Compare<'a> {
+    values: &'a [f32],
+    decoded: &'a mut [f32],
+    errors: &'a mut [f64; STRANDS],
+    squares: &'a mut [f64; STRANDS],
+}
+
+impl WithSimd for Compare<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        for (decoded, value) in self.decoded.iter_mut().zip(self.values) {
+            *decoded -= value;
+        }
+        add_squares(self.decoded, self.errors);
+        add_squares(self.values, self.squares);
+    }
+}
+
 #[inline(always)]
 fn add_squares(values: &[f32], sums: &mut [f64; STRANDS]) {
-    let mut strands = *sums;
-    let mut add = |values: &[f32]| {
-        strands.iter_mut().zip(values).for_each(|(sum, &value)| *sum += f64::from(value) * f64::from(value));
-    };
     let (whole, rest) = values.as_chunks::<STRANDS>();
-    whole.iter().for_each(|values| add(values));
-    add(rest);
+    let mut strands = *sums;
+    for values in whole {
+        for at in 0..STRANDS {
+            strands[at] += f64::from(values[at]) * f64::from(values[at]);
+        }
+    }
     *sums = strands;
+    for (sum, &value) in sums.iter_mut().zip(rest) {
+        *sum += f64::from(value) * f64::from(value);
+    }
 }

@@ -29,23 +29,33 @@ impl Ggml {
         Ok(values)
     }
 
-    pub(crate) fn quantize(&self, format: Format, values: &[f32]) -> Result<Vec<u8>, Error> {
-        let (number, len) = (self.type_of(format)?, values.len());
-        let bytes = format.row_bytes(len).ok_or(Error::PartialBlock { format, values: len })?;
+    /// The importance, if any, has a weight for each column. Without it, the values are one row.
+    pub(crate) fn quantize(
+        &self,
+        format: Format,
+        values: &[f32],
+        importance: Option<&[f32]>,
+    ) -> Result<Vec<u8>, Error> {
+        let (number, len) = (self.type_of(format)?, importance.unwrap_or(values).len());
+        let row_bytes = format.row_bytes(len).ok_or(Error::PartialBlock { format, values: len })?;
+        if !values.len().is_multiple_of(len) {
+            return Err(Error::Declined { reason: "the values are not whole rows of the importance's length" });
+        }
         if !format.is_dense() && !values.iter().all(|value| value.abs() < 1e9) {
             return Err(Error::Declined { reason: "ggml's quantisers abort on values that overflow" });
         }
-        let (mut blocks, importance) = (vec![0u32; bytes.div_ceil(4)], vec![1f32; len]);
-        // SAFETY: these are the signatures in ggml.h. One row of whole blocks goes to an aligned buffer of its size,
-        // with importance weights only for the formats that insist: they send the others to another search.
+        let rows = values.len().checked_div(len).unwrap_or(1);
+        let mut blocks = vec![0u32; (rows * row_bytes).div_ceil(4)];
+        // SAFETY: these are the signatures in ggml.h. Rows of whole blocks go to an aligned buffer of their size, with
+        // a row of importance or none. Even weights go only to the formats that insist: they change the others' search.
         unsafe {
             let quantize: Quantize =
                 self.library.function("ggml_quantize_chunk").ok_or_else(|| failed("ggml has no quantiser"))?;
             let insists: Option<RequiresImportance> = self.library.function("ggml_quantize_requires_imatrix");
-            let importance =
-                if insists.is_none_or(|insists| insists(number)) { importance.as_ptr() } else { std::ptr::null() };
-            quantize(number, values.as_ptr(), blocks.as_mut_ptr().cast(), 0, 1, len as i64, importance);
+            let even = (importance.is_none() && insists.is_none_or(|insists| insists(number))).then(|| vec![1f32; len]);
+            let importance = importance.or(even.as_deref()).map_or(std::ptr::null(), <[f32]>::as_ptr);
+            quantize(number, values.as_ptr(), blocks.as_mut_ptr().cast(), 0, rows as i64, len as i64, importance);
         }
-        Ok(bytemuck::cast_slice(&blocks)[..bytes].to_vec())
+        Ok(bytemuck::cast_slice(&blocks)[..rows * row_bytes].to_vec())
     }
 }

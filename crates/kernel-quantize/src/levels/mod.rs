@@ -2,13 +2,19 @@
 
 mod book;
 
+use std::panic::RefUnwindSafe;
+
 use pulp::Simd;
 
 pub(crate) use self::book::{Book, Cells};
+use crate::floats::Floats;
 use crate::group::Group;
 use crate::lanes::Lanes;
 
-pub(crate) trait Levels {
+pub(crate) trait Levels: Send + Sync + RefUnwindSafe + 'static {
+    /// The largest magnitude.
+    fn outermost(&self) -> f32;
+
     /// Whether a negative step reaches values that a positive one does not.
     fn lopsided(&self) -> bool;
 
@@ -29,6 +35,10 @@ pub(crate) struct Even {
 }
 
 impl Levels for Even {
+    fn outermost(&self) -> f32 {
+        self.most.max(-self.least)
+    }
+
     fn lopsided(&self) -> bool {
         self.least != -self.most
     }
@@ -36,7 +46,25 @@ impl Levels for Even {
     #[inline(always)]
     fn nearest<S: Simd>(&self, group: Group<S>, inverse: Lanes<S>, mut each: impl FnMut(Lanes<S>, Lanes<S>, Lanes<S>)) {
         for (&value, &weight) in group.pairs() {
-            each(value, weight, (value * inverse).clamp(self.least, self.most).round());
+            each(value, weight, (value * inverse).round_within(self.least, self.most));
+        }
+    }
+}
+
+/// Levels that are the numbers of a short float.
+impl Levels for Floats {
+    fn outermost(&self) -> f32 {
+        self.most
+    }
+
+    fn lopsided(&self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn nearest<S: Simd>(&self, group: Group<S>, inverse: Lanes<S>, mut each: impl FnMut(Lanes<S>, Lanes<S>, Lanes<S>)) {
+        for (&value, &weight) in group.pairs() {
+            each(value, weight, Floats::nearest(*self, value * inverse));
         }
     }
 }
@@ -57,6 +85,10 @@ impl<const N: usize> Table<N> {
 }
 
 impl<const N: usize> Levels for Table<N> {
+    fn outermost(&self) -> f32 {
+        self.ascending[N - 1].max(-self.ascending[0])
+    }
+
     fn lopsided(&self) -> bool {
         self.ascending[0] != -self.ascending[N - 1]
     }

@@ -5,6 +5,10 @@ use pulp::Simd;
 use crate::group::Group;
 use crate::lanes::{Best, Lanes};
 
+/// How far the middle of the values' range lies from that of the levels, in the trials of a sweep.
+const SHIFTS: [Option<f32>; 3] = [None, Some(-SHIFT), Some(SHIFT)];
+const SHIFT: f32 = 1.0 / 3.0;
+
 /// The error under fixed levels. For a step `s` and an offset `o`, and the group's total weight and mean, it is
 /// `least + curvature · (s − step)² + weight · (s · centre + o − mean)²`.
 #[derive(Clone, Copy)]
@@ -14,6 +18,14 @@ pub(super) struct Fit<S: Simd> {
     /// The weighted mean of the levels.
     pub(super) centre: Lanes<S>,
     pub(super) least: Lanes<S>,
+}
+
+impl<S: Simd> Fit<S> {
+    #[inline(always)]
+    pub(super) fn zero(simd: S) -> Self {
+        let zero = Lanes::zero(simd);
+        Self { step: zero, curvature: zero, centre: zero, least: zero }
+    }
 }
 
 /// A group with the sums that all its fits share.
@@ -43,22 +55,43 @@ impl<'a, S: Simd> OffsetGroup<'a, S> {
         Self { group, top, weight: total, per_weight: total.inverse(), mean, spread }
     }
 
+    #[inline(always)]
+    pub(super) fn trial(&self, inverse: Lanes<S>, offset: Lanes<S>) -> Fit<S> {
+        let [fit] = self.trials(inverse, offset, [None]);
+        fit
+    }
+
+    /// A trial for each shift of the offset by less than half a level. They share the scaling and the clamping.
+    ///
     /// Values and levels are counted from the mean and its level. Otherwise a large offset or one heavy weight would
     /// leave the sums no precision.
     #[inline(always)]
-    pub(super) fn trial(&self, inverse: Lanes<S>, offset: Lanes<S>) -> Fit<S> {
+    fn trials<const N: usize>(&self, inverse: Lanes<S>, offset: Lanes<S>, shifts: [Option<f32>; N]) -> [Fit<S>; N] {
         let middle = (self.mean - offset) * inverse;
-        let origin = middle.clamp(0.0, self.top).round();
+        let origin = middle.round_within(0.0, self.top);
         let (phase, least, most) = (middle - origin, -origin, -origin + self.top);
-        let [mut sum, mut squares, mut along] = [self.group.zero(); 3];
+        let mut sums = [[self.group.zero(); 3]; N];
         for (&value, &weight) in self.group.pairs() {
             let value = value - self.mean;
-            let level = (value * inverse + phase).clamp(least, most).round();
-            let weighted = weight * level;
-            sum += weighted;
-            squares += weighted * level;
-            along += weighted * value;
+            let target = (value * inverse + phase).clamp(least, most);
+            for ([sum, squares, along], shift) in sums.iter_mut().zip(shifts) {
+                let level = if let Some(shift) = shift { target + shift } else { target }.round();
+                let weighted = weight * level;
+                *sum += weighted;
+                *squares += weighted * level;
+                *along += weighted * value;
+            }
         }
+        let mut fits = [Fit::zero(self.group.simd()); N];
+        for (fit, sums) in fits.iter_mut().zip(sums) {
+            *fit = self.fit(sums, origin);
+        }
+        fits
+    }
+
+    /// From the weighted sums of levels, of their squares, and of value times level.
+    #[inline(always)]
+    fn fit(&self, [sum, squares, along]: [Lanes<S>; 3], origin: Lanes<S>) -> Fit<S> {
         let centre = sum * self.per_weight;
         let curvature = squares - sum * centre;
         // Levels that are all equal say nothing of the step.
@@ -97,7 +130,7 @@ impl<'a, S: Simd> OffsetGroup<'a, S> {
 
     #[inline(always)]
     fn level(&self, value: Lanes<S>, inverse: Lanes<S>, offset: Lanes<S>) -> Lanes<S> {
-        ((value - offset) * inverse).clamp(0.0, self.top).round()
+        ((value - offset) * inverse).round_within(0.0, self.top)
     }
 
     /// The true error.
@@ -125,8 +158,6 @@ pub(crate) struct OffsetSweep {
     pub(crate) top: f32,
     /// By how much the values' range exceeds the levels'.
     pub(crate) excesses: Vec<f32>,
-    /// How far the middle of the values' range lies from that of the levels.
-    pub(crate) shifts: Vec<f32>,
 }
 
 impl OffsetSweep {
@@ -137,11 +168,12 @@ impl OffsetSweep {
         let least = least.min(ceiling);
         let per_range = (most - least).inverse();
         let mut best_of_all = Best::new(least.simd());
-        for (&excess, kept) in self.excesses.iter().zip(fits) {
+        for (at, (&excess, kept)) in self.excesses.iter().zip(fits).enumerate() {
+            // Neighbouring excesses give much the same levels, unless their shifts interleave.
+            let stagger = [-SHIFT / 4.0, SHIFT / 4.0][at % 2];
             let (inverse, step) = (per_range * (self.top + excess), (most - least) / (self.top + excess));
             let mut best = Best::new(least.simd());
-            for &shift in &self.shifts {
-                let fit = group.trial(inverse, least + step * (excess / 2.0 + shift));
+            for fit in group.trials(inverse, least + step * (excess / 2.0 + stagger), SHIFTS) {
                 best.offer(fit.least, [fit.step, fit.curvature, fit.centre]);
             }
             let [step, curvature, centre] = best.choice;

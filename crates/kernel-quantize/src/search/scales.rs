@@ -8,6 +8,8 @@
 //! fit d to the levels
 //! ```
 
+use std::slice::ChunksExact;
+
 use pulp::Simd;
 
 use super::step_fit::{self, Fit};
@@ -15,7 +17,7 @@ use super::{Blocks, MAX_FITS, Search};
 use crate::block::MAX_GROUPS;
 use crate::floats::Floats;
 use crate::group::Group;
-use crate::lanes::{Best, Lanes};
+use crate::lanes::{Aligned, Best, Lanes};
 use crate::levels::Levels;
 
 /// The scales from `least` to `most`, `gap` apart.
@@ -29,7 +31,11 @@ pub(crate) struct ScaleRange {
 impl ScaleRange {
     #[inline(always)]
     fn nearest<S: Simd>(self, scale: Lanes<S>) -> Lanes<S> {
-        ((scale.clamp(self.least, self.most) - self.least) * (1.0 / self.gap)).round() * self.gap + self.least
+        if self.gap == 1.0 {
+            return scale.round_within(self.least, self.most);
+        }
+        let last = (self.most - self.least) / self.gap;
+        ((scale - self.least) * (1.0 / self.gap)).round_within(0.0, last) * self.gap + self.least
     }
 }
 
@@ -85,6 +91,25 @@ impl<L: Levels> Scales<L> {
         best
     }
 
+    /// `largest` is the largest of the groups' best steps.
+    #[inline(always)]
+    fn best_d<S: Simd>(&self, block: Group<S>, groups: ChunksExact<Fit<S>>, largest: Lanes<S>) -> Lanes<S> {
+        // An outlier fits any level, so its group's best step may be far larger than it needs to be.
+        let reach = self.levels.outermost() * self.scales.most.max(-self.scales.least);
+        let finest = block.extreme(self.levels.lopsided()) / reach;
+        let mut best = Best::new(block.simd());
+        for guess in 0..=self.reaches.len() {
+            let d =
+                self.floats.outward(if let Some(&reach) = self.reaches.get(guess) { largest / reach } else { finest });
+            let (per_d, mut error) = (d.inverse(), block.zero());
+            for fits in groups.clone() {
+                error += self.best_scale(fits, d, per_d).error;
+            }
+            best.offer(error, [d]);
+        }
+        best.choice[0]
+    }
+
     #[inline(always)]
     fn best_neighbour<S: Simd>(&self, group: Group<S>, d: Lanes<S>, scale: Lanes<S>) -> Lanes<S> {
         let mut best = Best::new(d.simd());
@@ -114,7 +139,7 @@ impl<L: Levels> Search for Scales<L> {
     #[inline(always)]
     fn run<S: Simd>(&self, block: Group<S>, out: &mut Blocks<S>) {
         let (zero, kept) = (block.zero(), self.sweep.len().div_ceil(self.stretch()));
-        let mut buffer = [Fit { step: zero, curvature: zero, least: zero }; MAX_GROUPS * MAX_FITS];
+        let Aligned(buffer) = &mut Aligned([Fit { step: zero, curvature: zero, least: zero }; MAX_GROUPS * MAX_FITS]);
         let fits = &mut buffer[..block.values.len() / self.group_len * kept];
         let mut largest = zero;
         for (group, fits) in block.split(self.group_len).zip(fits.chunks_exact_mut(kept)) {
@@ -122,17 +147,8 @@ impl<L: Levels> Search for Scales<L> {
             largest = step.abs().above(largest.abs()).select(step, largest);
         }
 
-        let mut best = Best::new(block.simd());
-        for &reach in &self.reaches {
-            let d = self.floats.outward(largest / reach);
-            let (per_d, mut error) = (d.inverse(), zero);
-            for fits in fits.chunks_exact(kept) {
-                error += self.best_scale(fits, d, per_d).error;
-            }
-            best.offer(error, [d, per_d]);
-        }
-
-        let [d, per_d] = best.choice;
+        let d = self.best_d(block, fits.chunks_exact(kept), largest);
+        let per_d = d.inverse();
         for (at, (group, fits)) in block.split(self.group_len).zip(fits.chunks_exact(kept)).enumerate() {
             let [scale] = self.best_scale(fits, d, per_d).choice;
             out.scales[at] = if self.neighbours { self.best_neighbour(group, d, scale) } else { scale };

@@ -21,9 +21,9 @@ pub(crate) struct StepAndBase {
 impl Search for StepAndBase {
     #[inline(always)]
     fn run<S: Simd>(&self, block: Group<S>, out: &mut Blocks<S>) {
-        let (zero, top, floats) = (block.zero(), self.sweep.top, Floats::F16);
+        let (top, floats) = (self.sweep.top, Floats::F16);
         let group = OffsetGroup::new(block, top);
-        let mut fits = [Fit { step: zero, curvature: zero, centre: zero, least: zero }; MAX_FITS];
+        let mut fits = [Fit::zero(block.simd()); MAX_FITS];
         let [step, offset] = self.sweep.run(&group, floats.most, &mut fits);
         let fit = group.trial(step.inverse(), offset);
         let offset = floats.nearest(group.solve(fit, floats.most)[1]);

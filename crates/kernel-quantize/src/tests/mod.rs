@@ -2,6 +2,7 @@
 
 mod awkward_rows;
 mod data;
+mod least_error;
 mod refusals;
 mod same_bytes;
 mod worked_examples;

@@ -39,9 +39,10 @@ fn digest(bytes: &[u8]) -> u64 {
 #[test]
 fn every_instruction_set_gives_the_recorded_bytes() {
     let mut values = data::weights(3 * ROW_LEN, 1);
-    // Ties, zeros of both signs, and values too small for any step.
+    // Ties, zeros of both signs, a constant stretch, and values too small for any step.
     values[ROW_LEN..][..128].iter_mut().for_each(|value| *value = (*value * 16.0).round() / 16.0);
     values[ROW_LEN + 128..][..32].fill(-0.0);
+    values[ROW_LEN + 160..][..32].fill(0.03);
     values[2 * ROW_LEN..].iter_mut().for_each(|value| *value *= 1e-6);
     let (importance, mut all) = (data::importance(ROW_LEN, 2), Vec::new());
     for format in quantised() {
@@ -55,7 +56,7 @@ fn every_instruction_set_gives_the_recorded_bytes() {
         results.for_each(|result| assert_eq!(result, scalar, "{format}"));
         all.extend(scalar.1);
     }
-    assert_eq!(digest(&all), 0xe37f_4a53_ca42_fe2a, "the digest is {:#x}", digest(&all));
+    assert_eq!(digest(&all), 0x3bf8_5ccc_2f42_336e, "the digest is {:#x}", digest(&all));
 }
 
 /// The rows' length divides neither a thread's part nor a batch of lanes, so the importance must keep its place.
