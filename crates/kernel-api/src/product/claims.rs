@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::limits::MAX_PROJECTIONS;
 use crate::product::call::Projection;
 use crate::product::tiling::{Grid, TileBounds};
-use crate::runtime::chunks::Tickets;
+use crate::runtime::shares::Shares;
 use crate::tensor::frontier::Frontier;
 use crate::tensor::sink::{Byte, ZERO};
 
@@ -18,7 +18,7 @@ pub(crate) struct TileClaims<'a, 'v> {
     /// For their shapes and weights. The values are reached through `starts` alone.
     projections: &'a [Projection<'v>],
     grid: Grid<'a>,
-    tickets: Tickets,
+    shares: Shares,
 }
 
 // SAFETY: the pointers are written only through `ClaimedTile`, and no two of those cover the same entry.
@@ -37,8 +37,8 @@ impl<'v> TileClaims<'_, 'v> {
             // SAFETY: tiles write only zeros and delivered sums.
             starts[index] = unsafe { projection.output.sink.lend() }.as_mut_ptr();
         }
-        let tickets = Tickets::new(grid.numbers());
-        let claims = TileClaims { starts, finished: Default::default(), projections, tickets, grid };
+        let shares = Shares::new(grid.numbers(), grid.workers);
+        let claims = TileClaims { starts, finished: Default::default(), projections, shares, grid };
         let result = work(&claims);
         for (finished, Projection { output, .. }) in claims.finished.into_iter().zip(projections) {
             if output.sink.is_fresh() && finished.into_inner() == output.geometry.rows() * output.geometry.row_len() {
@@ -49,14 +49,18 @@ impl<'v> TileClaims<'_, 'v> {
         result
     }
 
-    pub(crate) fn claim(&self) -> Option<ClaimedTile<'_, 'v>> {
-        let bounds = std::iter::from_fn(|| self.tickets.claim()).find_map(|number| self.grid.tile(number))?;
+    /// The tiles of one more thread, each claimed when it is asked for.
+    pub(crate) fn join(&self) -> impl Iterator<Item = ClaimedTile<'_, 'v>> {
+        self.shares.join().filter_map(|number| self.grid.tile(number)).map(|bounds| self.claimed(bounds))
+    }
+
+    fn claimed(&self, bounds: TileBounds) -> ClaimedTile<'_, 'v> {
         let (start, projection) = (self.starts[bounds.projection], &self.projections[bounds.projection]);
         let output = &projection.output;
         assert!(bounds.columns.end <= output.geometry.row_len());
         let row_stride = output.geometry.flatten().map(|flat| flat.strides()[0]);
         let frontier = output.sink.is_fresh().then(|| Frontier::new(bounds.rows.clone(), bounds.columns.clone()));
-        Some(ClaimedTile { start, row_stride, projection, all: self, bounds, frontier })
+        ClaimedTile { start, row_stride, projection, all: self, bounds, frontier }
     }
 }
 

@@ -141,7 +141,7 @@ impl<'a, 'v> Products<'a, 'v> {
         let workers = grid.workers.min(grid.tiles()).max(1);
         TileClaims::lend(projections, grid, |claims| {
             run_workers_with_scratch(executor, workers, tiling.scratch, scope, &|scratch| {
-                while let Some(claimed) = claims.claim() {
+                for claimed in claims.join() {
                     let first = rows.runs.row(claimed.bounds().rows.start);
                     let matrix = match operation {
                         Operation::Matmul | Operation::Attention => 0,

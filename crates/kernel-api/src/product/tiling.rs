@@ -64,10 +64,14 @@ fn even_size(len: usize, max: usize, step: usize) -> usize {
 }
 
 /// Part `index` of `len` cut into `parts` in whole steps. The parts differ by one step at most, and the longer ones
-/// come first, so that the last to be claimed are short.
+/// are spread among the others, so that any stretch of parts has its share of them.
 fn nth_part(len: usize, step: usize, parts: usize, index: usize) -> Range<usize> {
     let steps = len.div_ceil(step);
-    let edge = |index: usize| (steps / parts * index + index.min(steps % parts)).saturating_mul(step).min(len);
+    let edge = |index: usize| {
+        (steps / parts * index + (steps as u64 % parts as u64 * index as u64 / parts as u64) as usize)
+            .saturating_mul(step)
+            .min(len)
+    };
     edge(index)..edge(index + 1)
 }
 

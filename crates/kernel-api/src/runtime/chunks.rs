@@ -5,18 +5,18 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Hands out each number below `count` at most once.
-pub(crate) struct Tickets {
+struct Tickets {
     next: AtomicUsize,
     count: usize,
 }
 
 impl Tickets {
-    pub(crate) fn new(count: usize) -> Self {
+    fn new(count: usize) -> Self {
         Self { next: AtomicUsize::new(0), count }
     }
 
     /// Uniqueness needs only atomicity. The executor's join orders the writes that follow a claim.
-    pub(crate) fn claim(&self) -> Option<usize> {
+    fn claim(&self) -> Option<usize> {
         let advance = |next: usize| (next < self.count).then(|| next + 1);
         self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance).ok()
     }

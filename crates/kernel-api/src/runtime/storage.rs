@@ -21,6 +21,17 @@ impl Storage {
         // It is never touched, and so takes no memory.
         #[cfg(target_os = "linux")]
         let _headroom = memmap2::MmapMut::map_anon(128 << 20).map_err(|_| Error::OutOfMemory { bytes })?;
+        Self::for_weights(bytes)
+    }
+
+    /// For bytes that will all be written at once.
+    pub(crate) fn for_weights(bytes: usize) -> Result<Self, Error> {
+        #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+        if (super::slab::LARGEST_PAGE..HUGE_PAGE).contains(&bytes) {
+            static SLABS: super::slab::Slabs = super::slab::Slabs::new();
+            let piece = SLABS.take(bytes).map_err(|_| Error::OutOfMemory { bytes })?;
+            return Ok(Self { memory: Box::new(piece), range: 0..bytes });
+        }
         Self::zeroed(bytes)
     }
 

@@ -61,7 +61,7 @@ impl Packing {
 
     /// Packs weights into new memory, on the calling thread.
     pub fn pack_view(self, weights: &TensorView<'_>) -> Result<Prepared, Error> {
-        let storage = Storage::zeroed(self.bytes())?;
+        let storage = Storage::for_weights(self.bytes())?;
         self.pack_into(weights, storage, &Serial)
     }
 
