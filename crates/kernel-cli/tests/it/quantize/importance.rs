@@ -3,7 +3,7 @@
 use kernel_dispatch::Format;
 use kernel_gguf::test_support::Writer;
 
-use super::{encoded, noise, quantize, with_noise};
+use super::{encoded, noise, padded, quantize, with_noise};
 use crate::{Folder, text};
 
 fn model() -> Folder {
@@ -23,7 +23,7 @@ pub(super) fn gguf(name: &str, sums: &[f32], counts: &[f32]) -> Vec<u8> {
     let file = Writer::new().key("general.type", "imatrix").key("imatrix.datasets", vec!["text"]);
     let file = file.key("imatrix.chunk_count", 7_u32).key("imatrix.chunk_size", 512_u32);
     let file = file.f32_tensor(&format!("{name}.in_sum2"), &[1, sums.len()], sums);
-    file.f32_tensor(&format!("{name}.counts"), &[counts.len(), 1], counts).finish()
+    padded(&file.f32_tensor(&format!("{name}.counts"), &[counts.len(), 1], counts), 32)
 }
 
 fn legacy(sums: &[f32]) -> Vec<u8> {
@@ -82,9 +82,33 @@ fn importance_that_does_not_fit_the_model_is_refused() {
 fn a_format_that_needs_importance_is_refused_without_it_but_for_its_sizes() {
     let folder = model();
     folder.assert_nothing_written("--format IQ2_XXS", "tensor \"w\": IQ2_XXS needs importance");
-    assert!(text(&folder.run(&quantize("--format IQ1_S --dry-run")).stderr).contains("needs --importance"));
+    assert!(text(&folder.run(&quantize("--format IQ1_S --dry-run")).stderr).contains("importance is missing"));
     folder.save("imatrix", &gguf("token_embd.weight", &[1.0; 256], &[1.0]));
     folder.assert_nothing_written("--format IQ2_XS --importance imatrix", "\"w\": IQ2_XS needs importance, and");
     let warning = folder.run(&quantize("--format Q4_0 --importance imatrix")).stderr;
     assert!(text(&warning).contains("all columns count alike: 1 tensor, starting with \"w\""));
+}
+
+#[test]
+fn embeddings_and_unused_experts_are_weighed_evenly_in_a_format_that_needs_importance() {
+    let folder = model();
+    folder.save("imatrix", &gguf("w", &sums(), &[0.0, 4.0, 4.0]));
+    let model = folder.quantized("--format IQ2_XXS --importance imatrix");
+    let even = encoded(Format::IQ2_XXS, &noise(512), 256, Some(&[1.0; 256]));
+    assert_eq!([model.bytes("token_embd.weight").unwrap(), &model.bytes("w").unwrap()[..even.len()]], [&even; 2]);
+}
+
+#[test]
+fn each_part_of_a_very_long_row_has_its_own_importance() {
+    const LONG: usize = (1 << 18) + 64;
+    let means: Vec<f32> = noise(LONG).iter().rev().map(|value| value.powi(8)).collect();
+    let folder = Folder::with(&with_noise(Writer::new(), &[("w", &[1, LONG])]));
+    folder.save("imatrix", &gguf("w", &means, &[1.0]));
+    let model = folder.quantized("--format Q4_0 --importance imatrix --threads 1");
+    assert!(model.bytes("w").unwrap().ends_with(&encoded(
+        Format::Q4_0,
+        &noise(LONG)[LONG - 128..],
+        128,
+        Some(&means[LONG - 128..])
+    )));
 }

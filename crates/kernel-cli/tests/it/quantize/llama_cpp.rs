@@ -98,7 +98,8 @@ fn every_mix_has_llama_cpps_formats_and_file_type() {
     let plain = outlines.iter().map(|outline| (outline, false));
     for ((model, folder), weighted) in plain.chain([(&outlines[0], true)]) {
         let [theirs, ours] = if weighted { ["--imatrix imatrix.gguf", "--importance imatrix.gguf"] } else { [""; 2] };
-        for &(mix, file_type) in &mixes {
+        // llama.cpp has no substitute for Q1_0, and fails.
+        for &(mix, file_type) in mixes.iter().filter(|(mix, _)| (*model, *mix) != ("rows of 576", "Q1_0")) {
             let (theirs, ours) = (folder.their_formats(theirs, mix), format!("quantize model.gguf --mix {mix} {ours}"));
             let report = folder.json(&format!("{ours} --dry-run"));
             assert_eq!(report["file_type"], file_type, "{mix}");
@@ -137,13 +138,14 @@ fn runnable_model() -> Folder {
 #[test]
 #[ignore = "needs llama.cpp: KERNELS_LLAMA_TOOLS=DIR cargo test -p kernel-cli -- --ignored llama_cpp"]
 fn llama_cpps_shards_and_importance_give_a_model_that_it_runs() {
-    const RUN: &str = "--file text --ctx-size 64 --batch-size 64 --threads 1 --no-warmup";
+    const RUN: &str = "--file text --ctx-size 64 --batch-size 64 --threads 1";
     let folder = runnable_model();
-    let perplexity = |model: &str| -> f64 {
-        let printed = folder.llama(&format!("llama-perplexity --model {model} {RUN}"));
-        printed.split_once("Final estimate: PPL = ").unwrap().1.split(' ').next().unwrap().parse().unwrap()
+    // The tool can exit before its last lines are printed, so its file is read instead.
+    let predictions = |model: &str| {
+        folder.llama(&format!("llama-perplexity --model {model} {RUN} --kl-divergence-base logits"));
+        last_log_probabilities(&folder.load("logits"))
     };
-    let exact = perplexity("model.gguf");
+    let exact = predictions("model.gguf");
     folder.llama("llama-gguf-split --split-max-tensors 8 model.gguf part");
     for layout in ["gguf", "dat"] {
         folder.llama(&format!("llama-imatrix --model model.gguf {RUN} --output-format {layout} -o imatrix.{layout}"));
@@ -151,7 +153,15 @@ fn llama_cpps_shards_and_importance_give_a_model_that_it_runs() {
         let report = folder.json(&format!("quantize part-00001-of-00002.gguf out.gguf {options}"));
         let weighted = report["tensors"].as_array().unwrap().iter().filter(|row| row["importance"] == true);
         assert_eq!(weighted.count(), 7, "{report}");
-        let quantised = perplexity("out.gguf");
-        assert!(quantised != exact && (quantised / exact - 1.0).abs() < 0.02, "{quantised} against {exact}");
+        let distance = |others: &[f32]| exact.iter().zip(others).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt();
+        let error = distance(&predictions("out.gguf")) / distance(&[-(259_f32.ln()); 259]);
+        assert!(error > 0.0 && error < 0.1, "{error} of the distance to an even guess");
     }
+}
+
+/// A file of logits ends with the last token's: a step and a base as f32, and a 16-bit code for each of 260 places.
+fn last_log_probabilities(file: &[u8]) -> Vec<f32> {
+    let (floats, codes) = file[file.len() - 8 - 2 * 260..].split_at(8);
+    let [step, base] = [0, 1].map(|at| f32::from_le_bytes(floats.as_chunks().0[at]));
+    codes.as_chunks().0[..259].iter().map(|&code| base + step * f32::from(u16::from_le_bytes(code))).collect()
 }

@@ -29,6 +29,13 @@ fn with_noise(model: Writer, tensors: &[(&str, &[usize])]) -> Writer {
     tensors.iter().fold(model, |model, (name, shape)| model.f32_tensor(name, shape, &noise(shape.iter().product())))
 }
 
+/// ggml pads the last tensor too.
+fn padded(file: &Writer, alignment: usize) -> Vec<u8> {
+    let mut bytes = file.finish();
+    bytes.resize(bytes.len().next_multiple_of(alignment), 0);
+    bytes
+}
+
 fn encoded(format: Format, values: &[f32], row_len: usize, importance: Option<&[f32]>) -> Vec<u8> {
     let mut bytes = vec![0; format.row_bytes(values.len()).unwrap()];
     Quantizer::new(format, row_len, importance).unwrap().encode(values, &mut bytes, &Serial).unwrap();
@@ -68,9 +75,7 @@ fn matrices_are_converted_and_all_else_is_kept_as_it_was() {
     folder.run(&quantize("--format q4_0"));
     let expected = keys(2).key("general.quantization_version", 2_u32);
     let expected = expected.tensor("w", Format::Q4_0, &[2, 3, 64], &encoded(Format::Q4_0, &noise(384), 64, None));
-    let mut expected = expected.finish();
-    expected.resize(expected.len().next_multiple_of(64), 0);
-    assert_eq!(folder.load("out.gguf"), expected);
+    assert_eq!(folder.load("out.gguf"), padded(&expected, 64));
 }
 
 #[test]

@@ -47,6 +47,18 @@ fn a_value_that_is_not_finite_is_refused_with_its_place_whether_converted_or_cop
 }
 
 #[test]
+fn a_value_that_the_format_cannot_hold_is_refused_with_its_place() {
+    let mut values = [0.0; 512];
+    values[256 + 7] = -1e12;
+    let folder = Folder::with(&after_a_good_tensor().f32_tensor("big", &[2, 256], &values));
+    for format in ["F16", "Q8_0", "Q4_K", "IQ4_XS"] {
+        let words = format!("tensor \"big\": row 1, column 7 is -1e12, but {format} reaches only");
+        folder.assert_nothing_written(&format!("--format {format}"), &words);
+    }
+    assert_eq!(folder.quantized("--format Q4_K --tensor big=BF16").view("big").unwrap().format(), Format::BF16);
+}
+
+#[test]
 fn a_model_that_cannot_be_converted_is_refused() {
     let unknown = after_a_good_tensor().typed_tensor("new", 99, &[1], &[0]);
     Folder::with(&unknown).assert_nothing_written("--format Q8_0", "\"new\" has GGUF type 99");

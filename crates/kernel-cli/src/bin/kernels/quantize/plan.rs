@@ -73,21 +73,25 @@ fn step<'a>(
         stored.is_dense() || args.requantize,
         "it is already quantised, as {stored}: start from F16, BF16 or F32 weights, or pass --requantize to make {format} of it"
     );
-    match importance {
-        Some(importance) if !format.is_dense() => {
-            step.importance = importance.columns(source)?;
-            ensure!(
-                step.importance.is_some() || !needs_importance(format) || has_vocabulary(source),
-                "{format} needs importance, and {:?} has none for it: give it another format with --tensor",
-                importance.path()
-            );
+    if let Some(importance) = importance.filter(|_| !format.is_dense()) {
+        step.importance = importance.columns(source)?;
+    }
+    if lacks_importance(args, &step) && !args.dry_run {
+        match &args.importance {
+            Some(path) => {
+                bail!("{format} needs importance, and {path:?} has none for it: give it more bits with --tensor")
+            }
+            None => {
+                bail!("{format} needs importance: give --importance a file from llama-imatrix, or choose more bits")
+            }
         }
-        _ => ensure!(
-            !needs_importance(format) || args.dry_run,
-            "{format} needs importance: pass a file from llama-imatrix to --importance, or choose a format with more bits"
-        ),
     }
     Ok(step)
+}
+
+fn lacks_importance(args: &Args, step: &Step) -> bool {
+    let is_excused = args.importance.is_some() && has_vocabulary(step.source);
+    step.conversion().is_some_and(needs_importance) && step.importance.is_none() && !is_excused
 }
 
 /// llama-imatrix leaves out the embeddings and the output matrix unless it is asked.
@@ -103,16 +107,17 @@ fn warn(args: &Args, steps: &[Step]) {
             text::note(format_args!("warning: {what}: {count}, starting with {:?}", first.source.name()));
         }
     };
-    let quantised = |step: &Step| step.conversion().filter(|format| !format.is_dense());
-    let needs = |step: &Step| quantised(step).is_some_and(needs_importance);
+    let lacks = |step: &Step| lacks_importance(args, step);
     warn_of("blocks do not divide the rows, so another format stands in", &|step| step.unfit.is_some());
+    warn_of("importance is missing, which only a dry run allows", &lacks);
     if args.importance.is_some() {
+        let gains = |step: &Step, format: Format| {
+            needs_importance(format) || !(format.is_dense() || has_vocabulary(step.source))
+        };
         warn_of("the importance file has no entry, so all columns count alike", &|step| {
-            step.importance.is_none() && quantised(step).is_some() && (needs(step) || !has_vocabulary(step.source))
+            step.importance.is_none() && !lacks(step) && step.conversion().is_some_and(|format| gains(step, format))
         });
-    } else if steps.iter().any(needs) {
-        warn_of("without --dry-run, this needs --importance", &needs);
-    } else if let Some(mix) = args.target.mix.filter(|mix| mix.wants_importance()) {
+    } else if let Some(mix) = args.target.mix.filter(|mix| mix.wants_importance() && !steps.iter().any(lacks)) {
         text::note(format_args!("warning: {} loses much without --importance", mix.name));
     }
 }

@@ -33,7 +33,11 @@ impl Mix {
 
     /// Whether the mix has so few bits that llama.cpp makes it only with importance.
     pub fn wants_importance(&self) -> bool {
-        self.base.bits_per_weight() < 3.1 && self.name.starts_with("IQ") || ["IQ3_XS", "Q2_K_S"].contains(&self.name)
+        self.is_under_three_bits() || ["IQ3_XXS", "IQ3_XS", "Q2_K_S"].contains(&self.name)
+    }
+
+    fn is_under_three_bits(&self) -> bool {
+        self.name.starts_with("IQ1") || self.name.starts_with("IQ2")
     }
 
     /// The format for a matrix, whose blocks may not fit its rows.
@@ -49,7 +53,7 @@ impl Mix {
             Role::Sensitive => Format::Q8_0,
             Role::Output if place.model.is_falcon || !fits || self.base == Format::Q8_0 => Format::Q8_0,
             Role::Output => ruled.unwrap_or(Format::Q6_K),
-            _ if self.name.starts_with("IQ1") || self.name.starts_with("IQ2") => format,
+            _ if self.is_under_three_bits() => format,
             // Keys and values are a small share of these models.
             Role::Key | Role::Value if place.model.experts == 8 => Format::Q8_0,
             Role::Value if place.model.is_70b && [Format::Q3_K, Format::Q4_K].contains(&format) => Format::Q5_K,
