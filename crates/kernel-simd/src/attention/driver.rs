@@ -19,7 +19,7 @@ use std::sync::{Mutex, PoisonError};
 
 use kernel_api::{AttentionCall, Error, Executor, Scope, Serial, for_each_chunk};
 
-use super::few::{self, FewBlock, FewQueries};
+use super::few::{self, FewBlock, FewQueries, FewSegment};
 use super::job::{Carver, Job, pieces};
 use super::many::ManyBlock;
 use super::partial;
@@ -39,6 +39,14 @@ const PIECES_PER_THREAD: usize = 6;
 /// The bytes of partial results that each thread makes in one round.
 const ROUND_BYTES: usize = 128 << 10;
 
+/// How a call's work is cut.
+enum Cut {
+    /// Into blocks of this many queries of one key head.
+    Queries(usize),
+    /// Into segments.
+    Positions,
+}
+
 pub(crate) fn attend(
     routines: &'static AttentionRoutines,
     call: &mut AttentionCall<'_>,
@@ -50,27 +58,62 @@ pub(crate) fn attend(
     if inputs.tokens() == 0 || inputs.heads() == 0 || inputs.value_length() == 0 {
         return Ok(());
     }
-    let (queries, key_heads, segments) =
-        (inputs.tokens() * job.group, inputs.key_heads(), job.segments(&(0..inputs.tokens())));
-    let row = inputs.length().saturating_add(inputs.value_length());
-    let sizes = [queries.saturating_add(READ_COST), key_heads, inputs.visible(inputs.tokens() / 2).len(), row];
-    let workers = (sizes.into_iter().fold(1, usize::saturating_mul) / GRAIN).clamp(1, executor.threads().max(1));
-
-    let (lanes, width) = (routines.panel.lanes, routines.panel.rows());
-    let is_few = 4 * queries.min(lanes) <= 3 * lanes;
-    let wanted = if workers == 1 { 1 } else { (workers * PIECES_PER_THREAD).div_ceil(key_heads) };
-    let most = cache::attention_rows(row.saturating_mul(size_of::<f32>())).min(queries.div_ceil(wanted).max(2 * width));
-    let per_block =
-        if is_few { queries } else { queries.div_ceil(queries.div_ceil(most)).next_multiple_of(width).min(queries) };
-
-    // Cutting positions costs a little for few queries, and a third for many.
-    let (blocks, least_busy) = (key_heads * queries.div_ceil(per_block), if is_few { 90 } else { 60 });
-    let idle_threads = queries <= few::MAX_QUERIES && 100 * blocks < least_busy * blocks.next_multiple_of(workers);
-    if segments.len() > 1 && (idle_threads || is_few && key_heads > 1 && job.rows(0, 0)[0].has_gaps()) {
-        let executor = if workers == 1 { &Serial } else { executor };
-        return attend_by_positions(job, call, segments, workers, scope, executor);
+    let workers = useful_workers(job).clamp(1, executor.threads().max(1));
+    match choose_cut(job, workers) {
+        Cut::Queries(per_block) => attend_by_queries(job, call, per_block, workers, scope, executor),
+        Cut::Positions => attend_by_positions(job, call, workers, scope, if workers == 1 { &Serial } else { executor }),
     }
-    let few = per_block.min(lanes);
+}
+
+/// The threads that would each get a [`GRAIN`] of work.
+fn useful_workers(job: &Job<'_>) -> usize {
+    let positions = job.inputs.visible(job.inputs.tokens() / 2).len();
+    let sizes = [job.queries().saturating_add(READ_COST), job.inputs.key_heads(), positions, row_length(job)];
+    sizes.into_iter().fold(1, usize::saturating_mul) / GRAIN
+}
+
+/// The elements of a key and a value.
+fn row_length(job: &Job<'_>) -> usize {
+    job.inputs.length().saturating_add(job.inputs.value_length())
+}
+
+/// Whether a key head's queries fill at most three quarters of a vector.
+fn is_few(job: &Job<'_>) -> bool {
+    let lanes = job.routines.panel.lanes;
+    4 * job.queries().min(lanes) <= 3 * lanes
+}
+
+fn choose_cut(job: &Job<'_>, workers: usize) -> Cut {
+    let (queries, key_heads) = (job.queries(), job.inputs.key_heads());
+    let per_block = if is_few(job) { queries } else { many_per_block(job, workers) };
+    // Cutting positions costs a little for few queries, and a third for many.
+    let (blocks, least_busy) = (key_heads * queries.div_ceil(per_block), if is_few(job) { 90 } else { 60 });
+    let idle_threads = queries <= few::MAX_QUERIES && 100 * blocks < least_busy * blocks.next_multiple_of(workers);
+    let heads_share_pages = || is_few(job) && key_heads > 1 && job.rows(0, 0)[0].has_gaps();
+    match job.all_segments().len() > 1 && (idle_threads || heads_share_pages()) {
+        true => Cut::Positions,
+        false => Cut::Queries(per_block),
+    }
+}
+
+/// Even blocks of whole panels, which fit the cache and give each thread several.
+fn many_per_block(job: &Job<'_>, workers: usize) -> usize {
+    let (queries, width) = (job.queries(), job.routines.panel.rows());
+    let wanted = if workers == 1 { 1 } else { (workers * PIECES_PER_THREAD).div_ceil(job.inputs.key_heads()) };
+    let fitting = cache::attention_rows(row_length(job).saturating_mul(size_of::<f32>()));
+    let most = fitting.min(queries.div_ceil(wanted).max(2 * width));
+    queries.div_ceil(queries.div_ceil(most)).next_multiple_of(width).min(queries)
+}
+
+fn attend_by_queries(
+    job: &Job<'_>,
+    call: &mut AttentionCall<'_>,
+    per_block: usize,
+    workers: usize,
+    scope: &mut Scope,
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    let (is_few, few) = (is_few(job), per_block.min(job.routines.panel.lanes));
     let few_bytes = Carver::measure(|carver| FewBlock::carve(job, few, carver));
     let many_bytes = if is_few { 0 } else { Carver::measure(|carver| ManyBlock::carve(job, per_block, carver)) };
     call.for_each_block(per_block, workers, few_bytes.max(many_bytes), scope, executor, |block, scratch| {
@@ -84,26 +127,28 @@ pub(crate) fn attend(
 fn attend_by_positions(
     job: &Job<'_>,
     call: &mut AttentionCall<'_>,
-    segments: Range<usize>,
     workers: usize,
     scope: &mut Scope,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
-    let (queries, key_heads) = (job.inputs.tokens() * job.group, job.inputs.key_heads());
+    let (queries, key_heads, segments) = (job.queries(), job.inputs.key_heads(), job.all_segments());
     // The lines of one key head's partial results over one segment, and the segments of a round.
     let lines = queries.saturating_mul(job.partial_lines);
     let fitting = (ROUND_BYTES / size_of::<Line>() / lines).max(PIECES_PER_THREAD) * workers / key_heads;
     let round = segments.len().div_ceil(segments.len().div_ceil(fitting.max(1)));
 
-    let path_bytes = Carver::measure(|carver| FewQueries::carve(job, queries, carver));
-    let total = key_heads.saturating_mul(lines).saturating_mul(1 + round);
+    let path_bytes = Carver::measure(|carver| FewSegment::carve(job, queries, carver));
+    let scaled_lines = queries.saturating_mul(job.keys.slabs);
+    let total = key_heads.saturating_mul(lines.saturating_mul(1 + round).saturating_add(scaled_lines));
     scope.with_scratch(total, |scratch: &mut [Line], scope| {
+        let (scaled, scratch) = scratch.split_at_mut(key_heads * scaled_lines);
+        (0..key_heads).for_each(|head| job.scale_queries(head, &(0..queries), &mut scaled[head * scaled_lines..]));
         let (so_far, partials) = scratch.split_at_mut(key_heads * lines);
         so_far.chunks_exact_mut(job.partial_lines).for_each(partial::clear);
         scope.with_scratch(workers.saturating_mul(path_bytes), |paths: &mut [u8], _| {
             for segments in pieces(&segments, round) {
                 let partials = &mut partials[..segments.len() * key_heads * lines];
-                write_partials(job, &segments, partials, (paths, path_bytes), executor);
+                write_partials(job, scaled, &segments, partials, (paths, path_bytes), executor);
                 let merge = |key_head: usize, so_far: &mut [Line]| {
                     for segment in partials.chunks_exact(key_heads * lines) {
                         (job.routines.merge)(so_far, &segment[key_head * lines..][..lines], job.partial_lines);
@@ -122,29 +167,30 @@ fn attend_by_positions(
     })
 }
 
-/// Fills `partials` with each of some segments' results for each key head. `paths` has scratch for each thread.
+/// Fills `partials` with each of some segments' results for each key head. `scaled` has every key head's queries, and
+/// `paths` has scratch for each thread.
 fn write_partials(
     job: &Job<'_>,
+    scaled: &[Line],
     segments: &Range<usize>,
     partials: &mut [Line],
     (paths, path_bytes): (&mut [u8], usize),
     executor: &dyn Executor,
 ) {
-    let (queries, key_heads) = (job.inputs.tokens() * job.group, job.inputs.key_heads());
+    let (queries, key_heads) = (job.queries(), job.inputs.key_heads());
     let count = key_heads * segments.len();
     let (lines, piece) = (queries * job.partial_lines, count.div_ceil(paths.len() / path_bytes * PIECES_PER_THREAD));
     let unclaimed = Mutex::new(partials.chunks_mut(piece * lines).enumerate());
     let claim = || unclaimed.lock().unwrap_or_else(PoisonError::into_inner).next();
     for_each_chunk(executor, paths, path_bytes, |_, scratch| {
-        let (mut path, mut started) = (FewQueries::carve(job, queries, &mut Carver::new(scratch)), None);
+        let mut path = FewSegment::carve(job, queries, &mut Carver::new(scratch));
         while let Some((index, partials)) = claim() {
             for (nth, partials) in (index * piece..).zip(partials.chunks_exact_mut(lines)) {
                 let [(key_head, segment), next] =
                     [nth, nth + 1].map(|nth| (nth % key_heads, segments.start + nth / key_heads));
-                if started.replace(key_head) != Some(key_head) {
-                    path.start(key_head, 0..queries);
-                }
-                path.segment(segment, Some(next).filter(|next| next.1 < segments.end), partials);
+                let scaled = &scaled[key_head * queries * job.keys.slabs..];
+                let few = FewQueries { key_head, queries: 0..queries, scaled };
+                path.attend(&few, segment, Some(next).filter(|next| next.1 < segments.end), partials);
             }
         }
     });

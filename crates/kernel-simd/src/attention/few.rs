@@ -24,38 +24,42 @@ use crate::blocking::prefetch::{PrefetchPlan, Trickle};
 /// The most queries that are attended at once.
 pub(super) const MAX_QUERIES: usize = 64;
 
-/// One thread's scratch for scoring and mixing single segments.
+/// Some queries of one key head.
 pub(super) struct FewQueries<'a> {
+    pub(super) key_head: usize,
+    pub(super) queries: Range<usize>,
+    /// What [`Job::scale_queries`] makes of them.
+    pub(super) scaled: &'a [Line],
+}
+
+/// One thread's scratch for scoring and mixing single segments.
+pub(super) struct FewSegment<'a> {
     job: &'a Job<'a>,
-    key_head: usize,
-    queries: Range<usize>,
-    scaled: &'a mut [Line],
     sheet: &'a mut [Slab],
     scores: &'a mut [ScoreRow],
     seen: &'a mut [Positions],
 }
 
-impl<'a> FewQueries<'a> {
+impl<'a> FewSegment<'a> {
     /// With room for `most` queries.
     pub(super) fn carve(job: &'a Job<'a>, most: usize, scratch: &mut Carver<'a>) -> Self {
         let sheet = scratch.take(1, job.keys.slabs.max(job.partial_lines - 1));
         // The mix reads slabs that no row is decoded to. Left as they are, they could hold denormals.
         sheet.iter_mut().skip(job.values.slabs).for_each(bytemuck::write_zeroes);
-        let (scaled, scores) =
-            (scratch.take(most, job.keys.slabs), scratch.take(1, most.next_multiple_of(TILE_QUERIES)));
-        Self { job, key_head: 0, queries: 0..0, scaled, sheet, scores, seen: scratch.take(1, most) }
-    }
-
-    /// Chooses the queries.
-    pub(super) fn start(&mut self, key_head: usize, queries: Range<usize>) {
-        self.job.scale_queries(key_head, &queries, self.scaled);
-        (self.key_head, self.queries) = (key_head, queries);
+        let scores = scratch.take(1, most.next_multiple_of(TILE_QUERIES));
+        Self { job, sheet, scores, seen: scratch.take(1, most) }
     }
 
     /// Writes each query's partial result over one segment, and says whether any sees it. `next` is the key head and
     /// the segment that will be asked for next.
-    pub(super) fn segment(&mut self, segment: usize, next: Option<(usize, usize)>, partials: &mut [Line]) -> bool {
-        let Self { job, key_head, ref queries, .. } = *self;
+    pub(super) fn attend(
+        &mut self,
+        few: &FewQueries<'_>,
+        segment: usize,
+        next: Option<(usize, usize)>,
+        partials: &mut [Line],
+    ) -> bool {
+        let (job, &FewQueries { key_head, ref queries, scaled }) = (self.job, few);
         let (count, lines) = (queries.len(), job.partial_lines);
         let sight = Sight::new(job.inputs, job.tokens(queries), segment, self.seen);
         partials[..count * lines].chunks_exact_mut(lines).for_each(partial::clear);
@@ -70,7 +74,7 @@ impl<'a> FewQueries<'a> {
         };
         let mut stage = Stage { job, sheet: self.sheet, sight: &sight, sheets: sheets.clone() };
 
-        stage.score(keys, next_keys, self.scaled, &mut self.scores[..count]);
+        stage.score(keys, next_keys, scaled, &mut self.scores[..count]);
         let scored = sheets.start * SHEET..sheets.end * SHEET;
         let each_query = job.tokens_and_heads(key_head, queries).zip(partials.chunks_exact_mut(lines));
         for ((who, partial), scores) in each_query.zip(self.scores.iter_mut()) {
@@ -183,7 +187,8 @@ fn add_weights(weights: &[ScoreRow], positions: Range<usize>, partials: &mut [Li
 
 /// One thread's scratch for attending queries from end to end.
 pub(super) struct FewBlock<'a> {
-    few: FewQueries<'a>,
+    path: FewSegment<'a>,
+    scaled: &'a mut [Line],
     so_far: &'a mut [Line],
     segment: &'a mut [Line],
 }
@@ -192,22 +197,24 @@ impl<'a> FewBlock<'a> {
     /// With room for `most` queries.
     pub(super) fn carve(job: &'a Job<'a>, most: usize, scratch: &mut Carver<'a>) -> Self {
         let (so_far, segment) = (scratch.take(most, job.partial_lines), scratch.take(most, job.partial_lines));
-        Self { few: FewQueries::carve(job, most, scratch), so_far, segment }
+        let scaled = scratch.take(most, job.keys.slabs);
+        Self { path: FewSegment::carve(job, most, scratch), scaled, so_far, segment }
     }
 
     /// Attends some of a block's queries, and stores them.
     pub(super) fn attend(&mut self, block: &mut QueryBlock<'_>, queries: Range<usize>) {
-        let job = self.few.job;
+        let job = self.path.job;
         let (segments, so_far) =
             (job.segments(&job.tokens(&queries)), &mut self.so_far[..queries.len() * job.partial_lines]);
         so_far.chunks_exact_mut(job.partial_lines).for_each(partial::clear);
-        self.few.start(block.key_head(), queries.clone());
+        job.scale_queries(block.key_head(), &queries, self.scaled);
+        let few = FewQueries { key_head: block.key_head(), queries: queries.clone(), scaled: self.scaled };
         for segment in segments.clone() {
             let next = match segment + 1 < segments.end {
                 true => Some((block.key_head(), segment + 1)),
                 false => Some((block.key_head() + 1, segments.start)).filter(|next| next.0 < job.inputs.key_heads()),
             };
-            if self.few.segment(segment, next, self.segment) {
+            if self.path.attend(&few, segment, next, self.segment) {
                 (job.routines.merge)(so_far, self.segment, job.partial_lines);
             }
         }

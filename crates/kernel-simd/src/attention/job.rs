@@ -78,6 +78,11 @@ impl<'a> Job<'a> {
         })
     }
 
+    /// The queries of each key head.
+    pub(super) fn queries(&self) -> usize {
+        self.inputs.tokens() * self.group
+    }
+
     /// The tokens that some queries of a key head belong to.
     pub(super) fn tokens(&self, queries: &Range<usize>) -> Range<usize> {
         queries.start / self.group..queries.end.div_ceil(self.group)
@@ -99,6 +104,11 @@ impl<'a> Job<'a> {
         self.inputs.visible(tokens.start).start / SEGMENT..self.inputs.visible(tokens.end - 1).end.div_ceil(SEGMENT)
     }
 
+    /// Those that they leave to any token.
+    pub(super) fn all_segments(&self) -> Range<usize> {
+        self.segments(&(0..self.inputs.tokens()))
+    }
+
     /// A segment's keys and its values.
     pub(super) fn rows(&self, key_head: usize, segment: usize) -> [SegmentRows<'a>; 2] {
         let rows = |operand, (bytes, stride)| SegmentRows { operand, bytes, stride };
@@ -108,8 +118,7 @@ impl<'a> Job<'a> {
     /// Writes some queries times the scale, each with a line for each slab of the keys.
     pub(super) fn scale_queries(&self, key_head: usize, queries: &Range<usize>, mut out: &mut [Line]) {
         // A prompt's queries come from memory, in stretches too short for the hardware to prefetch.
-        let mut later =
-            self.tokens_and_heads(key_head, &(queries.start..self.inputs.tokens() * self.group)).skip(QUERIES_AHEAD);
+        let mut later = self.tokens_and_heads(key_head, &(queries.start..self.queries())).skip(QUERIES_AHEAD);
         for (token, head) in self.tokens_and_heads(key_head, queries) {
             if let Some(query) = later.next().map(|(token, head)| self.inputs.query(token, head)) {
                 prefetch(query.as_ptr().cast(), size_of_val(query));

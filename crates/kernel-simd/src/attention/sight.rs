@@ -4,6 +4,11 @@ use std::ops::Range;
 
 use kernel_api::{AttentionInputs, Format, f16};
 
+use crate::blocking::prefetch::prefetch;
+
+/// Tokens between the prefetch of a stretch of the mask and its use. The stretches lie pages apart.
+const TOKENS_AHEAD: usize = 6;
+
 pub(super) const SEGMENT: usize = AttentionInputs::SEGMENT;
 
 /// A bit for each position of a segment.
@@ -58,6 +63,10 @@ impl<'a> Sight<'a> {
         let (start, seen) = (segment * SEGMENT, &mut scratch[..tokens.len()]);
         let (mut by_any, mut by_all, mut biased) = (0, !0, false);
         for (token, seen) in tokens.clone().zip(seen.iter_mut()) {
+            let later = Some(token + TOKENS_AHEAD).filter(|&later| later < tokens.end);
+            if let Some((format, mask)) = later.and_then(|later| inputs.mask_row(later)) {
+                prefetch(mask.as_ptr().wrapping_add(start * format.block_bytes()), SEGMENT * format.block_bytes());
+            }
             let visible = inputs.visible(token);
             let [first, end] = [visible.start, visible.end].map(|edge| edge.saturating_sub(start).min(SEGMENT));
             *seen = positions_in(first..end);
