@@ -10,7 +10,7 @@
 
 use kernel_dispatch::{Attention, Dispatcher, Error, Executor, Scope, TensorView, TensorViewMut, for_each_chunk};
 
-use super::{Verdict, is_f32, require};
+use super::{Verdict, is_f32, mask, require};
 use crate::ffi::{Memory, Node};
 
 /// The listed positions that a thread copies at a time.
@@ -30,7 +30,7 @@ pub(super) fn check(node: &Node) -> Verdict {
 }
 
 pub(super) fn attend(node: &Node, memory: Memory<'_>, dispatcher: &Dispatcher, scope: &mut Scope) -> Result<(), Error> {
-    let ([.., mask, sinks, lists], bytes) = (&node.sources, memory.sources);
+    let ([.., masks, sinks, lists], bytes) = (&node.sources, memory.sources);
     let [value_length, heads, tokens, _] = node.output.lengths;
     scope.with_scratch(2 * heads, |per_head: &mut [f32], scope| {
         let (factors, sink_scores) = per_head.split_at_mut(heads);
@@ -47,14 +47,16 @@ pub(super) fn attend(node: &Node, memory: Memory<'_>, dispatcher: &Dispatcher, s
                 tensor.view(bytes[source].get(start..).unwrap_or_default(), axes)
             };
             let mut attend_to = |[keys, values]: [TensorView<'_>; 2], scope: &mut Scope| {
-                let mut attention = Attention::new(keys, values).scale(node.scale);
-                if mask.is_present() {
-                    attention =
-                        attention.mask(of_stream(3, &[1, 0])?.slice(0, 0..tokens)?.slice(1, 0..keys.shape()[0])?);
+                let mut attention = Attention::new(keys, values);
+                if masks.is_present() {
+                    let mask = of_stream(3, &[1, 0])?.slice(0, 0..tokens)?.slice(1, 0..keys.shape()[0])?;
+                    attention = match mask::causal_positions(mask, dispatcher.executor()) {
+                        Some(seen) => Attention::new(keys.slice(0, 0..seen)?, values.slice(0, 0..seen)?).causal(),
+                        None if node.max_bias > 0.0 => attention.mask(mask).mask_factors(factors),
+                        None => attention.mask(mask),
+                    };
                 }
-                if node.max_bias > 0.0 {
-                    attention = attention.mask_factors(factors);
-                }
+                attention = attention.scale(node.scale);
                 if node.soft_cap != 0.0 {
                     attention = attention.soft_cap(node.soft_cap);
                 }

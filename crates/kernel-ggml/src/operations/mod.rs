@@ -4,6 +4,7 @@
 //! tokens, or a token's bits would depend on its batch.
 
 mod attention;
+mod mask;
 mod products;
 
 use kernel_dispatch::{Dispatcher, Error, Format, Scope};
