@@ -30,7 +30,8 @@ pub(crate) struct Plugin {
 impl Plugin {
     pub(crate) fn new() -> Result<Self, String> {
         let settings = Settings::read(|name| std::env::var_os(name))?;
-        let builder = Dispatcher::builder().default_providers().executor(GgmlThreads);
+        // ggml, too, rounds activations to bf16 for BF16 weights, and to 8 bits for quantised ones.
+        let builder = Dispatcher::builder().default_providers().executor(GgmlThreads).precision(Precision::Bf16);
         let dispatcher = builder.build().map_err(|error| error.to_string())?;
         let exact = dispatcher.with_precision(Precision::Exact);
         Ok(Self { settings, dispatcher, exact, reported: Mutex::default() })

@@ -9,7 +9,7 @@ namespace {
 constexpr ggml_type F32 = GGML_TYPE_F32;
 constexpr ggml_type F16 = GGML_TYPE_F16;
 
-// Both sides round activations to 8 bits, each in its own way, and ggml rounds them to a 16-bit format of the weights.
+// Both sides round activations to 8 bits, each in its own way, and ggml rounds them to f16 for F16 weights.
 constexpr double ROUNDED = 0.02;
 constexpr double EXACT = 1e-5;
 // The tolerance of an operation that must stay with ggml.
@@ -56,7 +56,8 @@ void add_formats(std::vector<Case> & cases) {
         }
         formats++;
         const std::string name = ggml_type_name(type);
-        const double tolerance = type == F32 ? EXACT : ROUNDED;
+        // Both sides round to the same bf16.
+        const double tolerance = type == F32 || type == GGML_TYPE_BF16 ? EXACT : ROUNDED;
         cases.push_back({name + " by one row", tolerance, product(type, {512, 61, 1, 1}, {512, 1, 1, 1})});
         cases.push_back({name + " by many rows", tolerance, product(type, {256, 61, 1, 1}, {256, 11, 1, 1})});
         cases.push_back({name + " experts", tolerance, experts(type, 4, 2, 1)});
@@ -118,17 +119,19 @@ void add_other_uses(std::vector<Case> & cases) {
                      }});
     cases.push_back({"experts that share rows in pairs", LEFT, experts(GGML_TYPE_Q4_0, 5, 4, 2)});
 
-    const Build quantised = product(GGML_TYPE_Q4_K, {256, 32, 1, 1}, {256, 3, 1, 1});
-    cases.push_back({"activations that must stay F32", EXACT,
-                     [=](Graph & g) {
-                         ggml_tensor * result = quantised(g);
-                         ggml_prec_set_src(result, GGML_PREC_F32, 1);
-                         return result;
-                     },
-                     [=](Graph & g) {
-                         ggml_tensor * const * sources = quantised(g)->src;
-                         return ggml_mul_mat(*g, ggml_cast(*g, sources[0], F32), sources[1]);
-                     }});
+    for (const ggml_type type : {GGML_TYPE_Q4_K, GGML_TYPE_BF16}) {
+        const Build rounding = product(type, {256, 32, 1, 1}, {256, 3, 1, 1});
+        cases.push_back({std::string(ggml_type_name(type)) + " by activations that must stay F32", EXACT,
+                         [=](Graph & g) {
+                             ggml_tensor * result = rounding(g);
+                             ggml_prec_set_src(result, GGML_PREC_F32, 1);
+                             return result;
+                         },
+                         [=](Graph & g) {
+                             ggml_tensor * const * sources = rounding(g)->src;
+                             return ggml_mul_mat(*g, ggml_cast(*g, sources[0], F32), sources[1]);
+                         }});
+    }
 
     // ggml gives zeros for an id of -1 only from version 1 on, so the reference multiplies by a row of zeros instead.
     const auto skipping = [](bool by_id) {
@@ -155,15 +158,18 @@ struct Attention {
     float max_bias = 0;
     float soft_cap = 0;
     bool sinks = false;
+    // Whether the mask only hides later positions.
+    bool causal = false;
 
     // The operands lie as llama.cpp's do, with the heads inside the positions.
     ggml_tensor * operator()(Graph & g) const {
         constexpr int64_t positions = 150;
         constexpr int64_t heads = 6;
         const auto rows = [&](ggml_type type, Shape ne) { return ggml_permute(*g, g.input(type, ne), 0, 2, 1, 3); };
-        const auto bias = [](int64_t i) {
-            const bool hidden = i % 7 == 3 || i % positions > 135 + i / positions;
-            return ggml_fp32_to_fp16(hidden ? -INFINITY : static_cast<float>(i % 11) * -0.5F);
+        const auto bias = [this](int64_t i) {
+            const bool hidden = (!causal && i % 7 == 3) || i % positions > 135 + i / positions;
+            const float seen = causal ? 0 : static_cast<float>(i % 11) * -0.5F;
+            return ggml_fp32_to_fp16(hidden ? -INFINITY : seen);
         };
         ggml_tensor * q = rows(F32, {length, heads, tokens, streams});
         ggml_tensor * k = rows(keys, {length, 2, positions, streams});
@@ -190,6 +196,9 @@ void add_attention(std::vector<Case> & cases) {
     add("of one token", EXACT, [](Attention & a) { a.tokens = 1; });
     add("of many tokens", EXACT, [](Attention & a) { a.tokens = 20; });
     add("with no mask", EXACT, [](Attention & a) { a.mask_heads = 0; });
+    add("with a causal mask", EXACT, [](Attention & a) { a.causal = true; });
+    add("with a causal mask and sinks for each stream", EXACT,
+        [](Attention & a) { a.causal = a.sinks = true, a.streams = a.mask_streams = 2; });
     add("with other lengths", EXACT, [](Attention & a) { a.length = 72, a.value_length = 40; });
     add("with a mask for each stream", EXACT, [](Attention & a) { a.streams = a.mask_streams = 3; });
     add("with masks that streams share", EXACT, [](Attention & a) { a.streams = 4, a.mask_streams = 2; });
