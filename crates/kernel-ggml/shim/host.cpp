@@ -29,7 +29,13 @@ void * symbol_in(const char * file, const char * name) {
     return symbol;
 }
 
-void * symbol_anywhere(const char * name) {
+void * start_of_file(void * address) {
+    Dl_info file{};
+    return dladdr(address, &file) != 0 ? file.dli_fbase : nullptr;
+}
+
+// In any loaded file, or only in the one that holds `neighbour`. That may be the program itself.
+void * symbol_anywhere(const char * name, void * neighbour = nullptr) {
     std::vector<std::string> files;
     const auto collect = [](dl_phdr_info * info, size_t /*size*/, void * all) {
         static_cast<std::vector<std::string> *>(all)->emplace_back(info->dlpi_name);
@@ -37,7 +43,8 @@ void * symbol_anywhere(const char * name) {
     };
     dl_iterate_phdr(collect, &files);
     for (const std::string & file : files) {
-        if (void * symbol = symbol_in(file.c_str(), name)) {
+        void * symbol = symbol_in(file.c_str(), name);
+        if (symbol != nullptr && (neighbour == nullptr || start_of_file(symbol) == start_of_file(neighbour))) {
             return symbol;
         }
     }
@@ -46,8 +53,8 @@ void * symbol_anywhere(const char * name) {
 
 template <typename Function> Function required(void * symbol, const char * name) {
     if (symbol == nullptr) {
-        throw std::runtime_error(std::string("no loaded library exports ") + name +
-                                 "; the program must use ggml as shared libraries, and load them first");
+        throw std::runtime_error(std::string("nothing in the process exports ") + name +
+                                 "; load ggml first, and link a program that holds it with -rdynamic");
     }
     return reinterpret_cast<Function>(symbol);
 }
@@ -113,8 +120,6 @@ Host find_host() {
     if (backend->api_version != GGML_BACKEND_API_VERSION) {
         throw_mismatch("backends");
     }
-    Dl_info file{};
-    dladdr(reinterpret_cast<void *>(backend->iface.get_name), &file);
     const char * list = "_Z39ggml_backend_cpu_get_extra_buffer_typesv";
     const char * offered = "ggml_backend_dev_get_extra_bufts";
 
@@ -124,7 +129,7 @@ Host find_host() {
     host.buffer_init = GGML_FUNCTION(ggml_backend_buffer_init);
     host.buffer_type_device = GGML_FUNCTION(ggml_backend_buft_get_device);
     host.extra_buffer_types = required<decltype(host.extra_buffer_types)>(
-        file.dli_fname != nullptr ? symbol_in(file.dli_fname, list) : nullptr, list);
+        symbol_anywhere(list, reinterpret_cast<void *>(backend->iface.get_name)), list);
     host.offered_buffer_types = required<ggml_backend_dev_get_extra_bufts_t>(
         GGML_FUNCTION(ggml_backend_reg_get_proc_address)(backend, offered), offered);
     host.cpu = GGML_FUNCTION(ggml_backend_reg_dev_get)(backend, 0);
