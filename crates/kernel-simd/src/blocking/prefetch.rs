@@ -74,16 +74,6 @@ impl Prefetcher {
         PrefetchPlan::NONE.over(1)
     }
 
-    /// For stretches of any length.
-    #[inline(always)]
-    pub(crate) fn advance(&mut self, work: usize) {
-        self.credit += work * self.plan.count;
-        while self.credit >= self.work {
-            self.credit -= self.work;
-            self.plan.fetch_next();
-        }
-    }
-
     /// For bytes that are not needed until L1 has turned over, and so are fetched into L2. More of those can be in
     /// flight.
     #[inline(always)]

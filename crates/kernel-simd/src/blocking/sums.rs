@@ -68,6 +68,29 @@ impl Sums<'_> {
     }
 }
 
+impl<'a> Sums<'a> {
+    /// The sums that lie at the start of `scratch`, as they are.
+    pub(crate) fn new(scratch: &'a mut [u8], rows: usize) -> Self {
+        Self { rows: &mut scratch.as_chunks_mut().0[..rows], start: 0 }
+    }
+
+    /// Sets this many sums of each row to +0.
+    pub(crate) fn clear(&mut self, columns: usize) {
+        self.rows.iter_mut().for_each(|row| row[self.start..][..columns * size_of::<f32>()].fill(0));
+    }
+
+    /// Stores them as some columns of each of a tile's rows.
+    pub(crate) fn deliver(&self, tile: &mut Tile<'_, '_>, columns: Range<usize>) {
+        for (row, sums) in tile.rows().zip(&*self.rows) {
+            tile.store(
+                row,
+                columns.start,
+                bytemuck::cast_slice(&sums[self.start..][..columns.len() * size_of::<f32>()]),
+            );
+        }
+    }
+}
+
 /// The scratch that [`for_each_block`] needs.
 pub(crate) fn scratch_bytes(rows: usize) -> usize {
     rows * ROW_BYTES
@@ -81,15 +104,10 @@ pub(crate) fn for_each_block<'a, 'v>(
     scratch: &mut [u8],
     mut work: impl FnMut(&Tile<'a, 'v>, Range<usize>, Sums<'_>),
 ) {
-    let (rows, columns, width) = (tile.rows(), tile.columns(), most / panel * panel);
-    let sums = &mut scratch.as_chunks_mut::<ROW_BYTES>().0[..rows.len()];
-    for first in columns.clone().step_by(width) {
-        let len = width.min(columns.end - first);
-        let written = if len == width { len } else { len.next_multiple_of(panel) };
-        sums.iter_mut().for_each(|row| row[..written * size_of::<f32>()].fill(0));
-        work(tile, first..first + len, Sums { rows: sums, start: 0 });
-        for (row, sums) in rows.clone().zip(&*sums) {
-            tile.store(row, first, bytemuck::cast_slice(&sums[..len * size_of::<f32>()]));
-        }
+    let (mut sums, width) = (Sums::new(scratch, tile.rows().len()), most / panel * panel);
+    for columns in super::pieces(&tile.columns(), width) {
+        sums.clear(if columns.len() == width { width } else { columns.len().next_multiple_of(panel) });
+        work(tile, columns.clone(), sums.from(0));
+        sums.deliver(tile, columns);
     }
 }

@@ -1,264 +1,202 @@
 //! The loops around the exact tile.
 //!
 //! ```text
-//! for each block of activation rows, and of weight rows   their sums stay in L2
-//!   for each chunk of k                                   the activations are copied into L2
-//!     for each panel of weight rows                       packed as f32, into L1
-//!       for each tile of activation rows                  sums in registers
+//! for each block of activation rows, and of weight rows
+//!   for each slab of k                        the activations are copied into L2
+//!     for each panel of weight rows
+//!       for each stage of the slab            the next is prefetched into L2
+//!         for each piece of the stage         packed into L1, unless it is prepared
+//!           for each tile of activation rows  sums in registers
 //! ```
 //!
-//! With few rows, the loops over chunks and panels change places, and nothing is copied. With fewer still, `direct`
-//! reads the weights in place.
+//! A few rows by a transposed view go to `direct` instead.
 
 use std::ops::Range;
 
 use kernel_api::{Error, Executor, Format, Precision, Products, Scope, Tile, Tiling};
 
-use super::routines::{DenseRoutines, DirectRoutines, ExactRoutines};
-use super::tile::ActivationRows;
-use super::{bf16, direct};
-use crate::blocking::prefetch::{DISTANCE, PrefetchPlan, Prefetcher, piece_after, prefetch};
-use crate::blocking::sums::{BLOCK_COLUMNS, Sums};
-use crate::blocking::{cache, sums};
+use super::direct;
+use super::routines::ExactRoutines;
+use super::slab::{Form, Slab};
+use super::source::Source;
+use super::stage::{Method, PIECE_BYTES, Stages};
+use crate::blocking::sums::{self, BLOCK_COLUMNS, Sums};
+use crate::blocking::{cache, pieces};
 use crate::decode::shape::CHUNK;
-use crate::isa::dot::WHOLE_LANE;
-use crate::isa::memory::CACHE_LINE;
 use crate::weights::dense::{DenseMatrix, DenseOrder};
-use crate::weights::quantized::{self, PanelChunk, QuantizedFormat, QuantizedMatrix};
+use crate::weights::quantized::{self, QuantizedFormat, QuantizedMatrix};
 
 /// Multiply-adds in some 10 µs.
 const GRAIN: usize = 1 << 19;
 
-/// Up to this many rows, their activations stay in cache as they are, and each panel is read from end to end.
-const FEW_ROWS: usize = 24;
+/// The sums that wait for the next slab are in groups of up to [`BLOCK_COLUMNS`] columns. The more there are, the less
+/// often the activations are copied. This has a bit for each group.
+type Groups = u16;
+const MOST_GROUPS: usize = Groups::BITS as usize;
 
-/// Up to this many rows, transposed and prepared weights are read in place, in several passes. Each pass converts
-/// 16-bit weights again, so they get half as many.
-const IN_PLACE_ROWS: usize = 16;
+/// What bounds a thread's scratch.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    /// Chunks of each row in a slab.
+    pub(super) slab_chunks: usize,
+    pub(super) sum_bytes: usize,
+}
 
-/// Depths of transposed weights that are in flight at once.
-const DIRECT_DEPTHS: usize = 32;
+/// Gives the tier's routines for reading a format, if it is quantised.
+type Decoders<'a> = &'a (dyn Fn(Format) -> Option<&'static QuantizedFormat> + Sync);
 
-/// A copied chunk of one row, and one more cache line, which keeps rows out of each other's cache sets.
-const COPY_STRIDE: usize = CHUNK + CACHE_LINE / size_of::<f32>();
-
-/// `decoder` gives the tier's routines for reading a format, if it is quantised.
 pub(crate) fn multiply(
     routines: &'static ExactRoutines,
     precision: Precision,
-    decoder: &(dyn Fn(Format) -> Option<&'static QuantizedFormat> + Sync),
+    decoder: Decoders<'_>,
     products: Products<'_, '_>,
     scope: &mut Scope,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
-    let rounds = precision == Precision::Bf16;
-    let block_rows = cache::exact_rows((COPY_STRIDE + BLOCK_COLUMNS) * size_of::<f32>());
+    let limits = Limits { slab_chunks: 64, sum_bytes: 2 << 20 };
+    multiply_within(limits, routines, precision, decoder, products, scope, executor)
+}
+
+pub(super) fn multiply_within(
+    limits: Limits,
+    routines: &'static ExactRoutines,
+    precision: Precision,
+    decoder: Decoders<'_>,
+    products: Products<'_, '_>,
+    scope: &mut Scope,
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    let (rounds, block_rows) = (precision == Precision::Bf16, cache::exact_rows(2 * PIECE_BYTES));
     let rows = block_rows.min(products.longest_run());
     let quantized = products.weights().map(|weights| weights.format()).find(|format| !format.is_dense());
     let sizes = [
-        CHUNK * routines.panel.rows() * size_of::<f32>(),
+        routines.panel.rows() * PIECE_BYTES,
+        routines.panel.rows() * PIECE_BYTES,
         quantized.and_then(decoder).map_or(0, |format| quantized::scratch_bytes(format.panel)),
-        rows * COPY_STRIDE * size_of::<f32>(),
-        sums::scratch_bytes(rows),
+        (block_rows * 3 / 2).min(rows * limits.slab_chunks) * PIECE_BYTES,
+        sums::scratch_bytes(rows) * (limits.sum_bytes / sums::scratch_bytes(rows)).clamp(1, MOST_GROUPS),
     ];
-    let tiling = Tiling::new(routines.tile_rows, routines.prepared.rows()).with_max(block_rows, usize::MAX);
+    let tiling = Tiling::new(routines.tile_rows, 2 * routines.panel.rows()).with_max(block_rows, usize::MAX);
     let tiling = tiling.with_grain(GRAIN).with_scratch(sizes.iter().sum());
     products.for_each_tile(tiling, scope, executor, |block, mut free| {
-        let [packed, decoded, copies, sums] = sizes.map(|size| free.split_off_mut(..size).expect("asked for"));
-        let (format, rows) = (block.weights().format(), block.rows().len());
-        let (weights, by_panels) = match routines.dense(format) {
-            None => {
-                (Unpacked::Quantized(QuantizedMatrix::of(decoder(format).expect("accepted"), block), decoded), true)
-            }
+        let [first, second, decoded, slab, sums] = sizes.map(|size| free.split_off_mut(..size).expect("asked for"));
+        let (format, k) = (block.weights().format(), block.activations(block.rows().start).len());
+        if k == 0 {
+            return sums::for_each_block(block, (1, BLOCK_COLUMNS), sums, |_, _, _| {});
+        }
+        let source = match routines.dense(format) {
+            None => Source::Quantized(QuantizedMatrix::of(decoder(format).expect("accepted"), block), decoded),
             Some(dense) => {
-                let matrix = DenseMatrix::of(routines.prepared, block);
-                let in_place_rows = IN_PLACE_ROWS * matrix.element_bytes / size_of::<f32>();
-                match (matrix.order, dense.direct.as_ref().filter(|_| !rounds)) {
-                    (DenseOrder::Rows(stride), Some(direct)) if rows <= direct::ROWS => {
-                        return multiply_stored(routines, direct, &matrix, stride, block, sums);
-                    }
-                    (DenseOrder::Transposed(_) | DenseOrder::Prepared(_), Some(direct)) if rows <= in_place_rows => {
-                        return multiply_transposed(routines, direct, &matrix, block, sums);
-                    }
-                    (order, _) => (Unpacked::Dense(matrix, dense), !matches!(order, DenseOrder::Transposed(_))),
+                let matrix = DenseMatrix::of(routines.panel, block);
+                match dense.direct.filter(|_| !rounds && direct::suits(&matrix, block)) {
+                    Some(direct) => return direct::multiply(direct, routines.direct_columns, &matrix, block, sums),
+                    None => Source::Dense(matrix, dense),
                 }
             }
         };
-        let mut packer = Packer { routines, rounds, weights, packed, k: block.activations(block.rows().start).len() };
-        if rows <= FEW_ROWS && by_panels && !rounds {
-            multiply_few(&mut packer, block, sums)
-        } else {
-            multiply_many(&mut packer, block, copies, sums)
-        }
+        let slab = Slab::new(slab, block.rows().len(), routines.tile_rows);
+        let width = BLOCK_COLUMNS - BLOCK_COLUMNS % (2 * routines.panel.rows());
+        Job { stages: Stages { routines, source, scratch: [first, second] }, slab, sums, k, width }.run(block, rounds);
     })
 }
 
-/// Weights, with what it takes to pack them: routines, or scratch to decode into.
-enum Unpacked<'a> {
-    Dense(DenseMatrix<'a>, &'static DenseRoutines),
-    Quantized(QuantizedMatrix<'a>, &'a mut [u8]),
+/// One tile of the output.
+struct Job<'a> {
+    stages: Stages<'a>,
+    slab: Slab<'a>,
+    sums: &'a mut [u8],
+    k: usize,
+    /// Columns in a group.
+    width: usize,
 }
 
-struct Packer<'a> {
-    routines: &'static ExactRoutines,
-    /// Whether the precision is bf16.
-    rounds: bool,
-    weights: Unpacked<'a>,
-    packed: &'a mut [u8],
+impl Job<'_> {
+    /// Where pairs of bf16 may have met a subnormal, the group is multiplied again, a step at a time.
+    fn run(&mut self, block: &mut Tile<'_, '_>, rounds: bool) {
+        let choose = |form| self.stages.method(&self.slab, form, self.k);
+        let sure = choose(if rounds { Form::Rounded } else { Form::Exact }).expect("every tier has these forms");
+        let fast = if rounds { choose(Form::Pairs) } else { None };
+        let groups = (self.sums.len() / sums::scratch_bytes(self.slab.rows)).min(MOST_GROUPS);
+        for columns in pieces(&block.columns(), even(block.columns().len(), groups * self.width, self.width)) {
+            let mut left = Groups::MAX >> (MOST_GROUPS - columns.len().div_ceil(self.width));
+            for method in fast.iter().chain([&sure]) {
+                if left != 0 {
+                    left &= !self.pass(block, method, &columns, left);
+                }
+            }
+        }
+    }
+
+    /// Multiplies the `wanted` groups of some columns. It stores those that came out right, and says which they are.
+    fn pass(
+        &mut self,
+        block: &mut Tile<'_, '_>,
+        method: &Method,
+        columns: &Range<usize>,
+        mut wanted: Groups,
+    ) -> Groups {
+        let (k, rows, routines, order) = (self.k, self.slab.rows, self.stages.routines, self.stages.source.order());
+        // A view's next panel shares this one's pages, and so should come soon.
+        let most = if let Some(DenseOrder::Transposed(_)) = order { CHUNK } else { self.slab.capacity(method.form) };
+        let slab_len = even(k, most, CHUNK);
+        // Stages of one size take as long as the next takes to arrive. Quantised weights come in whole chunks.
+        let stage_len = even(slab_len.min(k), method.depths, if order.is_some() { CHUNK / 4 } else { CHUNK });
+        for depths in pieces(&(0..k), slab_len) {
+            self.slab.fill(routines.copy, block, method.form, &depths);
+            let walk = Walk { columns: columns.clone(), depths: depths.clone(), stage: [method.columns, stage_len], k };
+            for (index, group) in pieces(columns, self.width).enumerate() {
+                if wanted & 1 << index == 0 {
+                    continue;
+                }
+                let place = if slab_len < k { index * sums::scratch_bytes(rows) } else { 0 };
+                let mut sums = Sums::new(&mut self.sums[place..], rows);
+                if depths.start == 0 {
+                    sums.clear(group.len().next_multiple_of(routines.panel.rows()));
+                }
+                let right = pieces(&group, method.columns).all(|panels| {
+                    pieces(&depths, stage_len).all(|stage| {
+                        let (next, sums) = (walk.after(&panels, &stage), sums.from(panels.start - group.start));
+                        self.stages.multiply(method, [(panels.clone(), stage), next], &self.slab, sums)
+                    })
+                });
+                if !right {
+                    wanted &= !(1 << index);
+                } else if depths.end == k {
+                    sums.deliver(block, group);
+                }
+            }
+        }
+        wanted
+    }
+}
+
+/// The order of one slab's stages.
+struct Walk {
+    columns: Range<usize>,
+    depths: Range<usize>,
+    /// A stage's columns and depths.
+    stage: [usize; 2],
     k: usize,
 }
 
-impl Packer<'_> {
-    fn depths(&self, chunk: usize) -> Range<usize> {
-        chunk * CHUNK..self.k.min((chunk + 1) * CHUNK)
-    }
-
-    /// Multiplies one chunk of a panel, while the `next` is prefetched. Each is a first row and a chunk's number.
-    fn multiply(
-        &mut self,
-        (first, chunk): (usize, usize),
-        next: (usize, usize),
-        x: ActivationRows<'_>,
-        sums: Sums<'_>,
-    ) {
-        let (panel, depths, plan) = (self.routines.panel, self.depths(chunk), self.prefetch_plan(next));
-        let packed = &mut self.packed[..depths.len() * panel.rows() * size_of::<f32>()];
-        match &mut self.weights {
-            Unpacked::Dense(matrix, dense) => match matrix.order {
-                DenseOrder::Rows(stride) => (dense.pack_stored)(matrix.rows(stride, first, depths), packed),
-                _ => (dense.pack_transposed)(matrix.transposed(first, depths.start), packed),
-            },
-            // The decoder's panels may have another number of strips than ours.
-            Unpacked::Quantized(matrix, decoded) => {
-                let (format, theirs) = (matrix.format, matrix.format.panel);
-                let (mut start, mut from, mut to) =
-                    (first - first % theirs.rows(), first % theirs.rows() / panel.lanes, 0);
-                while to < panel.strips && start < matrix.n {
-                    let strips = from..theirs.strips.min(from + panel.strips - to);
-                    let part = PanelChunk { first: start, strips: strips.clone(), chunk };
-                    matrix.decode((format.decode_bytes, WHOLE_LANE), part, decoded, &mut Prefetcher::idle());
-                    for from in strips {
-                        (self.routines.pack_decoded)(format, (decoded, from), (packed, to));
-                        to += 1;
-                    }
-                    (start, from) = (start + theirs.rows(), 0);
-                }
-            }
-        }
-        match self.rounds && !self.routines.fused {
-            true => bf16::sweep_in_f64(packed, panel.rows(), x, sums),
-            false => (self.routines.sweep)(packed, x, sums, plan),
-        }
-    }
-
-    fn prefetch_plan(&self, (first, chunk): (usize, usize)) -> PrefetchPlan {
-        match &self.weights {
-            Unpacked::Dense(matrix, _) => {
-                matrix.prefetch_plan(first..first + self.routines.panel.rows(), self.depths(chunk))
-            }
-            Unpacked::Quantized(matrix, _) => matrix.prefetch_plan(first - first % matrix.format.panel.rows(), chunk),
-        }
-    }
-}
-
-fn pieces(k: usize, len: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..k).step_by(len).map(move |start| start..k.min(start.saturating_add(len)))
-}
-
-/// The first `N` of a block's rows of activations, then empty ones.
-fn activations<'a, const N: usize>(block: &Tile<'a, '_>) -> [&'a [f32]; N] {
-    let mut rows = [&[][..]; N];
-    rows.iter_mut().zip(block.rows()).for_each(|(out, row)| *out = block.activations(row));
-    rows
-}
-
-/// Reads weights in file order in place.
-fn multiply_stored(
-    routines: &ExactRoutines,
-    direct: &DirectRoutines,
-    matrix: &DenseMatrix<'_>,
-    stride: usize,
-    block: &mut Tile<'_, '_>,
-    scratch: &mut [u8],
-) {
-    let x = ActivationRows { rows: &activations::<{ direct::ROWS }>(block), start: 0 };
-    let (k, panel) = (x.rows[0].len(), direct::STORED_STRIPS * routines.panel.lanes);
-    sums::for_each_block(block, (panel, BLOCK_COLUMNS), scratch, |_, columns, mut sums| {
-        for first in columns.clone().step_by(panel).filter(|_| k > 0) {
-            (direct.stored)(matrix.rows(stride, first, 0..k), x, sums.from(first - columns.start));
-        }
-    });
-}
-
-/// Reads transposed or prepared weights in place, each in the order in which they lie.
-fn multiply_transposed(
-    routines: &ExactRoutines,
-    direct: &DirectRoutines,
-    matrix: &DenseMatrix<'_>,
-    block: &mut Tile<'_, '_>,
-    scratch: &mut [u8],
-) {
-    let rows = &activations::<IN_PLACE_ROWS>(block);
-    let (k, panel) = (rows[0].len(), routines.prepared.rows());
-    sums::for_each_block(block, (panel, BLOCK_COLUMNS), scratch, |_, columns, mut sums| {
-        let (panels, passes) = (columns.clone().step_by(panel), sums.rows() > direct::ROWS);
-        let mut multiply = |first: usize, depths: Range<usize>, distance: usize| {
-            let (x, sums) = (ActivationRows { rows, start: depths.start }, sums.from(first - columns.start));
-            (direct.transposed)(matrix.transposed(first, depths.start), depths.len(), distance, x, sums);
-        };
-        if let DenseOrder::Transposed(stride) = matrix.order {
-            for depths in pieces(k, DIRECT_DEPTHS) {
-                panels.clone().for_each(|first| multiply(first, depths.clone(), stride.wrapping_mul(DIRECT_DEPTHS)));
-            }
+impl Walk {
+    /// The columns and depths of the stage that follows, in this slab or the next.
+    fn after(&self, columns: &Range<usize>, depths: &Range<usize>) -> (Range<usize>, Range<usize>) {
+        let (column, depth) = if depths.end < self.depths.end {
+            (columns.start, depths.end)
+        } else if columns.end < self.columns.end {
+            (columns.end, self.depths.start)
+        } else if depths.end < self.k {
+            (self.columns.start, depths.end)
         } else {
-            let len = if passes { 2 * DIRECT_DEPTHS } else { usize::MAX };
-            panels.for_each(|first| pieces(k, len).for_each(|depths| multiply(first, depths, DISTANCE)));
-        }
-    });
+            (columns.end, 0)
+        };
+        (column..column + self.stage[0], depth..self.k.min(depth + self.stage[1]))
+    }
 }
 
-fn multiply_few(packer: &mut Packer<'_>, block: &mut Tile<'_, '_>, scratch: &mut [u8]) {
-    let rows = &activations::<FEW_ROWS>(block);
-    let (chunks, panel) = (packer.k.div_ceil(CHUNK), packer.routines.panel.rows());
-    sums::for_each_block(block, (panel, BLOCK_COLUMNS), scratch, |_, columns, mut sums| {
-        for first in columns.clone().step_by(panel) {
-            for chunk in 0..chunks {
-                let ((panels, next), x) =
-                    (piece_after(chunk, 1, chunks), ActivationRows { rows, start: chunk * CHUNK });
-                packer.multiply((first, chunk), (first + panels * panel, next), x, sums.from(first - columns.start));
-            }
-        }
-    });
-}
-
-fn multiply_many(packer: &mut Packer<'_>, block: &mut Tile<'_, '_>, copies: &mut [u8], scratch: &mut [u8]) {
-    let (chunks, panel) = (packer.k.div_ceil(CHUNK), packer.routines.panel.rows());
-    let copies = bytemuck::cast_slice_mut::<u8, [f32; COPY_STRIDE]>(copies);
-    sums::for_each_block(block, (panel, BLOCK_COLUMNS), scratch, |block, columns, mut sums| {
-        for chunk in 0..chunks {
-            let (depths, mut rows) = (packer.depths(chunk), [&[][..]; cache::MAX_ROWS]);
-            for ((out, copy), row) in rows.iter_mut().zip(copies.iter_mut()).zip(block.rows()) {
-                if row + 3 < block.rows().end {
-                    prefetch(
-                        block.activations(row + 3)[depths.start..].as_ptr().cast(),
-                        depths.len() * size_of::<f32>(),
-                    );
-                }
-                copy[..depths.len()].copy_from_slice(&block.activations(row)[depths.clone()]);
-                if packer.rounds {
-                    copy[..depths.len()].iter_mut().for_each(|x| *x = bf16::round(*x));
-                }
-                *out = copy;
-            }
-            for first in columns.clone().step_by(panel) {
-                let next = match (first + panel < columns.end, chunk + 1 < chunks) {
-                    (true, _) => (first + panel, chunk),
-                    (false, true) => (columns.start, chunk + 1),
-                    (false, false) => (columns.end, 0),
-                };
-                let x = ActivationRows { rows: &rows, start: 0 };
-                packer.multiply((first, chunk), next, x, sums.from(first - columns.start));
-            }
-        }
-    });
+/// The size that cuts `len` into the fewest equal parts of at most `most`, in whole steps.
+fn even(len: usize, most: usize, step: usize) -> usize {
+    let steps = len.div_ceil(step).max(1);
+    steps.div_ceil(steps.div_ceil(most / step)) * step
 }

@@ -1,36 +1,98 @@
-//! Packing one chunk of one panel as f32: a vector for each strip, at each depth. This absorbs strides, transposes and
-//! formats, so the tile knows none of them.
+//! Packing a piece of one panel as the tiles read it: a vector for each strip, at each word. This absorbs strides,
+//! transposes and quantised formats, so the tile knows none of them.
 
+use super::lookahead::Lookahead;
+use super::tile::TURN;
 use crate::decode::shape::{STEP, STEPS_IN_RUN};
 use crate::isa::lanes::Lanes;
-use crate::isa::rows::StoredRows;
+use crate::isa::rows::{LaneBytes, MAX_LANES, StoredRows};
 use crate::weights::decoded::DecodedStrip;
-use crate::weights::element::{Element, TransposedRows, along_rows, one_depth};
+use crate::weights::element::{Element, TransposedRows};
+use crate::weights::prepared::PanelShape;
 use crate::weights::quantized::QuantizedFormat;
 
-pub(crate) fn stored<L: Lanes, E: Element, const STRIPS: usize>(rows: StoredRows<'_>, out: &mut [u8]) {
+/// Transposing a vector takes some three cycles, and a unit of the tiles' work four.
+const fn square_work(lanes: usize) -> usize {
+    lanes * 3 / 4
+}
+
+/// The work that [`stored`] reports for `len` bytes of each row.
+pub(super) fn stored_work(panel: PanelShape, len: usize) -> usize {
+    panel.strips * len.div_ceil(4 * panel.lanes) * square_work(panel.lanes)
+}
+
+/// Transposes rows in file order, a vector of each at a time. The last vector of a row is filled up with zeros.
+pub(super) fn stored<L: Lanes, E: Element, const STRIPS: usize>(
+    rows: StoredRows<'_>,
+    out: &mut [u8],
+    shared: &mut Lookahead,
+) {
     let l = L::detected();
     l.enter(
         #[inline(always)]
         move || {
-            let out = &mut bytemuck::cast_slice_mut::<u8, [L::V; STRIPS]>(out)[..rows.len / E::BYTES];
+            let (out, vector) = (bytemuck::cast_slice_mut::<u8, [L::V; STRIPS]>(out), size_of::<L::V>());
+            let (out, mut lookahead) = (&mut out[..rows.len.div_ceil(vector) * L::LANES], *shared);
             for strip in 0..STRIPS {
                 let sources = rows.skip(strip * L::LANES).strip(L::LANES);
-                let sources = sources.part(0, rows.len);
-                for (index, out) in out.chunks_exact_mut(16 / E::BYTES).enumerate() {
-                    let depths = along_rows::<L, E>(l, sources, 16 * index);
-                    for depth in 0..16 / E::BYTES {
-                        out[depth][strip] = depths[depth / 4][depth % 4];
+                for (index, out) in out.chunks_exact_mut(L::LANES).enumerate() {
+                    lookahead.advance(square_work(L::LANES));
+                    let (at, mut square) = (index * vector, [l.zero(); MAX_LANES]);
+                    if at + vector <= rows.len {
+                        let part = sources.part(at, vector);
+                        for lane in 0..L::LANES {
+                            square[lane] = l.load(part.row(lane));
+                        }
+                    } else {
+                        let padded = pad(sources.part(at, rows.len - at), L::LANES);
+                        for lane in 0..L::LANES {
+                            square[lane] = l.load(&padded[lane]);
+                        }
+                    }
+                    l.transpose_square(&mut square);
+                    for word in 0..L::LANES {
+                        out[word][strip] = E::arrange(l, square[word]);
                     }
                 }
-                for depth in rows.len / 16 * 16 / E::BYTES..out.len() {
-                    out[depth][strip] = one_depth::<L, E>(l, sources, depth);
-                }
             }
+            *shared = lookahead;
         },
     );
 }
 
+#[cold]
+fn pad(rows: LaneBytes<'_>, lanes: usize) -> [[u8; 4 * MAX_LANES]; MAX_LANES] {
+    let mut padded = [[0; _]; _];
+    for lane in 0..lanes {
+        padded[lane][..rows.row(lane).len()].copy_from_slice(rows.row(lane));
+    }
+    padded
+}
+
+/// Converts some turns of arranged 16-bit weights to f32.
+pub(super) fn widen<'a, L: Lanes, E: Element, const STRIPS: usize>(
+    weights: &[u8],
+    turns: usize,
+    out: &'a mut [u8],
+) -> &'a [u8] {
+    let l = L::detected();
+    l.enter(
+        #[inline(always)]
+        || {
+            let pairs = &mut bytemuck::cast_slice_mut::<u8, [[L::V; STRIPS]; 2]>(out)[..turns * TURN / 2];
+            for (out, word) in pairs.iter_mut().zip(weights.chunks_exact(size_of::<[L::V; STRIPS]>())) {
+                for nth in 0..2 {
+                    for strip in 0..STRIPS {
+                        out[nth][strip] = E::load_arranged(l, &word[strip * size_of::<L::V>()..], nth);
+                    }
+                }
+            }
+        },
+    );
+    out
+}
+
+/// Converts a transposed view's weights to f32.
 pub(crate) fn transposed<L: Lanes, E: Element, const STRIPS: usize>(rows: TransposedRows<'_>, out: &mut [u8]) {
     let l = L::detected();
     l.enter(

@@ -1,120 +1,158 @@
-//! The register tile: `ROWS` rows of activations by one packed panel of `STRIPS` strips.
+//! The register tile: some rows of activations by one or two panels of weights, as [`Element::arrange`] leaves them.
+//!
+//! ```text
+//! for each turn                      the next weights are prefetched
+//!   for each of its four words
+//!     load a vector for each strip   16-bit weights are converted here
+//!     for each row of activations    its word is broadcast, and multiplied by those vectors
+//! ```
 
-use crate::blocking::prefetch::{PrefetchPlan, Prefetcher};
+use std::marker::PhantomData;
+
+use super::lookahead::Lookahead;
+use crate::blocking::prefetch::{DISTANCE, prefetch};
 use crate::blocking::sums::Sums;
 use crate::isa::lanes::Lanes;
+use crate::isa::token::Token;
+use crate::isa::unroll::unroll;
+use crate::weights::element::Element;
 
-/// Rows of activations, from one depth on.
-#[derive(Clone, Copy)]
-pub(crate) struct ActivationRows<'a> {
-    pub(crate) rows: &'a [&'a [f32]],
-    pub(crate) start: usize,
-}
+/// Words of each row of activations in one pass of a tile's loop. NEON loads so many at once.
+pub(super) const TURN: usize = 4;
 
-impl<'a> ActivationRows<'a> {
-    /// `len` values of each of `ROWS` rows. Equal lengths let the compiler drop bounds checks.
+pub(super) type Turn = [f32; TURN];
+
+/// A way to add one word of activations, times the weights that go with it, to a sum.
+pub(super) trait Step: 'static {
+    type Token: Token;
+    type Lanes: Lanes;
+    /// Of the weights.
+    type Element: Element;
+    /// Words of activations that go with one word of weights.
+    const SHARED_BY: usize;
+
+    fn lanes(token: Self::Token) -> Self::Lanes;
+    /// The weights for the `nth` of the words that share the vector which `bytes` starts with.
+    fn weights(l: Self::Lanes, bytes: &[u8], nth: usize) -> Vector<Self>;
+    fn add(token: Self::Token, sum: Vector<Self>, w: Vector<Self>, x: &Turn, index: usize) -> Vector<Self>;
+
+    /// For a step that is wrong for tiny weights: keeps a note of the least so far, which starts as all ones.
     #[inline(always)]
-    pub(crate) fn take<const ROWS: usize>(&self, first: usize, len: usize) -> [&'a [f32]; ROWS] {
-        let mut rows = [&[][..]; ROWS];
-        for (out, row) in rows.iter_mut().zip(&self.rows[first..first + ROWS]) {
-            *out = &row[self.start..][..len];
-        }
-        rows
+    fn note(_: Self::Token, least: Vector<Self>, _weights: Vector<Self>) -> Vector<Self> {
+        least
+    }
+
+    /// Whether the steps were right, if only weights with at least this exponent field are safe.
+    #[inline(always)]
+    fn is_safe(_least: Vector<Self>, _exponent: u8) -> bool {
+        true
     }
 }
 
-/// Depths between prefetches.
-const STRETCH: usize = 32;
+pub(super) type Vector<S> = <<S as Step>::Lanes as Lanes>::V;
 
-/// Adds one depth to every sum.
-#[inline(always)]
-pub(crate) fn add_depth<L: Lanes, const ROWS: usize, const STRIPS: usize>(
-    l: L,
-    sums: &mut [[L::V; STRIPS]; ROWS],
-    w: [L::V; STRIPS],
-    x: &[&[f32]; ROWS],
-    (four, index): (usize, usize),
-) {
-    for row in 0..ROWS {
-        for strip in 0..STRIPS {
-            sums[row][strip] = l.mul_add(sums[row][strip], w[strip], &x[row].as_chunks().0[four], index);
-        }
+/// The lanes' own multiply-add, on weights of type `E`.
+pub(super) struct MultiplyAdd<L, E>(PhantomData<(L, E)>);
+
+impl<L: Lanes, E: Element> Step for MultiplyAdd<L, E> {
+    type Token = L;
+    type Lanes = L;
+    type Element = E;
+    const SHARED_BY: usize = 4 / E::BYTES;
+
+    #[inline(always)]
+    fn lanes(l: L) -> L {
+        l
+    }
+
+    #[inline(always)]
+    fn weights(l: L, bytes: &[u8], nth: usize) -> L::V {
+        let w = E::load_arranged(l, bytes, nth);
+        if const { E::BYTES == 2 } { l.pin(w) } else { w }
+    }
+
+    #[inline(always)]
+    fn add(l: L, sum: L::V, w: L::V, x: &Turn, index: usize) -> L::V {
+        let sum = l.mul_add(sum, w, x, index);
+        // Left alone, the compiler converts a whole turn's weights first, and runs out of registers.
+        if const { E::BYTES == 2 } { l.pin(sum) } else { sum }
     }
 }
 
-/// The same, for the last depths of a row, which have no three neighbours to be read with.
-#[inline(always)]
-pub(crate) fn add_last_depth<L: Lanes, const ROWS: usize, const STRIPS: usize>(
-    l: L,
-    sums: &mut [[L::V; STRIPS]; ROWS],
-    w: [L::V; STRIPS],
-    x: &[&[f32]; ROWS],
-    depth: usize,
-) {
-    for strip in 0..STRIPS {
-        for row in 0..ROWS {
-            sums[row][strip] = l.mul_add(sums[row][strip], w[strip], &[x[row][depth]; 4], 0);
-        }
-    }
+/// What a tile multiplies.
+pub(super) struct Operands<'a> {
+    /// For each panel, a vector for each strip at each word. A tile of one panel reads the first.
+    pub(super) panels: [&'a [u8]; 2],
+    /// Each row's first turn, then each row's second, and so on.
+    pub(super) x: &'a [Turn],
+    /// The first row's number among the sums.
+    pub(super) first: usize,
+    /// Whether a tile of two panels prefetches along them, into L1.
+    pub(super) streams: bool,
+    /// For [`Step::is_safe`].
+    pub(super) safe_exponent: u8,
 }
 
-/// Resumes the sums of every row over one packed panel, and prefetches what the next will be packed from.
-pub(crate) fn sweep<L: Lanes, const ROWS: usize, const STRIPS: usize>(
-    panel: &[u8],
-    x: ActivationRows<'_>,
+/// Resumes some sums, and says whether they are right.
+pub(super) type TileRoutine = fn(&Operands<'_>, Sums<'_>, &mut Lookahead) -> bool;
+
+/// The work that a tile reports for each turn. Under four rows, it waits for the latency of its steps.
+pub(super) const fn turn_work(rows: usize, panels: usize) -> usize {
+    if rows * panels > 4 { rows * panels } else { 4 }
+}
+
+pub(super) fn tile<S: Step, const ROWS: usize, const STRIPS: usize, const PANELS: usize>(
+    operands: &Operands<'_>,
     mut sums: Sums<'_>,
-    plan: PrefetchPlan,
-) {
-    let l = L::detected();
-    l.enter(
+    shared: &mut Lookahead,
+) -> bool {
+    let token = S::Token::detected();
+    token.enter(
         #[inline(always)]
         move || {
-            let panel = bytemuck::cast_slice::<u8, [L::V; STRIPS]>(panel);
-            let mut prefetcher = plan.over(sums.rows() * panel.len().div_ceil(STRETCH));
-            let mut row = 0;
-            while row < sums.rows() {
-                // Fewer than four rows cannot hide the latency of a multiply-add, so such a rest is shared out.
-                let left = sums.rows() - row;
-                let rows = if left > ROWS && left < ROWS + 4 { left / 2 } else { left };
-                macro_rules! tallest_of {
-                    ($($height:literal)*) => {
-                        if rows >= ROWS {
-                            tile::<L, ROWS, STRIPS>(l, panel, x, &mut sums, row, &mut prefetcher)
-                        } $(else if const { $height < ROWS } && rows >= $height {
-                            tile::<L, $height, STRIPS>(l, panel, x, &mut sums, row, &mut prefetcher)
-                        })* else {
-                            tile::<L, 1, STRIPS>(l, panel, x, &mut sums, row, &mut prefetcher)
-                        }
-                    };
-                }
-                row += tallest_of!(8 6 5 4 3 2);
+            let (l, vector, mut lookahead) = (S::lanes(token), size_of::<Vector<S>>(), *shared);
+            let (columns, turn_bytes) = (STRIPS * S::Lanes::LANES, TURN / S::SHARED_BY * STRIPS * vector);
+            let (mut tile, mut least, mut panels) =
+                ([[[l.zero(); STRIPS]; ROWS]; PANELS], l.splat(!0), operands.panels);
+            unroll!(panel < PANELS, tile[panel] = sums.from(panel * columns).load(operands.first));
+            for x in operands.x.as_chunks::<ROWS>().0 {
+                lookahead.advance(turn_work(ROWS, PANELS));
+                unroll!(panel < PANELS, {
+                    let words = panels[panel].split_off(..turn_bytes).expect("a panel has every turn");
+                    if const { PANELS > 1 } && operands.streams {
+                        prefetch(words.as_ptr().wrapping_add(DISTANCE / PANELS), turn_bytes);
+                    }
+                    add_turn::<S, ROWS, STRIPS>(token, &mut tile[panel], &mut least, words, x);
+                });
             }
+            unroll!(panel < PANELS, sums.from(panel * columns).store(operands.first, tile[panel]));
+            *shared = lookahead;
+            S::is_safe(least, operands.safe_exponent)
         },
-    );
+    )
 }
 
+/// Adds one turn to every sum. `least` is for [`Step::note`].
 #[inline(always)]
-fn tile<L: Lanes, const ROWS: usize, const STRIPS: usize>(
-    l: L,
-    panel: &[[L::V; STRIPS]],
-    x: ActivationRows<'_>,
-    sums: &mut Sums<'_>,
-    first: usize,
-    prefetcher: &mut Prefetcher,
-) -> usize {
-    let (x, mut tile) = (x.take::<ROWS>(first, panel.len()), sums.load::<L::V, ROWS, STRIPS>(first));
-    let fours = panel.as_chunks::<4>().0;
-    for (four, depths) in fours.iter().enumerate() {
-        if four % (STRETCH / 4) == 0 {
-            prefetcher.advance(ROWS);
+pub(super) fn add_turn<S: Step, const ROWS: usize, const STRIPS: usize>(
+    token: S::Token,
+    sums: &mut [[Vector<S>; STRIPS]; ROWS],
+    least: &mut Vector<S>,
+    words: &[u8],
+    x: &[Turn; ROWS],
+) {
+    let l = S::lanes(token);
+    unroll!(index < TURN, {
+        let mut w = [l.zero(); STRIPS];
+        for strip in 0..STRIPS {
+            let at = (index / S::SHARED_BY * STRIPS + strip) * size_of::<Vector<S>>();
+            w[strip] = S::weights(l, &words[at..], index % S::SHARED_BY);
+            *least = S::note(token, *least, w[strip]);
         }
-        for (index, &w) in depths.iter().enumerate() {
-            add_depth(l, &mut tile, w, &x, (four, index));
+        for row in 0..ROWS {
+            for strip in 0..STRIPS {
+                sums[row][strip] = S::add(token, sums[row][strip], w[strip], &x[row], index);
+            }
         }
-    }
-    for depth in 4 * fours.len()..panel.len() {
-        add_last_depth(l, &mut tile, panel[depth], &x, depth);
-    }
-    sums.store(first, tile);
-    ROWS
+    });
 }

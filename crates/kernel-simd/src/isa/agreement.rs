@@ -181,6 +181,32 @@ fn every_x86_operation_that_this_cpu_has_agrees_with_the_model() {
     assert_eq!([dot_agrees::<AvxVnni>(), dot_agrees::<Avx512Vnni>()], [has!("avxvnni"), has!("avx512vnni")]);
 }
 
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn the_product_of_bf16_pairs_agrees_with_the_model_if_this_cpu_has_it() {
+    use std::arch::is_x86_feature_detected as has;
+
+    use super::pair_dot::PairDot;
+
+    /// Exponents are anything, or so close that the order of the steps shows, or such that sums are near subnormal.
+    fn apply<D: PairDot>(dot: D, seed: u64) -> Vec<(&'static str, Vec<u32>)> {
+        let (l, mut out) = (dot.lanes(), Results::default());
+        for (kept, sums, pairs) in [(!0, 0, 0), (0x83ff_83ff, 0x3c00_0000, 0x3c00_3c00), (0x81ff_81ff, 0, 0x1e00_2000)]
+        {
+            let [sum, a, b, _] = operands(seed).map(|bytes| l.mask(l.load(&bytes), kept));
+            let [a, b] = [a, b].map(|each| l.or(each, l.splat(pairs)));
+            out.floats("add_pairs", dot.add_pairs(l.or(sum, l.splat(sums)), a, b));
+            out.integers("min16", dot.min16(a, b));
+        }
+        out.0
+    }
+    let dot = super::avx512::Avx512Bf16::detect();
+    assert_eq!(dot.is_some(), has!("avx512bf16") && has!("sse4a"));
+    for (dot, seed) in dot.into_iter().cycle().zip(0..TRIALS) {
+        assert_eq!(apply(dot, seed), apply(super::model::Wide::<16>, seed), "with seed {seed}");
+    }
+}
+
 #[cfg(target_arch = "aarch64")]
 #[test]
 fn every_neon_operation_that_this_cpu_has_agrees_with_the_model() {

@@ -11,6 +11,7 @@ use crate::isa::code_book::BytePlanes;
 use crate::isa::dot::{ByteDot, BytePairs};
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::read;
+use crate::isa::pair_dot::PairDot;
 use crate::isa::rows::{LaneBytes, MAX_LANES};
 use crate::isa::token::{intrinsics, token};
 
@@ -159,5 +160,20 @@ impl ByteDot for Avx512Vnni {
             _mm512_dpbusd_epi32(sum, codes, self.lanes().splat(words[index]))
         }
         fn total(self, sum: V) -> V { sum }
+    }
+}
+
+token! {
+    /// Only AMD has SSE4a. Intel's `vdpbf16ps` is slower than the two multiply-adds that it stands for.
+    Avx512Bf16: "avx2", "f16c", "fma", "avx512f", "avx512bw", "avx512bf16", "sse4a"
+}
+
+impl PairDot for Avx512Bf16 {
+    type Lanes = Avx512;
+
+    intrinsics! {
+        fn lanes(self) -> Avx512 { Avx512(()) }
+        fn add_pairs(self, sum: V, a: V, b: V) -> V { cast(_mm512_dpbf16_ps(cast(sum), cast(a), cast(b))) }
+        fn min16(self, a: V, b: V) -> V { _mm512_min_epu16(a, b) }
     }
 }

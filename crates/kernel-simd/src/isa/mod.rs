@@ -6,6 +6,7 @@ pub(crate) mod lanes;
 #[cfg(any(test, target_arch = "aarch64"))]
 pub(crate) mod matrix;
 pub(crate) mod memory;
+pub(crate) mod pair_dot;
 pub(crate) mod rows;
 pub(crate) mod token;
 pub(crate) mod unroll;

@@ -8,6 +8,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use crate::isa::dot::{ByteDot, BytePairs};
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::read;
+use crate::isa::pair_dot::PairDot;
 use crate::isa::rows::LaneBytes;
 use crate::isa::token::Token;
 
@@ -15,7 +16,7 @@ use crate::isa::token::Token;
 #[derive(Clone, Copy)]
 pub(crate) struct Model<const N: usize>;
 
-/// The same lanes with VNNI's dot product.
+/// The same lanes with VNNI's dot product, and the one of bf16.
 #[derive(Clone, Copy)]
 pub(crate) struct Wide<const N: usize>;
 
@@ -173,5 +174,30 @@ impl<const N: usize> ByteDot for Wide<N> {
 
     fn total(self, sum: [u32; N]) -> [u32; N] {
         sum
+    }
+}
+
+impl<const N: usize> PairDot for Wide<N> {
+    type Lanes = Model<N>;
+
+    fn lanes(self) -> Model<N> {
+        Model
+    }
+
+    /// `vdpbf16ps`, as Intel's manual states it.
+    #[inline(never)]
+    fn add_pairs(self, mut sum: [u32; N], a: [u32; N], b: [u32; N]) -> [u32; N] {
+        let flush = |bits: u32| f32::from_bits(if bits & 0x7f80_0000 == 0 { bits & 1 << 31 } else { bits });
+        for lane in 0..N {
+            for shift in [0, 16] {
+                let (a, b) = (flush(a[lane] << shift & 0xffff_0000), flush(b[lane] << shift & 0xffff_0000));
+                sum[lane] = flush(a.mul_add(b, flush(sum[lane])).to_bits()).to_bits();
+            }
+        }
+        sum
+    }
+
+    fn min16(self, a: [u32; N], b: [u32; N]) -> [u32; N] {
+        each::<u16, N>(a, b, u16::min)
     }
 }

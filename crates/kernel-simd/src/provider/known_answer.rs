@@ -4,8 +4,8 @@ use kernel_api::{
     Call, Error, Format, Kernel, Precision, Projection, Scope, Serial, TensorView, TensorViewMut, WeightsRef,
 };
 
-/// The digest of the two formulas, with fused multiply-adds. A test holds it to the test kit's statement of them.
-const EXPECTED: u64 = 8_708_015_864_192_619_858;
+/// The digest of the formulas, with fused multiply-adds. A test holds it to the test kit's statement of them.
+const EXPECTED: u64 = 14_329_797_101_781_533_721;
 
 /// One panel and a part on the widest tier, and one chunk.
 const N: usize = 35;
@@ -14,11 +14,11 @@ const K: usize = 256;
 /// The gemv path, and sizes that between them use every int8 tile.
 const ROWS: [usize; 4] = [1, 5, 11, 14];
 
-/// Whether the kernels for both precisions give the known bits in every format.
-pub(crate) fn passes(int8: &dyn Kernel, exact: &dyn Kernel) -> bool {
+/// Whether the kernels for the precisions give the known bits in every format.
+pub(crate) fn passes<T: Kernel>(kernel: impl Fn(Precision) -> T) -> bool {
     let mut scope = Scope::new();
     let found = digest(|x, w, (precision, prepare)| {
-        let kernel = if precision == Precision::Int8 { int8 } else { exact };
+        let kernel = kernel(precision);
         let (m, prepared) = (x.len() / K, if prepare { kernel.prepare(&w)? } else { None });
         let (w, mut y) = (prepared.as_ref().map_or(w.into(), WeightsRef::from), vec![0.0; m * N]);
         let mut projections = [Projection::new(w, TensorViewMut::from_slice(&mut y, &[m, N])?)];
@@ -48,7 +48,9 @@ fn digest(
         let w = TensorView::new(format, &(if format.is_dense() { &dense } else { &bytes })[..len], &[N, K])?;
         let default = Precision::default_for(format);
         let (stored, prepared) = (ROWS.map(|m| (m, (default, false))), [1, 2, 3].map(|m| (m, (default, true))));
-        for (m, how) in stored.into_iter().chain(prepared).chain([(2, (Precision::Exact, true))]) {
+        let bf16 = [false, true].into_iter().flat_map(|prepare| ROWS.map(|m| (m, (Precision::Bf16, prepare))));
+        let others = bf16.filter(|_| format == Format::BF16).chain([(2, (Precision::Exact, true))]);
+        for (m, how) in stored.into_iter().chain(prepared).chain(others) {
             for value in multiply(&x[..m * K], w, how)? {
                 let bits = if value.is_nan() { u32::MAX } else { value.to_bits() };
                 digest = (digest.rotate_left(5) ^ u64::from(bits)).wrapping_mul(0x0100_0000_01b3);

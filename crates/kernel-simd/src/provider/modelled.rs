@@ -41,7 +41,7 @@ static AVX512: Tier = Tier::new::<DotTile<Model<16>, 6, 2>>(
     AttentionRoutines::of::<Model<16>, 8, 3>(),
 );
 static AVX512_VNNI: Tier = Tier::new::<DotTile<Wide<16>, 6, 2>>(
-    ExactRoutines::of::<Model<16>, 12, 2, 4>(),
+    ExactRoutines::of::<Model<16>, 12, 2, 4>().with_pair_dot::<Wide<16>, 12, 2>(),
     AttentionRoutines::of::<Model<16>, 8, 3>(),
 );
 /// AVX-VNNI's width and dot product, in shapes that no real tier has. Its two tiles' panels do not line up.
@@ -81,7 +81,7 @@ fn slow_every_model_conforms() {
 
 #[test]
 fn a_right_tier_gives_the_known_answer_and_one_with_other_arithmetic_does_not() {
-    let [int8, exact] = [Precision::Int8, Precision::Exact].map(|each| SimdKernel::new(&OTHER_SHAPES, each));
-    assert!(known_answer::passes(&int8, &exact));
-    assert!(!known_answer::passes(&exact, &exact));
+    assert!(known_answer::passes(|precision| SimdKernel::new(&OTHER_SHAPES, precision)));
+    let unrounded = |precision| if precision == Precision::Bf16 { Precision::Exact } else { precision };
+    assert!(!known_answer::passes(|precision| SimdKernel::new(&OTHER_SHAPES, unrounded(precision))));
 }

@@ -53,7 +53,7 @@ impl Tier {
     #[allow(dead_code, reason = "some architectures have no tier")]
     pub(crate) const fn new<T: MultipliesAll>(exact: ExactRoutines, attention: AttentionRoutines) -> Self {
         let panel = T::FORMATS[0].weights.panel;
-        assert!(exact.prepared.lanes == panel.lanes && panel.strips == T::STRIPS);
+        assert!(exact.panel.lanes == panel.lanes && panel.strips == T::STRIPS);
         Self { has_int8: || T::Token::detect().is_some(), int8: Int8Routines::new::<T>(T::FORMATS), exact, attention }
     }
 
@@ -64,7 +64,7 @@ impl Tier {
     /// The order in which this tier prepares a format, and reads it. `None` if it has no decoder.
     pub(crate) fn prepared_layout(&self, format: Format) -> Option<PreparedLayout> {
         match format.is_dense() {
-            true => Some(PreparedLayout::Transposed(self.exact.prepared)),
+            true => Some(PreparedLayout::Transposed(self.exact.panel)),
             false => Some(self.int8.find(format)?.weights.prepared_layout()),
         }
     }

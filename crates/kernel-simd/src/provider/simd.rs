@@ -45,8 +45,7 @@ fn tier_for(key: &KernelKey, ours: bool) -> Result<&'static Tier, Error> {
         return Err(unavailable(format!("this CPU or this build has no {name} tier")));
     };
     static PASSED: [OnceLock<bool>; tiers::TARGETS.len()] = [const { OnceLock::new() }; _];
-    let kernel = |precision| SimdKernel::new(tier, precision);
-    let passes = || known_answer::passes(&kernel(Precision::Int8), &kernel(Precision::Exact));
+    let passes = || known_answer::passes(|precision| SimdKernel::new(tier, precision));
     if check == Check::KnownAnswer && !PASSED[index].get_or_init(passes) {
         return Err(unavailable(format!("the {name} tier failed its known-answer check on this CPU")));
     }

@@ -1,7 +1,7 @@
 //! The table of tiers. Every row exists on every target, and has routines where its architecture is the one built.
 //!
 //! A row names three register tiles, each by its instructions, its rows and its strips. The exact tile adds the strips
-//! in a panel of prepared dense weights. The SSE tiers do without the routines for few rows, which take longest to
+//! that it reads at once from a transposed view. The SSE tiers do without the routines for few rows, which take longest to
 //! build.
 #![allow(unused_imports, reason = "some architectures have no tier")]
 
@@ -20,7 +20,7 @@ use crate::isa::wasm::Simd128;
 #[cfg(target_arch = "x86_64")]
 use crate::isa::{
     avx2::{Avx2, AvxVnni},
-    avx512::{Avx512, Avx512Vnni},
+    avx512::{Avx512, Avx512Bf16, Avx512Vnni},
     sse::{Sse41, Sse41Fma, Xmm},
 };
 
@@ -88,7 +88,7 @@ tiers! {
     target("avx512-vnni", "x86_64", 5, &["avx2", "avx512bw", "avx512f", "avx512vnni", "f16c", "fma"]).verified_by(CHECKED),
     KnownAnswer, #[cfg(target_arch = "x86_64")]
     int8: DotTile<Avx512Vnni, 6, 2>,
-    exact: ExactRoutines::of::<Avx512, 12, 2, 4>(),
+    exact: ExactRoutines::of::<Avx512, 12, 2, 4>().with_pair_dot::<Avx512Bf16, 12, 2>(),
     attention: AttentionRoutines::of::<Avx512, 8, 3>();
 
     target("neon", "aarch64", 1, &["fma", "neon"]).verified_by("qemu as cortex-a53"),

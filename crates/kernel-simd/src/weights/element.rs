@@ -1,8 +1,10 @@
-//! The dense formats, and the two ways to read their weights as f32 vectors with one row in each lane.
+//! The dense formats, and the ways to read their weights as f32 vectors with one row in each lane.
 //! A *depth* is an index along `k`.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use crate::isa::lanes::Lanes;
-use crate::isa::rows::{LaneBytes, MAX_LANES};
+use crate::isa::rows::MAX_LANES;
 
 pub(crate) trait Element: 'static {
     const BYTES: usize;
@@ -10,8 +12,14 @@ pub(crate) trait Element: 'static {
     /// The first `LANES` values of `bytes`.
     fn load<L: Lanes>(l: L, bytes: &[u8]) -> L::V;
 
-    /// The values in each lane's word, in order. F32 has only the first.
-    fn unpack<L: Lanes>(l: L, word: L::V) -> [L::V; 2];
+    /// Turns a word of each row, which holds one depth or two, into the vector that is cheapest to multiply by.
+    fn arrange<L: Lanes>(l: L, words: L::V) -> L::V;
+
+    /// The first or second depth of the arranged vector that `bytes` starts with.
+    fn load_arranged<L: Lanes>(l: L, bytes: &[u8], nth: usize) -> L::V;
+
+    /// Where a lane's first or second depth lies in an arranged vector, in bytes.
+    fn arranged_at(lanes: usize, lane: usize, nth: usize) -> usize;
 }
 
 pub(crate) struct F32;
@@ -27,8 +35,18 @@ impl Element for F32 {
     }
 
     #[inline(always)]
-    fn unpack<L: Lanes>(_: L, word: L::V) -> [L::V; 2] {
-        [word; 2]
+    fn arrange<L: Lanes>(_: L, words: L::V) -> L::V {
+        words
+    }
+
+    #[inline(always)]
+    fn load_arranged<L: Lanes>(l: L, bytes: &[u8], _: usize) -> L::V {
+        l.load(bytes)
+    }
+
+    #[inline(always)]
+    fn arranged_at(_: usize, lane: usize, _: usize) -> usize {
+        4 * lane
     }
 }
 
@@ -40,9 +58,27 @@ impl Element for F16 {
         l.load_f16(bytes)
     }
 
+    /// Every first depth, and then every second.
     #[inline(always)]
-    fn unpack<L: Lanes>(l: L, word: L::V) -> [L::V; 2] {
-        l.f16_pair(word)
+    fn arrange<L: Lanes>(l: L, words: L::V) -> L::V {
+        // The compiler merges these shuffles with the caller's, which turns out well on the widest lanes only.
+        let apart = if const { L::LANES == MAX_LANES } { words } else { l.pin(words) };
+        let sorted = [l.shuffle(apart, l.table(&[0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15]))];
+        let (fours, mut out) = (cast_slice::<_, u64>(&sorted), sorted);
+        for (index, out) in cast_slice_mut::<_, u64>(&mut out).iter_mut().enumerate() {
+            *out = fours[index % (L::LANES / 4) * 2 + index / (L::LANES / 4)];
+        }
+        out[0]
+    }
+
+    #[inline(always)]
+    fn load_arranged<L: Lanes>(l: L, bytes: &[u8], nth: usize) -> L::V {
+        l.load_f16(&bytes[nth * L::LANES * Self::BYTES..])
+    }
+
+    #[inline(always)]
+    fn arranged_at(lanes: usize, lane: usize, nth: usize) -> usize {
+        2 * (nth * lanes + lane)
     }
 }
 
@@ -54,32 +90,21 @@ impl Element for Bf16 {
         l.shl(l.load_u16(bytes), 16)
     }
 
+    /// The first depth goes to the high half, which a [`PairDot`](crate::isa::pair_dot::PairDot) takes first.
     #[inline(always)]
-    fn unpack<L: Lanes>(l: L, word: L::V) -> [L::V; 2] {
-        [l.shl(word, 16), l.mask(word, 0xffff_0000)]
+    fn arrange<L: Lanes>(l: L, words: L::V) -> L::V {
+        l.or(l.shl(words, 16), l.shr(words, 16))
     }
-}
 
-/// Transposes 16 bytes of each row, from byte `at` on: eight depths, or four for F32.
-#[inline(always)]
-pub(crate) fn along_rows<L: Lanes, E: Element>(l: L, rows: LaneBytes<'_>, at: usize) -> [[L::V; 4]; 2] {
-    let words = l.four_words(rows, at);
-    if const { E::BYTES == 4 } {
-        return [words; 2];
+    #[inline(always)]
+    fn load_arranged<L: Lanes>(l: L, bytes: &[u8], nth: usize) -> L::V {
+        if nth == 0 { l.mask(l.load(bytes), 0xffff_0000) } else { l.shl(l.load(bytes), 16) }
     }
-    let [[a, b], [c, d]] = [E::unpack(l, words[0]), E::unpack(l, words[1])];
-    let [[e, f], [g, h]] = [E::unpack(l, words[2]), E::unpack(l, words[3])];
-    [[a, b, c, d], [e, f, g, h]]
-}
 
-/// One depth, a value at a time, for the end of a row.
-#[inline(always)]
-pub(crate) fn one_depth<L: Lanes, E: Element>(l: L, rows: LaneBytes<'_>, depth: usize) -> L::V {
-    let mut values = [0; 4 * MAX_LANES];
-    for lane in 0..L::LANES {
-        values[lane * E::BYTES..][..E::BYTES].copy_from_slice(&rows.row(lane)[depth * E::BYTES..][..E::BYTES]);
+    #[inline(always)]
+    fn arranged_at(_: usize, lane: usize, nth: usize) -> usize {
+        4 * lane + 2 - 2 * nth
     }
-    E::load(l, &values)
 }
 
 /// Weights in which the values of neighbouring rows at one depth lie side by side.

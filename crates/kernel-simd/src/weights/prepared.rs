@@ -28,7 +28,7 @@ impl PanelShape {
 pub(crate) enum PreparedLayout {
     /// Quantised blocks, each panel's side by side: see `interleave`.
     Interleaved(PanelShape),
-    /// Dense values, each panel as `[k, its rows]`.
+    /// Dense values, each panel as `[k, its rows]`, with 16-bit values in pairs: see `dense`.
     Transposed(PanelShape),
 }
 

@@ -1,0 +1,145 @@
+//! Some depths of a block's activations, copied in the order in which the tiles read them.
+
+use std::ops::Range;
+
+use kernel_api::Tile;
+
+use super::bf16;
+use super::tile::{TURN, Turn};
+use crate::blocking::pieces;
+use crate::blocking::prefetch::prefetch;
+use crate::isa::token::Token;
+
+/// Depths of each row that are copied at a time, so that a tile's rows meet in L1.
+const PIECE: usize = 256;
+
+/// What a word of the copy holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Exact,
+    /// An f32 that is rounded to bf16.
+    Rounded,
+    /// Two bf16, with the first in the high half.
+    Pairs,
+}
+
+impl Form {
+    /// The depths in a turn.
+    pub(super) fn turn(self) -> usize {
+        if self == Self::Pairs { 2 * TURN } else { TURN }
+    }
+
+    /// Fills every `stride`th turn, and gives the least [`bf16::rank`] of any pairs. `x` is whole turns.
+    #[inline(always)]
+    fn copy(self, x: &[f32], out: &mut [Turn], stride: usize) -> u16 {
+        let (mut words, mut least) = ([0.0; PIECE], u16::MAX);
+        let words = match self {
+            Self::Exact => x,
+            Self::Rounded => {
+                words.iter_mut().zip(x).for_each(|(word, &x)| *word = f32::from_bits(bf16::round(x)));
+                &words[..x.len()]
+            }
+            Self::Pairs => {
+                for (word, &[a, b]) in words.iter_mut().zip(x.as_chunks().0) {
+                    *word = f32::from_bits(bf16::round(a) | bf16::round(b) >> 16);
+                }
+                let words = &words[..x.len() / 2];
+                least = bytemuck::cast_slice(words).iter().fold(least, |least, &x| least.min(bf16::rank(x)));
+                words
+            }
+        };
+        out.chunks_mut(stride).zip(words.as_chunks().0).for_each(|(out, turn)| out[0] = *turn);
+        least
+    }
+}
+
+/// [`Form::copy`], compiled for a tier's vectors.
+pub(super) type CopyRoutine = fn(Form, &[f32], &mut [Turn], usize) -> u16;
+
+pub(super) fn copy<T: Token>(form: Form, x: &[f32], out: &mut [Turn], stride: usize) -> u16 {
+    T::detected().enter(
+        #[inline(always)]
+        move || form.copy(x, out, stride),
+    )
+}
+
+/// For each tile, for each turn, for each of the tile's rows: a turn.
+pub(super) struct Slab<'a> {
+    turns: &'a mut [Turn],
+    pub(super) rows: usize,
+    /// How many tiles share the rows, how many rows each has, and how many of them have one more.
+    tiles: usize,
+    height: usize,
+    taller: usize,
+    form: Form,
+    depths: Range<usize>,
+    /// The least [`bf16::rank`], if the form is pairs.
+    pub(super) least: u16,
+}
+
+impl<'a> Slab<'a> {
+    /// For `rows` rows, shared evenly among tiles of at most `tile_rows`.
+    pub(super) fn new(scratch: &'a mut [u8], rows: usize, tile_rows: usize) -> Self {
+        let (turns, tiles) = (bytemuck::cast_slice_mut(scratch), rows.div_ceil(tile_rows));
+        let (height, taller) = (rows / tiles, rows % tiles);
+        Self { turns, rows, tiles, height, taller, form: Form::Exact, depths: 0..0, least: 0 }
+    }
+
+    /// The most depths that it can hold.
+    pub(super) fn capacity(&self, form: Form) -> usize {
+        self.turns.len() / self.rows * form.turn()
+    }
+
+    /// The rows of each tile.
+    pub(super) fn bands(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let Self { height, taller, .. } = *self;
+        let edge = move |tile: usize| tile * height + tile.min(taller);
+        (0..self.tiles).map(move |tile| edge(tile)..edge(tile + 1))
+    }
+
+    /// The turns that hold some depths, counted from the slab's first.
+    pub(super) fn turns_of(&self, depths: &Range<usize>) -> Range<usize> {
+        let (start, turn) = (self.depths.start, self.form.turn());
+        (depths.start - start) / turn..(depths.end - start).div_ceil(turn)
+    }
+
+    fn locate(&self, band: &Range<usize>, turns: &Range<usize>) -> Range<usize> {
+        let start = band.start * self.turns_of(&self.depths).end;
+        start + turns.start * band.len()..start + turns.end * band.len()
+    }
+
+    /// Some turns of one tile.
+    pub(super) fn get(&self, band: &Range<usize>, turns: &Range<usize>) -> &[Turn] {
+        &self.turns[self.locate(band, turns)]
+    }
+
+    /// Copies some depths of a block's rows, unless it has them. A last turn is filled up with −0, whose product with
+    /// the +0 that fills up the weights changes no sum.
+    pub(super) fn fill(&mut self, copy: CopyRoutine, block: &Tile<'_, '_>, form: Form, depths: &Range<usize>) {
+        if (form, depths) == (self.form, &self.depths) {
+            return;
+        }
+        (self.form, self.depths, self.least) = (form, depths.clone(), u16::MAX);
+        for band in self.bands() {
+            for piece in pieces(depths, PIECE) {
+                let (place, height) = (self.locate(&band, &self.turns_of(&piece)), band.len());
+                for row in band.clone() {
+                    let x = &block.activations(block.rows().start + row)[piece.start..];
+                    let (x, later) = (&x[..piece.len()], block.rows().start + row + 3);
+                    if later < block.rows().end {
+                        prefetch(block.activations(later)[piece.start..].as_ptr().cast(), size_of_val(x));
+                    }
+                    let (whole, rest) = x.split_at(x.len() / form.turn() * form.turn());
+                    let out = &mut self.turns[place.start + row - band.start..place.end];
+                    self.least = self.least.min(copy(form, whole, out, height));
+                    if !rest.is_empty() {
+                        let last = &mut [-0.0; 2 * TURN][..form.turn()];
+                        last[..rest.len()].copy_from_slice(rest);
+                        self.least =
+                            self.least.min(copy(form, last, &mut out[whole.len() / form.turn() * height..], 1));
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The tiles for a few rows of activations by weights in file order, which they read from end to end.
+//!
+//! ```text
+//! for each cache line of the rows
+//!   transpose it into a buffer        while the sums of the line before wait for each other
+//!   for each turn of the buffer: multiply
+//! ```
+//!
+//! Rows that lie a power of two apart share one set of L1, which holds eight of them. So either a line is read with
+//! one load, or half of the rows give up a whole line before the others start.
+
+use super::tile::{Step, TURN, Turn, add_turn};
+use crate::blocking::prefetch::{DISTANCE, Reach, RowLookahead};
+use crate::blocking::sums::Sums;
+use crate::isa::lanes::Lanes;
+use crate::isa::memory::{CACHE_LINE, prefetch_line_far};
+use crate::isa::rows::{LaneBytes, StoredRows};
+use crate::isa::token::Token;
+use crate::isa::unroll::unroll;
+use crate::weights::element::Element;
+
+pub(super) const LINE_WORDS: usize = CACHE_LINE / 4;
+
+/// Cache lines of each row between a prefetch and its use, into L1 and into L2.
+const LINES_NEAR: usize = 4;
+const LINES_FAR: usize = 16;
+
+/// Rows of up to this many bytes are too short to be streams of their own. If they have no gaps, later rows are
+/// prefetched from end to end instead.
+const SHORT_ROW: usize = 2048;
+
+/// As a [`TileRoutine`](super::tile::TileRoutine), for rows whose length is a multiple of a line. The byte is for
+/// [`Step::is_safe`].
+pub(super) type StoredRoutine = fn(StoredRows<'_>, &[Turn], u8, Sums<'_>) -> bool;
+
+/// The rows of weights that these lanes read at once. More than 16 streams get much less from memory.
+pub(super) fn columns(lanes: usize) -> usize {
+    if lanes == LINE_WORDS { lanes } else { 2 * lanes }
+}
+
+#[inline(always)]
+fn lookahead(rows: &StoredRows<'_>, count: usize, lines: usize) -> RowLookahead {
+    let short = rows.len <= SHORT_ROW && rows.stride == rows.len;
+    let reach = if short { Reach::Sweep(DISTANCE.max(count * rows.len)) } else { Reach::Along(lines) };
+    RowLookahead::new(rows, count, CACHE_LINE, reach)
+}
+
+/// For vectors that hold a line.
+pub(super) fn one_strip<S: Step, const ROWS: usize>(
+    rows: StoredRows<'_>,
+    x: &[Turn],
+    safe_exponent: u8,
+    mut sums: Sums<'_>,
+) -> bool {
+    let token = S::Token::detected();
+    token.enter(
+        #[inline(always)]
+        move || {
+            let (l, turn_bytes, mut x) = (S::lanes(token), 4 * TURN / S::SHARED_BY, x.as_chunks::<ROWS>().0);
+            let (sources, lookahead) = (rows.strip(LINE_WORDS), lookahead(&rows, LINE_WORDS, LINES_FAR));
+            let (mut tile, mut least, mut buffer) = (sums.load(0), l.splat(!0), [l.zero(); LINE_WORDS]);
+            // A vector that straddles two lines costs both, so a short first step brings the rest onto whole ones.
+            let skew = rows.bytes.as_ptr().addr() % CACHE_LINE;
+            let aligns = skew.is_multiple_of(turn_bytes) && rows.stride.is_multiple_of(CACHE_LINE);
+            let skew = if aligns && rows.len > SHORT_ROW / 2 { skew } else { 0 };
+            let (last, mut done, mut square) = (rows.len - CACHE_LINE, 0, load(l, sources.part(0, CACHE_LINE)));
+            for line in 0..(rows.len + skew).div_ceil(CACHE_LINE) {
+                l.transpose_square(&mut square);
+                for word in 0..LINE_WORDS {
+                    buffer[word] = S::Element::arrange(l, square[word]);
+                }
+                let (end, plan) = (rows.len.min((line + 1) * CACHE_LINE - skew), lookahead.during(line));
+                square = load(l, sources.part(end.min(last), CACHE_LINE));
+                for row in 0..LINE_WORDS {
+                    prefetch_line_far(plan.start.wrapping_add(plan.stride.wrapping_mul(row)));
+                }
+                let now = x.split_off(..(end - done) / turn_bytes).expect("the rows have one length");
+                for (x, words) in now.iter().zip(buffer[done.saturating_sub(last) / 4..].chunks_exact(turn_bytes / 4)) {
+                    add_turn::<S, ROWS, 1>(token, &mut tile, &mut least, bytemuck::cast_slice(words), x);
+                }
+                done = end;
+            }
+            sums.store(0, tile);
+            S::is_safe(least, safe_exponent)
+        },
+    )
+}
+
+#[inline(always)]
+fn load<L: Lanes>(l: L, line: LaneBytes<'_>) -> [L::V; LINE_WORDS] {
+    let mut square = [l.zero(); _];
+    for row in 0..LINE_WORDS {
+        square[row] = l.load(line.row(row));
+    }
+    square
+}
+
+/// For narrower vectors.
+pub(super) fn two_strips<L: Lanes, E: Element, const ROWS: usize>(
+    rows: StoredRows<'_>,
+    x: &[Turn],
+    _: u8,
+    mut sums: Sums<'_>,
+) -> bool {
+    let l = L::detected();
+    l.enter(
+        #[inline(always)]
+        move || {
+            let (lines, turns, count) = (rows.len / CACHE_LINE, CACHE_LINE / E::BYTES / TURN, 2 * L::LANES);
+            // Two 16-bit values share a lane, so neighbouring rows must be in the same lane of two vectors.
+            let sources = match E::BYTES {
+                4 => [rows.strip(L::LANES), rows.skip(L::LANES).strip(L::LANES)],
+                _ => [rows.every_other(0).strip(L::LANES), rows.every_other(1).strip(L::LANES)],
+            };
+            let (mut tile, mut buffers) = (sums.load::<L::V, ROWS, 2>(0), [[[l.zero(); 2]; LINE_WORDS]; 2]);
+            let ([mut ready, mut next], lookahead) = (buffers.each_mut(), lookahead(&rows, count, LINES_NEAR));
+            for line in 0..=lines {
+                let mut plan = lookahead.during(line);
+                unroll!(quarter < 4, {
+                    if line < lines {
+                        (0..count / 4).for_each(|_| plan.fetch_next());
+                        let bytes = sources[quarter / 2].part(CACHE_LINE * line, CACHE_LINE);
+                        transpose_quarter::<L, E>(l, bytes, quarter, next);
+                    }
+                    if line > 0 {
+                        let (x, bytes) =
+                            (&x.as_chunks::<ROWS>().0[(line - 1) * turns..][..turns], bytemuck::bytes_of(ready));
+                        for depth in quarter * turns..(quarter + 1) * turns {
+                            for strip in 0..2 {
+                                let w = E::load(l, &bytes[(2 * depth + strip) * L::LANES * E::BYTES..]);
+                                for row in 0..ROWS {
+                                    let (sum, x) = (tile[row][strip], &x[depth / TURN][row]);
+                                    tile[row][strip] = l.mul_add(sum, w, x, depth % TURN);
+                                }
+                            }
+                        }
+                    }
+                });
+                std::mem::swap(&mut ready, &mut next);
+            }
+            sums.store(0, tile);
+            true
+        },
+    )
+}
+
+/// Leaves each depth's values of all rows side by side.
+#[inline(always)]
+fn transpose_quarter<L: Lanes, E: Element>(
+    l: L,
+    rows: LaneBytes<'_>,
+    quarter: usize,
+    out: &mut [[L::V; 2]; LINE_WORDS],
+) {
+    for part in quarter % 2 * 2..quarter % 2 * 2 + 2 {
+        for (out, word) in out[4 * part..].iter_mut().zip(l.four_words(rows, 16 * part)) {
+            if E::BYTES == 4 || quarter < 2 {
+                out[quarter / 2] = word;
+            } else {
+                *out =
+                    [l.or(l.mask(out[0], 0xffff), l.shl(word, 16)), l.or(l.shr(out[0], 16), l.mask(word, 0xffff_0000))];
+            }
+        }
+    }
+}
