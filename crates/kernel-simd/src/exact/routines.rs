@@ -24,15 +24,11 @@ const MOST_TILE_ROWS: usize = 12;
 /// Up to this many rows have too few sums to hide the latency of a step, unless they take two panels at once.
 const WIDE_ROWS: usize = 3;
 
-/// The most rows that are multiplied by weights in file order without packing them. Narrower lanes than a cache line
-/// take three.
-const STORED_ROWS: usize = 8;
-
 /// The tiles of one [`Step`], by their height. Only those that end up in a tier are compiled.
 pub(super) struct Tiles {
     narrow: [Option<TileRoutine>; MOST_TILE_ROWS],
     wide: [Option<TileRoutine>; WIDE_ROWS],
-    stored: [Option<StoredRoutine>; STORED_ROWS],
+    stored: [Option<StoredRoutine>; MOST_TILE_ROWS],
 }
 
 impl Tiles {
@@ -43,11 +39,11 @@ impl Tiles {
                 [$(if $value <= $most { const $height: usize = $value; Some($routine) } else { None }),*]
             };
         }
-        let stored_rows = if S::Lanes::LANES == stored::LINE_WORDS { STORED_ROWS } else { 0 };
+        let stored_rows = if S::Lanes::LANES == stored::LINE_WORDS { ROWS } else { 0 };
         Self {
             narrow: up_to!(ROWS, M in 1 2 3 4 5 6 7 8 9 10 11 12, tile::<S, M, STRIPS, 1>),
             wide: up_to!((ROWS - 1) / 2, M in 1 2 3, tile::<S, M, STRIPS, 2>),
-            stored: up_to!(stored_rows, M in 1 2 3 4 5 6 7 8, stored::one_strip::<S, M>),
+            stored: up_to!(stored_rows, M in 1 2 3 4 5 6 7 8 9 10 11 12, stored::one_strip::<S, M>),
         }
     }
 

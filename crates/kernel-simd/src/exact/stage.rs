@@ -6,9 +6,8 @@ use super::lookahead::Lookahead;
 use super::routines::{ExactRoutines, Tiles, Widen};
 use super::slab::{Form, Slab};
 use super::source::Source;
-use super::stored::{self, StoredRoutine};
 use super::tile::{Operands, Turn, turn_work};
-use super::{bf16, pack};
+use super::{bf16, pack, stored};
 use crate::blocking::pieces;
 use crate::blocking::prefetch::PrefetchPlan;
 use crate::blocking::stream::{Fetch, is_zen_4};
@@ -24,6 +23,10 @@ pub(super) const PIECE_BYTES: usize = CHUNK * size_of::<f32>();
 /// Up to this many rows, each tile converts 16-bit weights for itself.
 const CONVERTING_ROWS: usize = 36;
 
+/// Up to this many rows, each tile transposes F32 weights in file order for itself, if it can. That costs half as much
+/// for 16-bit weights, so they get twice as many.
+const TRANSPOSING_ROWS: usize = 24;
+
 /// Up to this many steps for each word of prepared weights, memory is the limit, and the weights are read as a stream.
 const STREAMING_STEPS: usize = 4;
 
@@ -37,7 +40,7 @@ pub(super) struct Method {
 }
 
 enum Way {
-    Stored(StoredRoutine),
+    Stored(&'static Tiles),
     Panels(Panels),
 }
 
@@ -72,8 +75,9 @@ impl Stages<'_> {
             _ => (&routines.tiles, widen),
         };
         let whole_lines = matches!(order, Some(DenseOrder::Rows(_))) && (k * bytes).is_multiple_of(CACHE_LINE);
-        if let Some(routine) = tiles.stored(slab.rows).filter(|_| whole_lines) {
-            return Some(Method { form, columns: BLOCK_COLUMNS, depths: usize::MAX, way: Way::Stored(routine) });
+        let few = slab.rows * bytes <= TRANSPOSING_ROWS * size_of::<f32>();
+        if whole_lines && few && slab.bands().all(|band| tiles.stored(band.len()).is_some()) {
+            return Some(Method { form, columns: BLOCK_COLUMNS, depths: usize::MAX, way: Way::Stored(tiles) });
         }
         let in_place = matches!(order, Some(DenseOrder::Prepared(_))) && widen.is_none();
         let wide = in_place && tiles.get(slab.rows, 2).is_some();
@@ -98,13 +102,7 @@ impl Stages<'_> {
         let (routines, panel) = (self.routines, self.routines.panel);
         let &Panels { tiles, widen, piece, stream } = match &method.way {
             Way::Panels(panels) => panels,
-            Way::Stored(routine) => {
-                let x = slab.get(&(0..slab.rows), &slab.turns_of(&depths));
-                return pieces(&columns, stored::columns(panel.lanes)).all(|part| {
-                    let rows = self.source.stored_rows(part.start, depths.clone()).expect("the method suits them");
-                    routine(rows, x, safe_exponent, sums.from(part.start - columns.start))
-                });
-            }
+            Way::Stored(tiles) => return self.multiply_stored(tiles, (columns, depths), safe_exponent, slab, sums),
         };
         let panels = if columns.len() > panel.rows() { 2 } else { 1 };
         let (streams, stored) = (stream == Some(Fetch::Near), self.source.stored_rows(columns.start, depths.clone()));
@@ -128,6 +126,24 @@ impl Stages<'_> {
                 let (x, tile) = (slab.get(&band, &turns), tiles.get(band.len(), panels).expect("the method has it"));
                 let operands = Operands { panels: weights, x, first: band.start, streams, safe_exponent };
                 tile(&operands, sums.from(0), &mut lookahead)
+            })
+        })
+    }
+
+    fn multiply_stored(
+        &self,
+        tiles: &Tiles,
+        (columns, depths): (Range<usize>, Range<usize>),
+        safe_exponent: u8,
+        slab: &Slab<'_>,
+        mut sums: Sums<'_>,
+    ) -> bool {
+        let turns = slab.turns_of(&depths);
+        pieces(&columns, stored::columns(self.routines.panel.lanes)).all(|part| {
+            let rows = self.source.stored_rows(part.start, depths.clone()).expect("the method suits them");
+            slab.bands().all(|band| {
+                let (x, tile) = (slab.get(&band, &turns), tiles.stored(band.len()).expect("the method has it"));
+                tile(rows, x, (band.start, safe_exponent), sums.from(part.start - columns.start))
             })
         })
     }

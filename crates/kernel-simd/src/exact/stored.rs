@@ -29,9 +29,9 @@ const LINES_FAR: usize = 16;
 /// prefetched from end to end instead.
 const SHORT_ROW: usize = 2048;
 
-/// As a [`TileRoutine`](super::tile::TileRoutine), for rows whose length is a multiple of a line. The byte is for
-/// [`Step::is_safe`].
-pub(super) type StoredRoutine = fn(StoredRows<'_>, &[Turn], u8, Sums<'_>) -> bool;
+/// As a [`TileRoutine`](super::tile::TileRoutine), for rows whose length is a multiple of a line. The pair is the
+/// first row's number among the sums, and the exponent for [`Step::is_safe`].
+pub(super) type StoredRoutine = fn(StoredRows<'_>, &[Turn], (usize, u8), Sums<'_>) -> bool;
 
 /// The rows of weights that these lanes read at once. More than 16 streams get much less from memory.
 pub(super) fn columns(lanes: usize) -> usize {
@@ -49,7 +49,7 @@ fn lookahead(rows: &StoredRows<'_>, count: usize, lines: usize) -> RowLookahead 
 pub(super) fn one_strip<S: Step, const ROWS: usize>(
     rows: StoredRows<'_>,
     x: &[Turn],
-    safe_exponent: u8,
+    (first, safe_exponent): (usize, u8),
     mut sums: Sums<'_>,
 ) -> bool {
     let token = S::Token::detected();
@@ -58,7 +58,7 @@ pub(super) fn one_strip<S: Step, const ROWS: usize>(
         move || {
             let (l, turn_bytes, mut x) = (S::lanes(token), 4 * TURN / S::SHARED_BY, x.as_chunks::<ROWS>().0);
             let (sources, lookahead) = (rows.strip(LINE_WORDS), lookahead(&rows, LINE_WORDS, LINES_FAR));
-            let (mut tile, mut least, mut buffer) = (sums.load(0), l.splat(!0), [l.zero(); LINE_WORDS]);
+            let (mut tile, mut least, mut buffer) = (sums.load(first), l.splat(!0), [l.zero(); LINE_WORDS]);
             // A vector that straddles two lines costs both, so a short first step brings the rest onto whole ones.
             let skew = rows.bytes.as_ptr().addr() % CACHE_LINE;
             let aligns = skew.is_multiple_of(turn_bytes) && rows.stride.is_multiple_of(CACHE_LINE);
@@ -80,7 +80,7 @@ pub(super) fn one_strip<S: Step, const ROWS: usize>(
                 }
                 done = end;
             }
-            sums.store(0, tile);
+            sums.store(first, tile);
             S::is_safe(least, safe_exponent)
         },
     )
@@ -99,7 +99,7 @@ fn load<L: Lanes>(l: L, line: LaneBytes<'_>) -> [L::V; LINE_WORDS] {
 pub(super) fn two_strips<L: Lanes, E: Element, const ROWS: usize>(
     rows: StoredRows<'_>,
     x: &[Turn],
-    _: u8,
+    (first, _): (usize, u8),
     mut sums: Sums<'_>,
 ) -> bool {
     let l = L::detected();
@@ -112,7 +112,7 @@ pub(super) fn two_strips<L: Lanes, E: Element, const ROWS: usize>(
                 4 => [rows.strip(L::LANES), rows.skip(L::LANES).strip(L::LANES)],
                 _ => [rows.every_other(0).strip(L::LANES), rows.every_other(1).strip(L::LANES)],
             };
-            let (mut tile, mut buffers) = (sums.load::<L::V, ROWS, 2>(0), [[[l.zero(); 2]; LINE_WORDS]; 2]);
+            let (mut tile, mut buffers) = (sums.load::<L::V, ROWS, 2>(first), [[[l.zero(); 2]; LINE_WORDS]; 2]);
             let ([mut ready, mut next], lookahead) = (buffers.each_mut(), lookahead(&rows, count, LINES_NEAR));
             for line in 0..=lines {
                 let mut plan = lookahead.during(line);
@@ -138,7 +138,7 @@ pub(super) fn two_strips<L: Lanes, E: Element, const ROWS: usize>(
                 });
                 std::mem::swap(&mut ready, &mut next);
             }
-            sums.store(0, tile);
+            sums.store(first, tile);
             true
         },
     )

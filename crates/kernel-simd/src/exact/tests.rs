@@ -51,7 +51,7 @@ fn assert_formula(x: &[f32], w: TensorView<'_>, precision: Precision, slab_chunk
 
 #[test]
 fn sums_wait_for_the_next_slab_in_several_groups_of_columns() {
-    for (m, k) in [(1, 288), (2, 259), (13, 262)] {
+    for (m, k) in [(1, 288), (2, 259), (13, 288)] {
         let bytes = weights(Format::F16, 530, k, 2);
         let w = TensorView::new(Format::F16, &bytes, &[530, k]).unwrap();
         assert_formula(&activations(m * k, 1), w, Precision::Exact, 1);
