@@ -49,6 +49,7 @@ pub(crate) struct Q5_0;
 
 impl Decoder for Q5_0 {
     const FORMAT: Format = Format::Q5_0;
+    const IN_ORDER: bool = false;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 16;
     const SHAPE: Shape = Shape::small(32, Codes::Centred(16));
@@ -63,6 +64,7 @@ pub(crate) struct Q5_1;
 
 impl Decoder for Q5_1 {
     const FORMAT: Format = Format::Q5_1;
+    const IN_ORDER: bool = false;
     const PLANE: Plane = Plane::None;
     const SHAPE: Shape = Shape::small(32, Codes::Plain(31));
 

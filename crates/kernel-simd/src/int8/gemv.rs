@@ -12,7 +12,7 @@
 use bytemuck::Zeroable;
 
 use super::few::Few;
-use super::lookahead::{Ahead, StoredStrip};
+use super::lookahead::{Ahead, StoredStrip, load_in_order, loads_in_order_first};
 use super::tile::registers::{LanesOf, Method, RegisterTile, RunOf, VectorOf, each};
 use crate::blocking::stream::{Fetch, Stream, is_zen_4, suits_zen_4};
 use crate::blocking::sums::Sums;
@@ -21,7 +21,7 @@ use crate::decode::shape::RUNS_IN_CHUNK;
 use crate::isa::code_book::Indices;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
-use crate::isa::memory::{CACHE_LINE, view_mut};
+use crate::isa::memory::view_mut;
 use crate::isa::token::Token;
 use crate::isa::unroll::unroll;
 use crate::weights::decoded::{CodeForm, StripScales, decode_scales};
@@ -146,6 +146,9 @@ fn strips_on<
                                 strip,
                             ),
                         };
+                        if const { ZEN_4 && loads_in_order_first::<F>() } && stored.is_none() {
+                            load_in_order::<_, F>(l, block);
+                        }
                         let block = block.indexed::<F>(&mut indices);
                         decode_scales::<_, F>(l, block, index, M::SCALE_BYTES, scales);
                         let mut tile = RegisterTile::new(dot, [scales], record, std::slice::from_mut(&mut sum));
@@ -196,8 +199,8 @@ fn by_panels<M: Method, F: Decoder, const ROWS: usize, const STRIPS: usize>(
             let scales = view_mut::<[StripScales<VectorOf<M>>; STRIPS]>(scratch);
             let records = bytemuck::cast_slice::<u32, M::Record>(row.words);
             let sums = &mut sums.vectors(0)[..RegisterTile::<M, ROWS, STRIPS>::SUMS];
-            // Short bursts of prefetches do as well as Zen 4's own prefetcher.
-            let fetch = Fetch::for_stream(block_bytes > 16 * CACHE_LINE && suits_zen_4::<M::Dot>() && is_zen_4(), true);
+            // For such short bursts, prefetches into L2 gain nothing on Zen 4.
+            let fetch = Fetch::for_stream(F::IN_ORDER && suits_zen_4::<M::Dot>() && is_zen_4(), true);
             let mut ahead = Stream::ahead_of(weights.as_ptr(), fetch);
             for (chunk, bytes) in weights.chunks(RUNS_IN_CHUNK * block_bytes).enumerate() {
                 let records = &records[chunk * row.stride..][..ROWS];

@@ -3,11 +3,12 @@
 //! A *panel* is a few *strips* of `LANES` rows. Its blocks follow each other, and each is laid out as
 //!
 //! ```text
-//! the first strip's words, a vector each | the next strip's ... | the first strip's planes | the next strip's ...
+//! the first strip's planes | the next strip's ... | the first strip's words, a vector each | the next strip's ...
 //! ```
 //!
-//! so it takes exactly the bytes that it took in the file. Preparing weights stores this order. Otherwise it is made
-//! a chunk at a time, in L1. A last panel that is not full repeats its last row.
+//! so it takes exactly the bytes that it took in the file, and its scales come before the codes that they scale.
+//! Preparing weights stores this order. Otherwise it is made a chunk at a time, in L1. A last panel that is not full
+//! repeats its last row.
 
 use std::ops::Range;
 
@@ -51,8 +52,8 @@ impl BlockParts {
     #[inline(always)]
     pub(crate) const fn of_strip(self, lanes: usize, strips: usize, strip: usize) -> [Range<usize>; 2] {
         let (words, planes) = (4 * self.words * lanes, self.plane.bytes() * lanes);
-        let first_plane = strips * words + strip * planes;
-        [strip * words..(strip + 1) * words, first_plane..first_plane + planes]
+        let first_word = strips * planes + strip * words;
+        [first_word..first_word + words, strip * planes..(strip + 1) * planes]
     }
 }
 
