@@ -1,5 +1,7 @@
 //! What is left to candle.
 
+use std::process::Command;
+
 use candle_core::quantized::GgmlDType::*;
 use candle_core::quantized::QMatMul as Theirs;
 use candle_core::{DType, Module, Result, Var};
@@ -39,5 +41,24 @@ fn a_gradient_passes_through_dense_weights_as_in_candle() -> Result<()> {
     let (y, log) = traced(|| layer.forward(&x));
     assert!(log.contains("track a gradient"), "{log}");
     assert_close(y?.sum_all()?.backward()?.get(&x).unwrap(), &weights.dequantize(CPU)?.sum_keepdim(0)?, 1e-6);
+    Ok(())
+}
+
+/// candle reads the variables once, so the test runs itself again with each.
+#[test]
+fn candles_variables_that_dequantise_all_weights_still_do() -> Result<()> {
+    const VARIABLES: [&str; 2] = ["CANDLE_DEQUANTIZE_ALL", "CANDLE_DEQUANTIZE_ALL_F16"];
+    if VARIABLES.iter().all(|name| std::env::var_os(name).is_none()) {
+        for name in VARIABLES {
+            let mut again = Command::new(std::env::current_exe()?);
+            let output = again.arg("candles_variables_that_dequantise").env(name, "1").output()?;
+            assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{name}: {output:?}");
+        }
+        return Ok(());
+    }
+    let (x, weights) = (normal(&[3, 32], 1), quantized(Q4_0, &[4, 32], 2));
+    let (layer, log) = traced(|| QMatMul::from_arc(weights.clone()));
+    assert!(log.contains("asks candle to dequantise"), "{log}");
+    assert_same(&layer?.forward(&x)?, &Theirs::from_arc(weights)?.forward(&x)?);
     Ok(())
 }
