@@ -73,6 +73,8 @@ pub(super) struct Slab<'a> {
     taller: usize,
     form: Form,
     depths: Range<usize>,
+    /// The turns that those take in each row.
+    row_turns: usize,
     /// The least [`bf16::rank`], if the form is pairs.
     pub(super) least: u16,
 }
@@ -82,7 +84,7 @@ impl<'a> Slab<'a> {
     pub(super) fn new(scratch: &'a mut [u8], rows: usize, tile_rows: usize) -> Self {
         let (turns, tiles) = (bytemuck::cast_slice_mut(scratch), rows.div_ceil(tile_rows));
         let (height, taller) = (rows / tiles, rows % tiles);
-        Self { turns, rows, tiles, height, taller, form: Form::Exact, depths: 0..0, least: 0 }
+        Self { turns, rows, tiles, height, taller, form: Form::Exact, depths: 0..0, row_turns: 0, least: 0 }
     }
 
     /// The most depths that it can hold.
@@ -104,7 +106,7 @@ impl<'a> Slab<'a> {
     }
 
     fn locate(&self, band: &Range<usize>, turns: &Range<usize>) -> Range<usize> {
-        let start = band.start * self.turns_of(&self.depths).end;
+        let start = band.start * self.row_turns;
         start + turns.start * band.len()..start + turns.end * band.len()
     }
 
@@ -120,6 +122,7 @@ impl<'a> Slab<'a> {
             return;
         }
         (self.form, self.depths, self.least) = (form, depths.clone(), u16::MAX);
+        self.row_turns = self.turns_of(depths).end;
         for band in self.bands() {
             for piece in pieces(depths, PIECE) {
                 let (place, height) = (self.locate(&band, &self.turns_of(&piece)), band.len());

@@ -10,7 +10,7 @@
 use std::marker::PhantomData;
 
 use super::lookahead::Lookahead;
-use crate::blocking::prefetch::{DISTANCE, prefetch};
+use crate::blocking::prefetch::prefetch;
 use crate::blocking::sums::Sums;
 use crate::isa::lanes::Lanes;
 use crate::isa::token::Token;
@@ -19,6 +19,9 @@ use crate::weights::element::Element;
 
 /// Words of each row of activations in one pass of a tile's loop. NEON loads so many at once.
 pub(super) const TURN: usize = 4;
+
+/// Bytes between a prefetch into L1 and its use, in each of two panels. Half as far and twice as far are both slower.
+const STREAM_DISTANCE: usize = 2048;
 
 pub(super) type Turn = [f32; TURN];
 
@@ -120,7 +123,7 @@ pub(super) fn tile<S: Step, const ROWS: usize, const STRIPS: usize, const PANELS
                 unroll!(panel < PANELS, {
                     let words = panels[panel].split_off(..turn_bytes).expect("a panel has every turn");
                     if const { PANELS > 1 } && operands.streams {
-                        prefetch(words.as_ptr().wrapping_add(DISTANCE / PANELS), turn_bytes);
+                        prefetch(words.as_ptr().wrapping_add(STREAM_DISTANCE), turn_bytes);
                     }
                     add_turn::<S, ROWS, STRIPS>(token, &mut tile[panel], &mut least, words, x);
                 });
