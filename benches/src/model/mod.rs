@@ -13,6 +13,9 @@ use kernel_snapshot::{ModelCase, ModelRow, ModelRun, Rates};
 use self::work::Work;
 use crate::{machine, report};
 
+/// How often the machine's limits are measured. One try can fall in a slow moment.
+const LIMIT_TRIES: usize = 5;
+
 /// Times two commands in alternation on whole models, and updates those rows of this CPU's snapshot.
 ///
 /// Each command runs in `sh`, with MODEL, THREADS and DEPTH in its environment. It times a prompt of 512 tokens and 128
@@ -57,7 +60,8 @@ pub(crate) fn measure(options: &Options, rounds: NonZeroUsize) -> Result<Vec<Mod
         }
     }
     // Last, because this takes much memory, and Linux starts a child's peak at its parent's.
-    let limits = machine::limits(&threads);
+    let mut limits = machine::limits(&threads);
+    (1..LIMIT_TRIES).for_each(|_| machine::raise(&mut limits));
     let row = |(case, work, [ours, stock]): (ModelCase, &Work, [ModelRun; 2])| {
         let limits = limits.iter().find(|limits| limits.threads == case.threads).context("a limit was not measured")?;
         let (baseline, rounds) = (options.baseline.clone(), rounds.get());

@@ -40,6 +40,7 @@ Memory is the peak resident set, which includes the mapped model.
 Pairs are for the prompt and for generation.
 The limit is the longer of two times: the products with weights at the machine's peak, or one read of those weights from memory.
 It leaves out attention, so it is out of reach at depth.
+It is measured after the turns, and a shared machine's bandwidth swings, so a share can pass 100%.
 
 ";
 
@@ -130,6 +131,9 @@ fn method(snapshot: &Snapshot) -> String {
     }
     if let Some(nanoseconds) = snapshot.dispatch_nanoseconds {
         section += &format!("* One call through the dispatcher, to a kernel that does nothing: {nanoseconds:.0} ns\n");
+    }
+    if snapshot.limits.is_empty() {
+        return section;
     }
     let limits = snapshot.limits.iter().map(|limits| {
         let peaks = [limits.f32_gops, limits.int8_gops].map(number);
