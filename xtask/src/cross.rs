@@ -84,8 +84,8 @@ pub const TIER_TESTS: [&str; 5] = ["test", "-p", "kernel-simd", "--test", "tiers
 
 fn arm_jobs(args: &Args) -> Result<Vec<Job>> {
     let qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"];
-    let build = |optimised: bool| {
-        let mut cargo = cross_cargo(args, AARCH64, &TIER_TESTS)?;
+    let build = |tests: &[&str], optimised: bool| {
+        let mut cargo = cross_cargo(args, AARCH64, tests)?;
         let linker = "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER";
         cargo.env(linker, env::var_os(linker).unwrap_or_else(|| "aarch64-linux-gnu-gcc".into()));
         let unoptimised = ["--config", "profile.dev.package.kernel-simd.opt-level=0"];
@@ -93,13 +93,16 @@ fn arm_jobs(args: &Args) -> Result<Vec<Job>> {
     };
     let mut jobs = Vec::new();
     if args.full {
-        jobs = emulated(&qemu, ARM_CPUS, &build(false)?, true);
+        jobs = emulated(&qemu, ARM_CPUS, &build(&TIER_TESTS, false)?, true);
         for job in &mut jobs {
             job.name += ", unoptimised";
             job.command.env("KERNELS_TEST_FORMATS", UNOPTIMISED_FORMATS).args(["--skip", "scalar"]);
         }
+        let mut command = Command::new(qemu[0]);
+        command.args(&qemu[1..]).arg(build(&["test", "-p", "kernel-quantize", "--lib"], false)?).arg("recorded_bytes");
+        jobs.push(Job { name: "the quantisers on neon".to_owned(), command });
     }
-    jobs.extend(emulated(&qemu, ARM_CPUS, &build(true)?, args.full));
+    jobs.extend(emulated(&qemu, ARM_CPUS, &build(&TIER_TESTS, true)?, args.full));
     Ok(jobs)
 }
 
