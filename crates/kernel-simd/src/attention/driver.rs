@@ -20,12 +20,13 @@ use std::sync::{Mutex, PoisonError};
 use kernel_api::{AttentionCall, Error, Executor, Scope, Serial, for_each_chunk};
 
 use super::few::{self, FewBlock, FewQueries, FewSegment};
-use super::job::{Carver, Job, pieces};
+use super::job::{Carver, Job};
 use super::many::ManyBlock;
 use super::partial;
 use super::routines::AttentionRoutines;
 use super::sheet::Line;
 use crate::blocking::cache;
+use crate::blocking::pieces;
 
 /// Multiply-adds in some 10 µs.
 const GRAIN: usize = 1 << 19;

@@ -15,10 +15,11 @@ use std::ops::Range;
 use kernel_api::QueryBlock;
 
 use super::few_tiles::{DenseRows, FewTiles, ScoreRow, TILE_QUERIES};
-use super::job::{Carver, Job, SHEETS, SegmentRows, is_finite, pieces, sheet_positions};
+use super::job::{Carver, Job, SHEETS, SegmentRows, is_finite, sheet_positions};
 use super::partial;
 use super::sheet::{Line, SHEET, Slab};
 use super::sight::{Positions, SEGMENT, Sight, extent, positions_in};
+use crate::blocking::pieces;
 use crate::blocking::prefetch::{PrefetchPlan, Trickle};
 
 /// The most queries that are attended at once.

@@ -242,9 +242,3 @@ impl<'a> Carver<'a> {
         bytemuck::cast_slice_mut(&mut free.split_off_mut(..padded).expect("it was measured")[..bytes])
     }
 }
-
-/// A range, cut every `len` from its start.
-pub(super) fn pieces(range: &Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-    let end = range.end;
-    range.clone().step_by(len).map(move |start| start..end.min(start + len))
-}

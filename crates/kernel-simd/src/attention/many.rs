@@ -13,11 +13,12 @@ use std::ops::Range;
 
 use kernel_api::QueryBlock;
 
-use super::job::{Carver, Job, SHEETS, is_finite, pieces};
+use super::job::{Carver, Job, SHEETS, is_finite};
 use super::many_tiles::{MAXIMUM, PanelWork, TOTALS, WEIGHT};
 use super::partial;
 use super::sheet::{LINE, Line, SHEET, Slab};
 use super::sight::{Positions, SEGMENT, Sight, extent, positions_in};
+use crate::blocking::pieces;
 use crate::blocking::prefetch::PrefetchPlan;
 use crate::isa::rows::StoredRows;
 
