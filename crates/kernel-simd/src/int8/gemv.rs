@@ -12,7 +12,7 @@
 use bytemuck::Zeroable;
 
 use super::few::Few;
-use super::lookahead::{Ahead, StoredStrip, load_in_order, loads_in_order_first};
+use super::lookahead::{Ahead, StoredStrip};
 use super::tile::registers::{LanesOf, Method, RegisterTile, RunOf, VectorOf, each};
 use crate::blocking::stream::{Fetch, Stream, is_zen_4, suits_zen_4};
 use crate::blocking::sums::Sums;
@@ -146,9 +146,6 @@ fn strips_on<
                                 strip,
                             ),
                         };
-                        if const { ZEN_4 && loads_in_order_first::<F>() } && stored.is_none() {
-                            load_in_order::<_, F>(l, block);
-                        }
                         let block = block.indexed::<F>(&mut indices);
                         decode_scales::<_, F>(l, block, index, M::SCALE_BYTES, scales);
                         let mut tile = RegisterTile::new(dot, [scales], record, std::slice::from_mut(&mut sum));

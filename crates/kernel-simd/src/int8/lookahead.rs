@@ -2,7 +2,7 @@
 
 use crate::blocking::prefetch::{DISTANCE, PrefetchPlan, Reach, RowLookahead, prefetch_far};
 use crate::blocking::stream::{FAR_DISTANCE, Fetch};
-use crate::decode::decoder::{Block, Decoder};
+use crate::decode::decoder::Decoder;
 use crate::decode::shape::RUNS_IN_CHUNK;
 use crate::isa::lanes::Lanes;
 use crate::isa::rows::{LaneRows, StoredRows};
@@ -11,21 +11,6 @@ use crate::isa::unroll::unroll;
 /// If a strip in file order has at most this many bytes, L1 holds two, and the next is prefetched from end to end.
 /// Otherwise each row is prefetched a little ahead of itself.
 const SHORT_STRIP: usize = DISTANCE * 3 / 2;
-
-/// Whether Zen 4 should load a prepared block once from end to end, for its own prefetcher to follow. Smaller blocks
-/// wait for their decoders more than for memory.
-pub(super) const fn loads_in_order_first<F: Decoder>() -> bool {
-    !F::IN_ORDER && F::WORDS > 32
-}
-
-#[inline(always)]
-pub(super) fn load_in_order<L: Lanes, F: Decoder>(l: L, block: Block<'_, L>) {
-    for word in 0..F::WORDS {
-        l.pin(block.word(word));
-    }
-    // Or the compiler keeps the words for the decoder, on the stack.
-    std::hint::black_box(());
-}
 
 /// One strip in file order.
 pub(super) struct StoredStrip<'a> {
@@ -74,7 +59,7 @@ impl Ahead {
     /// For the prepared chunk at the start of `bytes`.
     #[inline(always)]
     pub(super) fn of_prepared<L: Lanes, F: Decoder>(bytes: &[u8], zen_4: bool) -> Self {
-        let fetch = Fetch::for_stream(zen_4, F::IN_ORDER || loads_in_order_first::<F>());
+        let fetch = Fetch::for_stream(zen_4, F::IN_ORDER);
         let plan = PrefetchPlan::sweep(bytes.as_ptr().wrapping_add(fetch.distance()), L::LANES, F::CHUNK_BYTES);
         Self { plan, fetch, first_stage: None }
     }
