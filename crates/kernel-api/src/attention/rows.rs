@@ -5,7 +5,8 @@ use kernel_formats::Format;
 use crate::error::Error;
 use crate::key::kernel_key::OperandKey;
 use crate::runtime::aligned::AlignedBytes;
-use crate::runtime::storage::{HUGE_PAGE, Storage};
+use crate::runtime::aligned::HUGE_PAGE;
+use crate::runtime::storage::Storage;
 use crate::tensor::geometry::check_index;
 use crate::tensor::view::TensorView;
 

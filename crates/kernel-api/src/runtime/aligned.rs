@@ -8,6 +8,8 @@ use crate::error::Error;
 /// The size of a cache line, and of the widest vector.
 pub(crate) const ALIGNMENT: usize = 64;
 
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
 /// Bytes on the heap that start on a 64-byte boundary, so that no vector load straddles two cache lines.
 ///
 /// ```

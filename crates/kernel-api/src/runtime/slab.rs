@@ -8,8 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use memmap2::{Advice, MmapMut, MmapRaw, UncheckedAdvice};
 
-use crate::runtime::aligned::ALIGNMENT;
-use crate::runtime::storage::HUGE_PAGE;
+use crate::runtime::aligned::{ALIGNMENT, HUGE_PAGE};
 
 /// Only the part that has been handed out takes memory.
 const SLAB_BYTES: usize = 16 * HUGE_PAGE;

@@ -5,8 +5,8 @@ use std::ops::{DerefMut, Range};
 
 use crate::error::Error;
 use crate::runtime::aligned::AlignedBytes;
-
-pub(crate) const HUGE_PAGE: usize = 2 << 20;
+#[cfg(target_os = "linux")]
+use crate::runtime::aligned::HUGE_PAGE;
 
 /// Zeroed bytes that start on a cache line.
 pub(crate) struct Storage {

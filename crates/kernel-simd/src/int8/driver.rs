@@ -12,8 +12,8 @@
 
 use kernel_api::{Call, Error, Executor, Products, Scope, Serial, Tile, Tiling, WeightsRef, for_each_chunk};
 
-use super::gemv::{GemvRoutines, RowRecords};
-use super::record::RecordFormat;
+use super::gemv::GemvRoutines;
+use super::record::{RecordFormat, RowRecords};
 use super::rounding::Rounded;
 use super::routines::{FormatRoutines, Int8Routines, MethodRoutines};
 use crate::blocking::prefetch::{piece_after, prefetch};

@@ -13,7 +13,7 @@ use std::slice;
 
 use bytemuck::Zeroable;
 
-use super::gemv::RowRecords;
+use super::record::RowRecords;
 use super::tile::registers::{LanesOf, Method, RegisterTile, RunOf, VectorOf, each};
 use crate::blocking::stream::{Fetch, Stream, is_zen_4, suits_zen_4};
 use crate::blocking::sums::Sums;

@@ -13,6 +13,7 @@ use bytemuck::Zeroable;
 
 use super::few::Few;
 use super::lookahead::{Ahead, StoredStrip};
+use super::record::RowRecords;
 use super::tile::registers::{LanesOf, Method, RegisterTile, RunOf, VectorOf, each};
 use crate::blocking::stream::{Fetch, Stream, is_zen_4, suits_zen_4};
 use crate::blocking::sums::Sums;
@@ -30,14 +31,6 @@ use crate::weights::quantized::PanelBytes;
 
 /// A block of up to this many words stays in registers once it is transposed.
 const FEW_WORDS: usize = 9;
-
-/// The records of one row of activations. In each chunk, the next row's follow.
-#[derive(Clone, Copy)]
-pub(crate) struct RowRecords<'a> {
-    pub(crate) words: &'a [u32],
-    /// Records from one chunk's to the next.
-    pub(crate) stride: usize,
-}
 
 /// Multiplies a prepared panel, or one strip in file order, with the help of some scratch.
 pub(crate) type Gemv = fn(PanelBytes<'_>, RowRecords<'_>, &mut [u8], Sums<'_>);

@@ -37,6 +37,14 @@ pub(crate) trait Record: Pod {
     }
 }
 
+/// The records of one row of activations. In each chunk, the next row's follow.
+#[derive(Clone, Copy)]
+pub(crate) struct RowRecords<'a> {
+    pub(crate) words: &'a [u32],
+    /// Records from one chunk's to the next.
+    pub(crate) stride: usize,
+}
+
 /// All that decides a record's contents. Formats with equal keys share their records.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct RecordKey {

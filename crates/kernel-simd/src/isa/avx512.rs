@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use bytemuck::must_cast as cast;
 
 use crate::isa::avx2::gather_four;
-use crate::isa::code_book::BytePlanes;
+use crate::isa::byte_planes::BytePlanes;
 use crate::isa::dot::{ByteDot, BytePairs};
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::read;

@@ -2,11 +2,10 @@
 
 use std::mem::MaybeUninit;
 
+use crate::isa::byte_planes::{BytePlanes, ENTRIES};
 use crate::isa::lanes::{GATHER_MARGIN, Lanes};
 use crate::isa::unroll::unroll;
 
-/// Every book has room for the longest. A shorter one's unused part is never touched.
-const ENTRIES: usize = 2048;
 const _: () = assert!(ENTRIES.is_power_of_two(), "a mask keeps indices in range");
 
 /// The most indices in a block.
@@ -17,17 +16,6 @@ const WORDS: usize = 32;
 pub(crate) struct CodeBook {
     words: [u32; ENTRIES + 2 * GATHER_MARGIN],
     planes: BytePlanes,
-}
-
-/// A book as two bytes for each entry. Plane `p` holds bytes `2p` and `2p + 1` of an entry's word, the second shifted
-/// left into the bits that the first leaves free.
-#[repr(C, align(64))]
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86 permutes so many bytes"))]
-pub(crate) struct BytePlanes {
-    pub(super) planes: [[u8; ENTRIES]; 2],
-    pub(super) len: usize,
-    /// 2 if an entry has eight values, and 4 if it has four.
-    pub(super) shift: u8,
 }
 
 impl CodeBook {

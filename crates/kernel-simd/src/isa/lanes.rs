@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 
 use bytemuck::Pod;
 
-use crate::isa::code_book::BytePlanes;
+use crate::isa::byte_planes::BytePlanes;
 use crate::isa::memory::read;
 use crate::isa::rows::{LaneBytes, MAX_LANES, StoredRows};
 use crate::isa::token::Token;

@@ -1,5 +1,6 @@
 //! The lane operations, and one file for each instruction set that supplies them. Only this folder has intrinsics.
 
+mod byte_planes;
 pub(crate) mod code_book;
 pub(crate) mod dot;
 pub(crate) mod lanes;

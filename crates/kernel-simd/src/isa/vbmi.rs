@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 
 use bytemuck::must_cast as cast;
 
-use crate::isa::code_book::BytePlanes;
+use crate::isa::byte_planes::BytePlanes;
 use crate::isa::token::{Token, intrinsics, token};
 use crate::isa::unroll::unroll;
 
