@@ -5,6 +5,7 @@ use crate::blocking::stream::{FAR_DISTANCE, Fetch};
 use crate::decode::decoder::Decoder;
 use crate::decode::shape::RUNS_IN_CHUNK;
 use crate::isa::lanes::Lanes;
+use crate::isa::memory::CACHE_LINE;
 use crate::isa::rows::{LaneRows, StoredRows};
 use crate::isa::unroll::unroll;
 
@@ -59,7 +60,8 @@ impl Ahead {
     /// For the prepared chunk at the start of `bytes`.
     #[inline(always)]
     pub(super) fn of_prepared<L: Lanes, F: Decoder>(bytes: &[u8], zen_4: bool) -> Self {
-        let fetch = Fetch::for_stream(zen_4, F::IN_ORDER);
+        // The smallest formats are read so slowly that prefetches into L1 keep up.
+        let fetch = Fetch::for_stream(zen_4 && F::CHUNK_BYTES > CACHE_LINE, F::IN_ORDER);
         let plan = PrefetchPlan::sweep(bytes.as_ptr().wrapping_add(fetch.distance()), L::LANES, F::CHUNK_BYTES);
         Self { plan, fetch, first_stage: None }
     }
