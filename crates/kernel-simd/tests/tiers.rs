@@ -135,21 +135,46 @@ fn every_tier_gives_the_bits_of_the_scalar_provider() {
     }
 }
 
-/// Prepared weights have routines of their own for few rows. These counts lie on each side of where each one ends.
-#[test]
-fn few_rows_by_prepared_weights_give_the_bits_of_file_order() {
+/// Each int8 product on prepared weights, with the same one in file order.
+fn prepared_and_stored() -> Vec<(KernelKey, KernelKey)> {
+    let mut pairs = Vec::new();
     for tier in chosen() {
         let keys = DESCRIPTOR.kernels().iter().flat_map(|kernel| kernel.keys(tier));
         let keys: Vec<_> =
             keys.filter(|key| key.operation() == Operation::Matmul && key.precision() == Precision::Int8).collect();
         for key in keys.iter().filter(|key| key.weights().layout() == Layout::Prepared) {
-            let format = key.weights().format();
-            let stored = keys.iter().find(|other| other.weights().format() == format && *other != key).unwrap();
-            let k = 256 + format.block_len();
-            let expected = product_bits(&Simd, stored, [33, 33, k]);
-            for m in [2, 3, 4, 5, 6, 32, 33].into_iter().filter(|&m| m < 32 || !cfg!(debug_assertions)) {
-                assert!(product_bits(&Simd, key, [m, 33, k]) == expected[..m * 33], "{key} differs with {m} rows");
-            }
+            let stored = keys.iter().find(|other| other.weights().format() == key.weights().format() && *other != key);
+            pairs.push((*key, *stored.unwrap()));
+        }
+    }
+    assert!(!pairs.is_empty());
+    pairs
+}
+
+/// Prepared weights have routines of their own for few rows. These counts lie on each side of where each one ends.
+#[test]
+fn few_rows_by_prepared_weights_give_the_bits_of_file_order() {
+    for (key, stored) in prepared_and_stored() {
+        let k = 256 + key.weights().format().block_len();
+        let expected = product_bits(&Simd, &stored, [33, 33, k]);
+        for m in [2, 3, 4, 5, 6, 8, 9, 32, 33].into_iter().filter(|&m| m < 32 || !cfg!(debug_assertions)) {
+            assert!(product_bits(&Simd, &key, [m, 33, k]) == expected[..m * 33], "{key} differs with {m} rows");
+        }
+    }
+}
+
+/// These weights are large enough to be read as two halves. On every tier the first has an odd number of panels and the
+/// second an even one, and the last panel is not full.
+#[test]
+fn one_row_by_large_prepared_weights_gives_the_bits_of_file_order() {
+    for (key, stored) in prepared_and_stored() {
+        let format = key.weights().format();
+        if cfg!(debug_assertions) && !UNOPTIMISED_FORMATS.contains(format.name()) {
+            continue;
+        }
+        for n in [577, 637] {
+            let shape = [1, n, 512 + format.block_len()];
+            assert!(product_bits(&Simd, &key, shape) == product_bits(&Simd, &stored, shape), "{key} differs at {n}");
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Most CPUs read memory fastest with prefetches into L1. On Zen 4 those hold a core to half of its bandwidth or little
 //! more. Its own prefetcher does best, but only while loads come in address order; otherwise prefetches into L2 do.
+//! Zen 3 is like it only where the reader has next to nothing else to do.
 
 use std::sync::OnceLock;
 
@@ -12,6 +13,9 @@ use crate::isa::rows::MAX_LANES;
 
 /// Bytes between a prefetch into L2 and its use.
 pub(crate) const FAR_DISTANCE: usize = 2 * DISTANCE;
+
+/// Bytes between a prefetch into L1 and its use. There are often two streams.
+const NEAR_DISTANCE: usize = DISTANCE * 3 / 8;
 
 /// Where prefetched lines go.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +40,7 @@ impl Fetch {
     /// Bytes between a prefetch and its use.
     #[inline(always)]
     pub(crate) fn distance(self) -> usize {
-        if self == Self::Far { FAR_DISTANCE } else { DISTANCE }
+        if self == Self::Far { FAR_DISTANCE } else { NEAR_DISTANCE }
     }
 
     /// Asks for the lines that `len` bytes would start in.
@@ -76,12 +80,12 @@ pub(crate) const fn suits_zen_4<D: ByteDot>() -> bool {
     D::WIDE_SUMS && D::Lanes::LANES == MAX_LANES
 }
 
-/// Whether this CPU is a Zen 4, given that it has AVX-512.
-pub(crate) fn is_zen_4() -> bool {
+/// Whether this CPU is a Zen 3 or a Zen 4. Of the two, only Zen 4 has AVX-512.
+pub(crate) fn is_zen_3_or_4() -> bool {
     static IS: OnceLock<bool> = OnceLock::new();
     *IS.get_or_init(|| {
         #[cfg(target_arch = "x86_64")]
-        return is_zen_3_or_4(std::arch::x86_64::__cpuid(0).ebx, std::arch::x86_64::__cpuid(1).eax);
+        return is_amd_0x19(std::arch::x86_64::__cpuid(0).ebx, std::arch::x86_64::__cpuid(1).eax);
         #[cfg(not(target_arch = "x86_64"))]
         false
     })
@@ -89,16 +93,17 @@ pub(crate) fn is_zen_4() -> bool {
 
 /// Whether CPUID's vendor, by its first word, and its signature say AMD's family 0x19.
 #[cfg(target_arch = "x86_64")]
-fn is_zen_3_or_4(vendor: u32, signature: u32) -> bool {
+fn is_amd_0x19(vendor: u32, signature: u32) -> bool {
     vendor.to_le_bytes() == *b"Auth" && (signature >> 8 & 0xf) + (signature >> 20 & 0xff) == 0x19
 }
 
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     #[test]
-    fn genoa_is_told_from_rome_turin_and_ice_lake() {
+    fn milan_and_genoa_are_told_from_rome_turin_and_ice_lake() {
         let (amd, intel) = (u32::from_le_bytes(*b"Auth"), u32::from_le_bytes(*b"Genu"));
-        let [rome, genoa, turin] = [0x0083_0f10, 0x00a1_0f11, 0x00b0_0f21].map(|cpu| super::is_zen_3_or_4(amd, cpu));
-        assert!(genoa && !rome && !turin && !super::is_zen_3_or_4(intel, 0x0006_06a6));
+        let [rome, milan, genoa, turin] =
+            [0x0083_0f10, 0x00a0_0f11, 0x00a1_0f11, 0x00b0_0f21].map(|cpu| super::is_amd_0x19(amd, cpu));
+        assert!(milan && genoa && !rome && !turin && !super::is_amd_0x19(intel, 0x0006_06a6));
     }
 }

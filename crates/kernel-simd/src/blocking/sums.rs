@@ -31,6 +31,12 @@ impl Sums<'_> {
         Sums { rows: self.rows, start: self.start + column * size_of::<f32>() }
     }
 
+    /// The same columns, from `row` on.
+    #[inline(always)]
+    pub(crate) fn below(&mut self, row: usize) -> Sums<'_> {
+        Sums { rows: &mut self.rows[row..], start: self.start }
+    }
+
     /// The sums from row `first` on, as vectors. Rows lie [`ROW_BYTES`] apart.
     #[inline(always)]
     pub(crate) fn vectors<V: Pod>(&mut self, first: usize) -> &mut [V] {
@@ -97,14 +103,14 @@ pub(crate) fn scratch_bytes(rows: usize) -> usize {
 }
 
 /// Gives `work` each block of a tile's columns, with sums at +0, and then stores them. A block is whole panels of
-/// `panel` columns, and at most `most` columns.
+/// `panel` columns, and at most `most` columns. `sums` may have more rows than the tile.
 pub(crate) fn for_each_block<'a, 'v>(
     tile: &mut Tile<'a, 'v>,
     (panel, most): (usize, usize),
-    scratch: &mut [u8],
+    mut sums: Sums<'_>,
     mut work: impl FnMut(&Tile<'a, 'v>, Range<usize>, Sums<'_>),
 ) {
-    let (mut sums, width) = (Sums::new(scratch, tile.rows().len()), most / panel * panel);
+    let width = most / panel * panel;
     for columns in super::pieces(&tile.columns(), width) {
         sums.clear(if columns.len() == width { width } else { columns.len().next_multiple_of(panel) });
         work(tile, columns.clone(), sums.from(0));

@@ -50,6 +50,9 @@ pub(crate) trait Decoder: 'static {
     /// Whether the runs read a block's words from first to last, after any scales at its front.
     const IN_ORDER: bool = Self::RUNS == 1;
 
+    /// Whether a step takes so few operations and registers that it is best decoded between a tile's multiplications.
+    const LIGHT: bool = Self::BOOK.is_none();
+
     /// The format's code book.
     const BOOK: Option<&CodeBook> = None;
     /// Its entries in a run.

@@ -44,6 +44,7 @@ pub(crate) struct Q5K;
 
 impl Decoder for Q5K {
     const FORMAT: Format = Format::Q5_K;
+    const LIGHT: bool = false;
     const PERIOD: usize = 8;
     const PLANE: Plane = Plane::None;
     const SHAPE: Shape = Shape::large(32, Codes::Plain(31));
@@ -63,6 +64,7 @@ pub(crate) struct Q6K;
 
 impl Decoder for Q6K {
     const FORMAT: Format = Format::Q6_K;
+    const LIGHT: bool = false;
     const PERIOD: usize = 4;
     const PLANE: Plane = Plane::Back(2);
     const ZERO: u8 = 32;

@@ -42,6 +42,7 @@ pub(crate) struct Q3K;
 
 impl Decoder for Q3K {
     const FORMAT: Format = Format::Q3_K;
+    const LIGHT: bool = false;
     const PERIOD: usize = 8;
     const PLANE: Plane = Plane::Back(2);
     const ZERO: u8 = 4;

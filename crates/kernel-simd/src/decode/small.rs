@@ -110,6 +110,7 @@ pub(crate) struct Q2_0;
 
 impl Decoder for Q2_0 {
     const FORMAT: Format = Format::Q2_0;
+    const LIGHT: bool = false;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 1;
     const SHAPE: Shape = Shape::small(32, Codes::Centred(16));

@@ -42,6 +42,7 @@ const DIGITS: [(u32, u32); 64] = {
 
 impl Decoder for Tq1 {
     const FORMAT: Format = Format::TQ1_0;
+    const LIGHT: bool = false;
     const PERIOD: usize = 8;
     const PLANE: Plane = Plane::Back(2);
     const ZERO: u8 = 1;

@@ -38,7 +38,8 @@ pub(super) fn multiply(
 ) {
     let mut x = [&[][..]; MOST_ROWS];
     x.iter_mut().zip(block.rows()).for_each(|(x, row)| *x = block.activations(row));
-    sums::for_each_block(block, (width, BLOCK_COLUMNS), scratch, |_, columns, mut sums| {
+    let sums = Sums::new(scratch, block.rows().len());
+    sums::for_each_block(block, (width, BLOCK_COLUMNS), sums, |_, columns, mut sums| {
         for depths in pieces(&(0..x[0].len()), DEPTHS) {
             for part in pieces(&columns, width) {
                 let weights = matrix.transposed(part.start, depths.start);

@@ -82,6 +82,7 @@ pub(super) fn multiply_within(
         let [first, second, decoded, slab, sums] = sizes.map(|size| free.split_off_mut(..size).expect("asked for"));
         let (format, k) = (block.weights().format(), block.activations(block.rows().start).len());
         if k == 0 {
+            let sums = Sums::new(sums, block.rows().len());
             return sums::for_each_block(block, (1, BLOCK_COLUMNS), sums, |_, _, _| {});
         }
         let source = match routines.dense(format) {

@@ -10,7 +10,7 @@ use super::tile::{Operands, Turn, turn_work};
 use super::{bf16, pack, stored};
 use crate::blocking::pieces;
 use crate::blocking::prefetch::PrefetchPlan;
-use crate::blocking::stream::{Fetch, is_zen_4};
+use crate::blocking::stream::{Fetch, is_zen_3_or_4};
 use crate::blocking::sums::{BLOCK_COLUMNS, Sums};
 use crate::decode::shape::CHUNK;
 use crate::isa::memory::CACHE_LINE;
@@ -85,7 +85,8 @@ impl Stages<'_> {
         let depths = if streams && k.is_multiple_of(form.turn()) { usize::MAX } else { PIECE_BYTES / bytes };
         let piece = if widen.is_some() { CHUNK } else { depths };
         let columns = routines.panel.rows() * if wide { 2 } else { 1 };
-        let stream = streams.then(|| Fetch::for_stream(routines.panel.lanes == MAX_LANES && is_zen_4(), true));
+        let unaided = (routines.panel.lanes == MAX_LANES || slab.rows == 1) && is_zen_3_or_4();
+        let stream = streams.then(|| Fetch::for_stream(unaided, true));
         Some(Method { form, columns, depths, way: Way::Panels(Panels { tiles, widen, piece, stream }) })
     }
 

@@ -11,7 +11,7 @@ use super::rounding::Rounded;
 use super::routines::{FormatRoutines, Int8Tile, MethodRoutines, Multiplies};
 use super::tile::chain::{self, Chains, StartsEvery2, StartsEvery4, StartsEvery8, WithSums};
 use super::tile::digits::Digits;
-use super::tile::registers::Method;
+use super::tile::registers::{ByteMethod, Method};
 use super::tile::winograd::Winograd;
 use crate::decode::decoder::Decoder;
 use crate::decode::shape::{CHUNK, Codes, RUN};
@@ -62,7 +62,7 @@ impl<D: ByteDot, const ROWS: usize, const STRIPS: usize, const GEMV: bool> DotTi
         Self::with::<F, Chains<D, R, SPAN, GROUP, STEPS>, Chains<D, R, SPAN, GROUP, STEPS>>()
     }
 
-    const fn with<F: Decoder, Few: Method, Many: Method>() -> FormatRoutines {
+    const fn with<F: Decoder, Few: ByteMethod, Many: Method>() -> FormatRoutines {
         FormatRoutines {
             weights: QuantizedFormat::of::<D::Lanes, F, STRIPS>(),
             few: MethodRoutines::of::<Few, F, ROWS, STRIPS>(),

@@ -8,14 +8,15 @@
 //!       for each tile of activation rows   sums in registers
 //! ```
 //!
-//! With few rows, the two inner loops are a single routine of `gemv` or `few`.
+//! With few rows, the two inner loops are a single routine of `gemv` or `few`. `first_tile` joins them too.
 
 use kernel_api::{Call, Error, Executor, Products, Scope, Serial, Tile, Tiling, WeightsRef, for_each_chunk};
 
-use super::gemv::GemvRoutines;
+use super::gemv::{GemvRoutines, Portion};
 use super::record::{RecordFormat, RowRecords};
 use super::rounding::Rounded;
 use super::routines::{FormatRoutines, Int8Routines, MethodRoutines};
+use super::{first_tile, halves};
 use crate::blocking::prefetch::{piece_after, prefetch};
 use crate::blocking::sums::Sums;
 use crate::blocking::{cache, sums};
@@ -40,7 +41,7 @@ const _: () = assert!(STORED_COLUMNS <= sums::BLOCK_COLUMNS);
 /// Chunks between a prefetch and its use.
 const CHUNKS_AHEAD: usize = 2;
 
-/// The records of one format: for each chunk in turn, one for each row.
+/// The records of one format: for each chunk in turn, one for each row. One more follows, to fill up a tile.
 #[derive(Clone, Copy)]
 struct Records<'a> {
     format: &'static RecordFormat,
@@ -77,19 +78,22 @@ pub(crate) fn multiply(
     let (rows, chunks) = (products.rows(), products.row_len().div_ceil(CHUNK));
     let (count, words) = (rows.saturating_mul(chunks), formats.iter().flatten().map(|format| format.words).sum());
 
-    scope.with_scratch(count.saturating_mul(words), |mut free: &mut [u32], scope| {
+    scope.with_scratch(count.saturating_add(1).saturating_mul(words), |mut free: &mut [u32], scope| {
         let mut rounded = [None::<Records<'_>>; Call::MAX_PROJECTIONS];
         for (index, &format) in formats.iter().flatten().enumerate() {
-            let words = free.split_off_mut(..count * format.words).expect("asked for");
+            let words = free.split_off_mut(..(count + 1) * format.words).expect("asked for");
+            let (written, filler) = words.split_at_mut(count * format.words);
+            filler.fill(0);
             let mut earlier = rounded.into_iter().flatten();
             let same_span = earlier.find(|other| other.format.key.span == format.key.span && other.format.keeps_values);
-            write_records(routines, &products, format, same_span, words, executor);
+            write_records(routines, &products, format, same_span, written, executor);
             rounded[index] = Some(Records { format, words, rows });
         }
 
         let panel = routines.formats[0].weights.panel;
         let block_rows = cache::int8_rows(chunks * formats[0].expect("one projection").words * size_of::<u32>());
-        let scratch = quantized::scratch_bytes(panel) + sums::scratch_bytes(block_rows.min(longest_run));
+        let scratch = quantized::scratch_bytes(panel)
+            + sums::scratch_bytes(block_rows.min(longest_run).max(first_tile::MOST_ROWS));
         let tiling = Tiling::new(routines.tile_rows, panel.rows()).with_max(block_rows, usize::MAX);
         products.for_each_tile(tiling.with_grain(GRAIN).with_scratch(scratch), scope, executor, |tile, scratch| {
             let (format, method) = choose(tile.weights());
@@ -144,24 +148,38 @@ fn multiply_block(
     let (first_row, panel) = (block.rows().start, format.weights.panel);
     let (matrix, k) = (QuantizedMatrix::of(&format.weights, block), block.activations(first_row).len());
     let (decoded, scratch) = scratch.split_at_mut(quantized::scratch_bytes(panel));
+    if k == 0 {
+        let sums = Sums::new(scratch, block.rows().len());
+        return sums::for_each_block(block, (1, STORED_COLUMNS), sums, |_, _, _| {});
+    }
     let gemv = format.gemv.filter(|_| records.format.key == format.few.record.key);
-    let few = gemv.and_then(|gemv| gemv.few).filter(|few| block.rows().len() <= few.most_rows);
-    sums::for_each_block(block, (panel.rows(), STORED_COLUMNS), scratch, |_, columns, mut sums| {
-        for first in columns.clone().step_by(panel.rows()).filter(|_| k > 0) {
+    let (rows, row) = (block.rows().len(), RowRecords { words: records.from(first_row), stride: records.rows });
+    if let (1, Some(gemv), Some(bytes)) = (rows, gemv, matrix.prepared(block.columns()))
+        && bytes.len() >= halves::LEAST_BYTES
+        && (gemv.takes_two_streams)()
+    {
+        return halves::multiply(gemv.prepared, (bytes, panel.rows()), block, row, [decoded, scratch]);
+    }
+    let few = gemv.and_then(|gemv| gemv.few).filter(|few| rows <= few.most_rows);
+    let first_tile = gemv.and_then(|gemv| gemv.first_tile).filter(|tile| rows >= tile.least_rows);
+    let height = first_tile.map_or(rows, |tile| tile.rows.max(rows));
+    sums::for_each_block(block, (panel.rows(), STORED_COLUMNS), Sums::new(scratch, height), |_, columns, mut sums| {
+        for first in columns.clone().step_by(panel.rows()) {
             let mut sums = sums.from(first - columns.start);
-            let (row, weights) =
-                (RowRecords { words: records.from(first_row), stride: records.rows }, matrix.panel(first));
-            match (sums.rows(), weights, gemv, few) {
-                (1, PanelBytes::Stored(rows), Some(gemv), _) => {
+            match (rows, matrix.panel(first), gemv, first_tile, few) {
+                (1, PanelBytes::Stored(rows), Some(gemv), ..) => {
                     for first in (0..rows.count.min(panel.rows())).step_by(panel.lanes) {
-                        (gemv.stored)(PanelBytes::Stored(rows.skip(first)), row, decoded, sums.from(first));
+                        (gemv.stored)(Portion::Strip(rows.skip(first)), row, decoded, sums.from(first));
                     }
                 }
-                (1, _, Some(gemv), _) => (gemv.prepared)(weights, row, decoded, sums),
-                (2, PanelBytes::Prepared(_), Some(GemvRoutines { prepared_pair: Some(pair), .. }), _) => {
-                    pair(weights, row, decoded, sums);
+                (1, PanelBytes::Prepared(bytes), Some(GemvRoutines { prepared: gemv, .. }), ..)
+                | (2, PanelBytes::Prepared(bytes), Some(GemvRoutines { prepared_pair: Some(gemv), .. }), ..) => {
+                    gemv(Portion::Panels(&[bytes]), row, decoded, sums);
                 }
-                (_, PanelBytes::Prepared(bytes), _, Some(few)) => (few.multiply)(bytes, row, decoded, sums),
+                (_, PanelBytes::Prepared(bytes), _, Some(tile), _) => {
+                    (tile.multiply)(bytes, row, decoded, sums, method.sweep);
+                }
+                (_, PanelBytes::Prepared(bytes), .., Some(few)) => (few.multiply)(bytes, row, decoded, sums),
                 _ => multiply_panel(method, &matrix, (first, k), row, decoded, sums),
             }
         }

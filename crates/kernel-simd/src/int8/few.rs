@@ -15,7 +15,7 @@ use bytemuck::Zeroable;
 
 use super::record::RowRecords;
 use super::tile::registers::{LanesOf, Method, RegisterTile, RunOf, VectorOf, each};
-use crate::blocking::stream::{Fetch, Stream, is_zen_4, suits_zen_4};
+use crate::blocking::stream::{Fetch, Stream, is_zen_3_or_4, suits_zen_4};
 use crate::blocking::sums::Sums;
 use crate::decode::decoder::{Block, Decoder};
 use crate::decode::shape::{Codes, STEPS_IN_RUN};
@@ -43,6 +43,7 @@ impl Few {
             // Their tile for many rows has a faster method.
             Codes::Signed if LanesOf::<M>::LANES == MAX_LANES && !M::Dot::WIDE_SUMS => 12,
             _ if LanesOf::<M>::LANES == MAX_LANES => 32,
+            Codes::Plain(_) if M::LARGE && !M::Dot::WIDE_SUMS => 8,
             Codes::Plain(_) if M::LARGE => 5,
             // Chains of two steps need a tile's many sums to keep the core busy.
             Codes::Centred(64) if !M::Dot::WIDE_SUMS => return None,
@@ -74,8 +75,10 @@ fn few<M: Method, F: Decoder, const STRIPS: usize, const SET: usize>(
             }
             let (integers, all) =
                 (&mut bytemuck::cast_slice_mut(integers)[..count], bytemuck::cast_slice(records.words));
-            let mut ahead =
-                Stream::ahead_of(weights.as_ptr(), Fetch::for_stream(suits_zen_4::<M::Dot>() && is_zen_4(), false));
+            let mut ahead = Stream::ahead_of(
+                weights.as_ptr(),
+                Fetch::for_stream(suits_zen_4::<M::Dot>() && is_zen_3_or_4(), false),
+            );
             let mut indices = [(); SET].map(|()| Indices::new());
             for (chunk, bytes) in weights.chunks(F::BLOCKS_IN_CHUNK * block_bytes).enumerate() {
                 let records = &all[chunk * records.stride..][..count];

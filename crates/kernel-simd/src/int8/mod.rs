@@ -3,7 +3,9 @@
 pub(crate) mod dot_tile;
 pub(crate) mod driver;
 mod few;
+mod first_tile;
 mod gemv;
+mod halves;
 mod lookahead;
 #[cfg(any(test, target_arch = "aarch64"))]
 pub(crate) mod matrix_tile;

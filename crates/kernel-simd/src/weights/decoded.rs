@@ -87,6 +87,19 @@ impl<'a, V: Pod, R: Pod> DecodedStrip<'a, V, R> {
     }
 }
 
+/// Where each strip's scales and runs go.
+#[inline(always)]
+pub(crate) fn strips_mut<V: Pod, R: Pod, const STRIPS: usize>(
+    scratch: &mut [u8],
+) -> ([&mut StripScales<V>; STRIPS], [&mut [R; RUNS_IN_CHUNK]; STRIPS]) {
+    let bytes = strip_bytes(size_of::<V>() / 4);
+    let mut strips = scratch[..STRIPS * bytes].chunks_exact_mut(bytes);
+    let mut runs: [&mut [u8]; STRIPS] = std::array::from_fn(|_| strips.next().expect("sliced above"));
+    let scales =
+        runs.each_mut().map(|strip| view_mut(strip.split_off_mut(..size_of::<StripScales<V>>()).expect("it fits")));
+    (scales, runs.map(view_mut))
+}
+
 /// Decodes some strips of one interleaved chunk into their places in scratch, with the bytes of integer scales in the
 /// order given. It reports one unit of work for each run of each.
 pub(crate) type Decode = fn(&[u8], Range<usize>, [u8; 4], &mut [u8], &mut Prefetcher);

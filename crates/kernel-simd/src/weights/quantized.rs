@@ -112,6 +112,13 @@ impl<'a> QuantizedMatrix<'a> {
         }
     }
 
+    /// The panels that hold some rows, if the matrix is prepared.
+    #[inline]
+    pub(crate) fn prepared(&self, rows: Range<usize>) -> Option<&'a [u8]> {
+        let end = rows.end.next_multiple_of(self.format.panel.rows());
+        self.stride.is_none().then(|| &self.bytes[rows.start * self.row_bytes..end * self.row_bytes])
+    }
+
     /// Where a chunk starts in its rows, and its bytes in each.
     #[inline]
     fn stretch(&self, chunk: usize) -> (usize, usize) {

@@ -11,7 +11,8 @@ use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::registers::{Method, RegisterTile, RunOf, VectorOf, step_of};
+use super::registers::{ByteMethod, Method, RegisterTile, RunOf, VectorOf};
+use super::steps::Steps;
 use crate::decode::shape::{CHUNK, Codes, RUN, RUNS_IN_CHUNK, STEP, STEPS_IN_CHUNK, STEPS_IN_RUN, Shape};
 use crate::int8::record::{PairSums, Record, RecordKey};
 use crate::int8::rounding::Rounded;
@@ -54,10 +55,23 @@ impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: 
         run: usize,
         codes: [&RunOf<Self>; STRIPS],
     ) {
+        Self::add_steps(tile, run, codes);
+    }
+}
+
+impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: usize> ByteMethod
+    for Chains<D, R, SPAN, GROUP, STEPS>
+{
+    #[inline(always)]
+    fn add_steps<const ROWS: usize, const STRIPS: usize>(
+        tile: &mut RegisterTile<'_, Self, ROWS, STRIPS>,
+        run: usize,
+        mut codes: impl Steps<VectorOf<Self>, STRIPS>,
+    ) {
         let (mut chains, mut totals) = ([[tile.dot.start(0); STRIPS]; ROWS], Zeroable::zeroed());
         macro_rules! steps {
             ($($step:literal)*) => {
-                $(Self::add_step::<$step, ROWS, STRIPS>(tile, run, step_of(codes, $step), &mut chains, &mut totals);)*
+                $(Self::add_step::<$step, ROWS, STRIPS>(tile, run, codes.step::<$step>(), &mut chains, &mut totals);)*
             };
         }
         steps!(0 1 2 3 4 5 6 7);

@@ -7,14 +7,14 @@ use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
-use super::registers::{Method, RegisterTile, RunOf, step_of};
+use super::registers::{ByteMethod, Method, RegisterTile, RunOf, VectorOf};
+use super::steps::Steps;
 use crate::decode::shape::{RUN, RUNS_IN_CHUNK, STEPS_IN_CHUNK, STEPS_IN_RUN};
 use crate::int8::record::{PairSums, Record, RecordKey};
 use crate::int8::rounding::Rounded;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::write;
-use crate::isa::unroll::unroll;
 use crate::weights::decoded::Bytes;
 
 const BASE: u8 = 16;
@@ -37,18 +37,32 @@ impl<D: ByteDot, const SPAN: usize> Method for Digits<D, SPAN> {
         run: usize,
         codes: [&RunOf<Self>; STRIPS],
     ) {
+        Self::add_steps(tile, run, codes);
+    }
+}
+
+impl<D: ByteDot, const SPAN: usize> ByteMethod for Digits<D, SPAN> {
+    #[inline(always)]
+    fn add_steps<const ROWS: usize, const STRIPS: usize>(
+        tile: &mut RegisterTile<'_, Self, ROWS, STRIPS>,
+        run: usize,
+        mut codes: impl Steps<VectorOf<Self>, STRIPS>,
+    ) {
         let (dot, l, records) = (tile.dot, tile.dot.lanes(), tile.records);
         let (mut lows, mut highs) = ([[dot.start(0); STRIPS]; ROWS], [[dot.start(0); STRIPS]; ROWS]);
         for row in 0..ROWS {
             highs[row] = [dot.start(records[row].starts[run]); STRIPS];
         }
-        unroll!(step < STEPS_IN_RUN, {
-            let (codes, step) = (step_of(codes, step), STEPS_IN_RUN * run + step);
-            for row in 0..ROWS {
-                tile.add_step(&mut lows[row], codes, &records[row].low.values, step);
-                tile.add_step(&mut highs[row], codes, &records[row].high, step);
-            }
-        });
+        macro_rules! steps {
+            ($($step:literal)*) => {$(
+                let (step, codes_now) = (STEPS_IN_RUN * run + $step, codes.step::<$step>());
+                for row in 0..ROWS {
+                    tile.add_step(&mut lows[row], codes_now, &records[row].low.values, step);
+                    tile.add_step(&mut highs[row], codes_now, &records[row].high, step);
+                }
+            )*};
+        }
+        steps!(0 1 2 3 4 5 6 7);
         let mut totals = RegisterTile::<Self, ROWS, STRIPS>::zeros();
         for strip in 0..STRIPS {
             // A scale for sums of 16 bits is the same i16 twice.

@@ -7,5 +7,6 @@ pub(super) mod matrices;
 #[cfg(any(test, target_arch = "aarch64"))]
 pub(super) mod pairs;
 pub(super) mod registers;
+pub(super) mod steps;
 pub(super) mod sweep;
 pub(super) mod winograd;

@@ -1,13 +1,14 @@
 //! The register tile: `ROWS` rows of activations by `STRIPS` strips of weights. A [`Method`] makes its integer sums,
 //! and the float step that ends each span is the same for all.
 
+use super::steps::Steps;
 use crate::blocking::sums::ROW_BYTES;
 use crate::decode::shape::{CHUNK, MAX_GROUPS};
 use crate::int8::record::Record;
 use crate::isa::dot::{ByteDot, Vector};
 use crate::isa::lanes::Lanes;
 use crate::isa::unroll::unroll;
-use crate::weights::decoded::{CodeForm, StripScales};
+use crate::weights::decoded::{Bytes, CodeForm, StripScales};
 
 pub(crate) type LanesOf<M> = <<M as Method>::Dot as ByteDot>::Lanes;
 /// A vector of a method's lanes.
@@ -37,6 +38,16 @@ pub(crate) trait Method: Sized + 'static {
         tile: &mut RegisterTile<'_, Self, ROWS, STRIPS>,
         run: usize,
         codes: [&RunOf<Self>; STRIPS],
+    );
+}
+
+/// A method whose codes are bytes, which it can take a step at a time.
+pub(crate) trait ByteMethod: Method<Codes = Bytes> {
+    /// As [`add_run`](Method::add_run). It asks for each step's codes once, just before it needs them.
+    fn add_steps<const ROWS: usize, const STRIPS: usize>(
+        tile: &mut RegisterTile<'_, Self, ROWS, STRIPS>,
+        run: usize,
+        codes: impl Steps<VectorOf<Self>, STRIPS>,
     );
 }
 
@@ -159,17 +170,6 @@ impl<'a, M: Method, const ROWS: usize, const STRIPS: usize> RegisterTile<'a, M, 
             *sum = l.add(*sum, l.mul(da, term));
         }
     }
-}
-
-/// The codes of one step of each strip.
-#[inline(always)]
-pub(super) fn step_of<V: Copy, const STEPS: usize, const STRIPS: usize>(
-    runs: [&[V; STEPS]; STRIPS],
-    step: usize,
-) -> [V; STRIPS] {
-    let mut codes = [runs[0][step]; STRIPS];
-    unroll!(strip < STRIPS, codes[strip] = runs[strip][step]);
-    codes
 }
 
 /// `each_ref`, which is certain to be inlined.

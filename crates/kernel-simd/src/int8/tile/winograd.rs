@@ -49,9 +49,17 @@ impl<D: ByteDot, const SPAN: usize> Method for Winograd<D, SPAN> {
             }
             for row in 0..ROWS {
                 let (even, odd) = (l.splat(records[row].even.values[at]), l.splat(records[row].odd[at]));
+                // Like operations go together, which a core then spreads better over its pipes.
+                let (mut left, mut right) = (evens, odds);
                 for strip in 0..STRIPS {
-                    let product = l.dot16(l.add16(evens[strip], odd), l.add16(odds[strip], even));
-                    totals[row][strip] = l.pin(l.add32(totals[row][strip], product));
+                    left[strip] = l.pin(l.add16(evens[strip], odd));
+                    right[strip] = l.pin(l.add16(odds[strip], even));
+                }
+                for strip in 0..STRIPS {
+                    left[strip] = l.pin(l.dot16(left[strip], right[strip]));
+                }
+                for strip in 0..STRIPS {
+                    totals[row][strip] = l.pin(l.add32(totals[row][strip], left[strip]));
                 }
             }
         });
