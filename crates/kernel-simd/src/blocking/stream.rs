@@ -17,6 +17,9 @@ pub(crate) const FAR_DISTANCE: usize = 2 * DISTANCE;
 /// Bytes between a prefetch into L1 and its use. There are often two streams.
 const NEAR_DISTANCE: usize = DISTANCE * 3 / 8;
 
+/// The same on Zen 3, for a reader of whole bytes. Its own prefetcher does most, and is only disturbed by more.
+pub(crate) const CLOSE_DISTANCE: usize = DISTANCE / 8;
+
 /// Where prefetched lines go.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fetch {
@@ -64,7 +67,13 @@ impl Stream {
     /// For a reader that starts at `start`.
     #[inline(always)]
     pub(crate) fn ahead_of(start: *const u8, fetch: Fetch) -> Self {
-        Self { next: start.wrapping_add(fetch.distance()), fetch }
+        Self::at(start.wrapping_add(fetch.distance()), fetch)
+    }
+
+    /// With `next` as the first line to ask for.
+    #[inline(always)]
+    pub(crate) fn at(next: *const u8, fetch: Fetch) -> Self {
+        Self { next, fetch }
     }
 
     /// The reader is about to take this many more bytes.

@@ -17,10 +17,10 @@ use super::lookahead::{Ahead, StoredStrip};
 use super::record::RowRecords;
 use super::tile::registers::{ByteMethod, LanesOf, Method, RegisterTile, RunOf, VectorOf, each};
 use super::tile::steps::Decoding;
-use crate::blocking::stream::{Fetch, Stream, is_zen_3_or_4, suits_zen_4};
+use crate::blocking::stream::{CLOSE_DISTANCE, Fetch, Stream, is_zen_3_or_4, suits_zen_4};
 use crate::blocking::sums::{BLOCK_COLUMNS, Sums};
 use crate::decode::decoder::{Block, Decoder};
-use crate::decode::shape::{CHUNK, RUNS_IN_CHUNK};
+use crate::decode::shape::{CHUNK, RUN, RUNS_IN_CHUNK};
 use crate::isa::code_book::Indices;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
@@ -228,6 +228,8 @@ fn by_panels<M: ByteMethod, F: Decoder, const ROWS: usize, const STRIPS: usize>(
             let sums = sums.vectors(0);
             // For such short bursts, prefetches into L2 gain nothing on Zen 4.
             let fetch = Fetch::for_stream(F::IN_ORDER && suits_zen_4::<M::Dot>() && is_zen_3_or_4(), true);
+            let close = const { ROWS == 1 && F::BLOCK_BYTES > RUN && !M::Dot::WIDE_SUMS } && is_zen_3_or_4();
+            let distance = if close { CLOSE_DISTANCE } else { fetch.distance() };
             // `at` counts runs. The streams take turns at the same ones, and no turn crosses into another chunk.
             let (second, mut at, mut stream) = (usize::from(ROWS == 1 && panels.len() > 1), 0, 0);
             let short_turn = TURN_BYTES.div_ceil(block_bytes).next_power_of_two().min(RUNS_IN_CHUNK);
@@ -237,7 +239,7 @@ fn by_panels<M: ByteMethod, F: Decoder, const ROWS: usize, const STRIPS: usize>(
                     (&records[at / RUNS_IN_CHUNK * row.stride..][..ROWS], &panels[stream][at * block_bytes..]);
                 let sums =
                     &mut sums[stream * STREAM_COLUMNS / LanesOf::<M>::LANES..][..RegisterTile::<M, ROWS, STRIPS>::SUMS];
-                let (mut ahead, runs) = (Stream::ahead_of(bytes.as_ptr(), fetch), at..at + turn);
+                let (mut ahead, runs) = (Stream::at(bytes.as_ptr().wrapping_add(distance), fetch), at..at + turn);
                 (at, stream) = if stream == second { (at + turn, 0) } else { (at, 1) };
                 for (run, bytes) in runs.zip(bytes.chunks_exact(block_bytes)) {
                     let (run, mut blocks) = (run % RUNS_IN_CHUNK, [Block::new(l, bytes, l.zero()); STRIPS]);
