@@ -37,8 +37,13 @@ fn model_in(cpuinfo: &str) -> Option<String> {
 }
 
 pub(crate) fn limits(thread_counts: &[usize]) -> Vec<Limits> {
+    let mut pages = memmap2::MmapMut::map_anon(COLD_BYTES).expect("memory to read");
+    // As for prepared weights, which would otherwise pass the limit. A kernel without huge pages refuses.
+    #[cfg(target_os = "linux")]
+    let _ = pages.advise(memmap2::Advice::HugePage);
     // Written, or every page would be the same page of zeros.
-    let memory: Vec<u64> = (0..(COLD_BYTES / size_of::<u64>()) as u64).collect();
+    pages.fill(1);
+    let memory: &[u64] = bytemuck::cast_slice(&pages);
     let on = |&threads: &usize| {
         let part = memory.len() / threads;
         let read = |streams| {

@@ -16,7 +16,7 @@ pub(crate) const METHOD: &str = "Weights and activations are seeded and start on
     15%, all contenders take their rounds again, up to three more times. The spread is how much slower the median \
     turn was. Cold cases time a pass through 400 MB of weights. Our providers are called through the dispatcher, and \
     rounding the activations counts. ggml computes a graph that was built ahead, as a C program would. Ratios take \
-    each side's faster layout, and the faster timing of ggml. The limits are plain reads of 400 MB, and multiply-adds \
+    each side's faster layout, and the faster timing of ggml. The limits are plain reads of 400 MB of huge pages, and multiply-adds \
     that stay in registers, at their best over the run.";
 
 const TURN: Duration = Duration::from_millis(25);
