@@ -39,6 +39,7 @@ pub(crate) struct Iq4Xs;
 
 impl Decoder for Iq4Xs {
     const FORMAT: Format = Format::IQ4_XS;
+    const LIGHT: bool = false;
     const IN_ORDER: bool = true;
     const PLANE: Plane = Plane::None;
     const SHAPE: Shape = Shape::large(32, Codes::Signed);

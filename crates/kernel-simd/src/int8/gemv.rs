@@ -16,7 +16,6 @@ use super::first_tile::FirstTile;
 use super::lookahead::{Ahead, StoredStrip};
 use super::record::RowRecords;
 use super::tile::registers::{ByteMethod, LanesOf, Method, RegisterTile, RunOf, VectorOf, each};
-use super::tile::steps::Decoding;
 use crate::blocking::stream::{CLOSE_DISTANCE, Fetch, Stream, is_zen_3_or_4, suits_zen_4};
 use crate::blocking::sums::{BLOCK_COLUMNS, Sums};
 use crate::decode::decoder::{Block, Decoder};
@@ -212,7 +211,7 @@ fn add_block<M: Method, F: Decoder>(
 
 /// Multiplies `ROWS` rows by a prepared panel whose blocks are one run. All its strips then fit the registers, more or
 /// less, and share each broadcast.
-fn by_panels<M: ByteMethod, F: Decoder, const ROWS: usize, const STRIPS: usize>(
+fn by_panels<M: Method, F: Decoder, const ROWS: usize, const STRIPS: usize>(
     weights: Portion<'_>,
     row: RowRecords<'_>,
     scratch: &mut [u8],
@@ -242,14 +241,15 @@ fn by_panels<M: ByteMethod, F: Decoder, const ROWS: usize, const STRIPS: usize>(
                 let (mut ahead, runs) = (Stream::at(bytes.as_ptr().wrapping_add(distance), fetch), at..at + turn);
                 (at, stream) = if stream == second { (at + turn, 0) } else { (at, 1) };
                 for (run, bytes) in runs.zip(bytes.chunks_exact(block_bytes)) {
-                    let (run, mut blocks) = (run % RUNS_IN_CHUNK, [Block::new(l, bytes, l.zero()); STRIPS]);
+                    let (run, mut codes) = (run % RUNS_IN_CHUNK, <[RunOf<M>; STRIPS]>::zeroed());
                     ahead.advance(block_bytes);
                     unroll!(strip < STRIPS, {
-                        blocks[strip] = interleaved_block::<_, F>(l, bytes, STRIPS, strip);
-                        decode_scales::<_, F>(l, blocks[strip], run, M::SCALE_BYTES, &mut scales[strip]);
+                        let block = interleaved_block::<_, F>(l, bytes, STRIPS, strip);
+                        decode_scales::<_, F>(l, block, run, M::SCALE_BYTES, &mut scales[strip]);
+                        M::Codes::convert::<_, F>(l, F::codes(l, block, 0), &mut codes[strip]);
                     });
                     let mut tile = RegisterTile::<M, ROWS, STRIPS>::new(dot, each(scales), records, sums);
-                    M::add_steps(&mut tile, run, Decoding::<_, F, STRIPS>::new(l, blocks, 0));
+                    M::add_run(&mut tile, run, each(&codes));
                 }
             }
         },

@@ -41,12 +41,12 @@ impl<L: Lanes, F: Decoder, const STRIPS: usize> Steps<L::V, STRIPS> for Decoding
     #[inline(always)]
     fn step<const NTH: usize>(&mut self) -> [L::V; STRIPS] {
         let (l, mut step) = (self.l, [self.l.zero(); STRIPS]);
-        unroll!(strip < STRIPS, {
-            // The compiler drops the work for the other steps.
+        for strip in 0..STRIPS {
+            // The compiler drops the work for the other steps, though so late that this is slow to build.
             let mut codes = [l.zero(); STEPS_IN_RUN];
             Bytes::convert::<_, F>(l, F::codes(l, self.blocks[strip], self.run), &mut codes);
             step[strip] = codes[NTH];
-        });
+        }
         step
     }
 }
