@@ -64,21 +64,36 @@ impl Cpus {
     }
 }
 
+/// The devices that list the CPUs of a hybrid Intel processor, fastest first. A CPU that neither lists is slower
+/// still: Arrow Lake's low-power cores are under `cpu_lowpower`, and a later kind will have yet another name.
+const INTEL_KINDS: [&str; 2] = ["cpu_core", "cpu_atom"];
+
+/// A logical CPU.
+struct Cpu {
+    /// The first CPU of its physical core.
+    core: usize,
+    /// Its place in [`INTEL_KINDS`], or their count.
+    kind: usize,
+    capacity: u32,
+}
+
 /// How many physical cores of the fastest kind hold these CPUs. A CPU that sysfs does not describe is a core.
 fn performance_cores(devices: &Path, cpus: impl Iterator<Item = usize>) -> usize {
     let read = |path: &str| std::fs::read_to_string(devices.join(path)).unwrap_or_default().trim().to_owned();
-    let atoms = read("cpu_atom/cpus");
+    let kinds = INTEL_KINDS.map(|kind| read(&format!("{kind}/cpus")));
     let describe = |cpu| {
         let siblings = read(&format!("system/cpu/cpu{cpu}/topology/thread_siblings_list"));
         let core = siblings.split([',', '-']).next().and_then(|first| first.parse().ok()).unwrap_or(cpu);
-        // The scheduler's measure of speed, in which the fastest core has 1,024. Intel's efficiency cores are listed.
+        // The scheduler's measure of speed, in which the fastest core has 1,024.
         let capacity = read(&format!("system/cpu/cpu{cpu}/cpu_capacity")).parse().unwrap_or(1024u32);
-        (core, if is_listed(&atoms, cpu) { 0 } else { capacity })
+        let kind = kinds.iter().position(|list| is_listed(list, cpu)).unwrap_or(kinds.len());
+        Cpu { core, kind, capacity }
     };
-    let cpus: Vec<(usize, u32)> = cpus.map(describe).collect();
-    let fastest = cpus.iter().map(|&(_, capacity)| capacity).max().unwrap_or(0);
-    let fast = cpus.iter().filter(|&&(_, capacity)| capacity >= fastest / 2);
-    fast.map(|&(core, _)| core).collect::<BTreeSet<_>>().len()
+    let mut cpus: Vec<Cpu> = cpus.map(describe).collect();
+    let best_kind = cpus.iter().map(|cpu| cpu.kind).min();
+    cpus.retain(|cpu| Some(cpu.kind) == best_kind);
+    let fastest = cpus.iter().map(|cpu| cpu.capacity).max().unwrap_or(0);
+    cpus.iter().filter(|cpu| cpu.capacity >= fastest / 2).map(|cpu| cpu.core).collect::<BTreeSet<_>>().len()
 }
 
 /// Whether a list such as `0-3,8` holds `cpu`.
@@ -93,14 +108,14 @@ fn is_listed(list: &str, cpu: usize) -> bool {
 mod tests {
     use super::*;
 
-    /// A sysfs with these siblings and capacities for its CPUs, and this list of Intel's efficiency cores.
-    fn machine(cpus: &[(&str, u32)], atoms: &str) -> impl Fn(&[usize]) -> usize + use<> {
+    /// A sysfs with these siblings and capacities for its CPUs, and these lists of Intel's kinds of core.
+    fn machine(cpus: &[(&str, u32)], kinds: &[(&str, &str)]) -> impl Fn(&[usize]) -> usize + use<> {
         let devices = tempfile::tempdir().unwrap();
         let write = |path: &str, text: &str| {
             std::fs::create_dir_all(devices.path().join(path).parent().unwrap()).unwrap();
             std::fs::write(devices.path().join(path), format!("{text}\n")).unwrap();
         };
-        write("cpu_atom/cpus", atoms);
+        kinds.iter().for_each(|(kind, list)| write(&format!("{kind}/cpus"), list));
         for (cpu, (siblings, capacity)) in cpus.iter().enumerate() {
             write(&format!("system/cpu/cpu{cpu}/topology/thread_siblings_list"), siblings);
             write(&format!("system/cpu/cpu{cpu}/cpu_capacity"), &capacity.to_string());
@@ -110,20 +125,31 @@ mod tests {
 
     #[test]
     fn hyperthreads_count_once_within_the_affinity() {
-        let cores = machine(&["0,2", "1,3", "0,2", "1,3"].map(|siblings| (siblings, 1024)), "");
+        let cores = machine(&["0,2", "1,3", "0,2", "1,3"].map(|siblings| (siblings, 1024)), &[]);
         assert_eq!([cores(&[0, 1, 2, 3]), cores(&[0, 2]), cores(&[2, 3])], [2, 1, 2]);
     }
 
     #[test]
     fn efficiency_cores_count_only_when_there_are_no_others() {
-        let intel = machine(&["0-1", "0-1", "2-3", "2-3", "4", "5", "6"].map(|siblings| (siblings, 1024)), "4-5,6");
+        let cpus = ["0-1", "0-1", "2-3", "2-3", "4", "5", "6"].map(|siblings| (siblings, 1024));
+        let intel = machine(&cpus, &[("cpu_core", "0-3"), ("cpu_atom", "4-5,6")]);
         assert_eq!([intel(&[0, 1, 2, 3, 4, 5, 6]), intel(&[1, 6]), intel(&[4, 5, 6])], [2, 1, 3]);
-        let arm = machine(&[("0", 400), ("1", 400), ("2", 850), ("3", 850), ("4", 1024)], "");
+        let arm = machine(&[("0", 400), ("1", 400), ("2", 850), ("3", 850), ("4", 1024)], &[]);
         assert_eq!([arm(&[0, 1, 2, 3, 4]), arm(&[0, 1])], [3, 2]);
     }
 
     #[test]
+    fn low_power_cores_count_only_when_there_are_no_others() {
+        // A Core Ultra 7 255H: six performance cores, eight efficiency cores and two low-power ones.
+        let numbers: Vec<usize> = (0..16).collect();
+        let siblings: Vec<String> = numbers.iter().map(usize::to_string).collect();
+        let cpus: Vec<_> = siblings.iter().map(|siblings| (siblings.as_str(), 1024)).collect();
+        let cores = machine(&cpus, &[("cpu_core", "0-5"), ("cpu_atom", "6-13"), ("cpu_lowpower", "14-15")]);
+        assert_eq!([cores(&numbers), cores(&numbers[6..]), cores(&numbers[14..]), cores(&[5, 15])], [6, 8, 2, 1]);
+    }
+
+    #[test]
     fn without_sysfs_each_cpu_is_a_core() {
-        assert_eq!(machine(&[], "")(&[0, 1, 5]), 3);
+        assert_eq!(machine(&[], &[])(&[0, 1, 5]), 3);
     }
 }
