@@ -26,7 +26,7 @@ impl Kernel for PlainF16 {
                     let (weights, _) = w.row(column).expect("the key asks for contiguous rows").as_chunks();
                     for row in tile.rows() {
                         let terms = tile.activations(row).iter().zip(weights);
-                        let sum = terms.fold(0.0, |sum, (x, &w)| sum + x * f16::from_le_bytes(w).to_f32());
+                        let sum = terms.fold(0.0, |sum, (x, &w)| sum + x * f16::from_le_bytes(w).to_f32_const());
                         tile.store(row, column, &[sum]);
                     }
                 }
@@ -42,7 +42,7 @@ fn main() -> Result<(), Error> {
     // end::register[]
 
     // tag::check[]
-    let values = [1.0, 2.0, 3.0, 4.0].map(f16::from_f32);
+    let values = [1.0, 2.0, 3.0, 4.0].map(f16::from_f32_const);
     let (x, w, mut y) = ([10.0f32, 1.0], TensorView::from_slice(&values, &[2, 2])?, [0.0; 2]);
     dispatcher.matmul(&x, w, &mut y, &mut Scope::new())?;
     assert_eq!(y, [12.0, 34.0]);

@@ -1,7 +1,8 @@
 //! Little-endian F32, F16 and BF16, at any byte address.
 
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
+
+use crate::float16::{narrow_slice, widen_slice};
 
 /// The f16 values staged at a time. `half` converts with vector instructions, but only in aligned, native-endian slices.
 const STAGE: usize = 128;
@@ -24,14 +25,14 @@ pub(crate) fn decode_f16(bytes: &[u8], out: &mut [f32]) {
         for (half, bytes) in stage.iter_mut().zip(bytes) {
             *half = f16::from_le_bytes(*bytes);
         }
-        stage[..out.len()].convert_to_f32_slice(out);
+        widen_slice(&stage[..out.len()], out);
     }
 }
 
 pub(crate) fn encode_f16(values: &[f32], out: &mut [u8]) {
     let mut stage = [f16::ZERO; STAGE];
     for (values, out) in values.chunks(STAGE).zip(out.as_chunks_mut().0.chunks_mut(STAGE)) {
-        stage[..values.len()].convert_from_f32_slice(values);
+        narrow_slice(values, &mut stage[..values.len()]);
         for (bytes, half) in out.iter_mut().zip(&stage) {
             *bytes = half.to_le_bytes();
         }

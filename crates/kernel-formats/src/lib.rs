@@ -26,6 +26,7 @@ compile_error!("kernel-formats needs a little-endian target: weights are read in
 mod builtin;
 mod dense;
 mod error;
+pub mod float16;
 mod format;
 mod integer;
 mod quantize;

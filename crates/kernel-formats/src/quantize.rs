@@ -1,7 +1,6 @@
 //! The quantised formats that can be written.
 
-use half::f16;
-
+use crate::float16::{narrow, widen};
 use crate::tables::IQ4_VALUES;
 
 /// The largest magnitude of each block becomes ±127, and halves round away from zero.
@@ -11,7 +10,7 @@ pub(crate) fn q8_0(values: &[f32], out: &mut [u8]) {
         let largest = values.iter().fold(0, |largest, value| value.abs().to_bits().max(largest));
         let d = f32::from_bits(largest) / 127.0;
         let inverse = inverse(d);
-        block[..2].copy_from_slice(&f16::from_f32(d).to_le_bytes());
+        block[..2].copy_from_slice(&narrow(d).to_le_bytes());
         for (code, value) in block[2..].iter_mut().zip(values) {
             *code = round_half_away(value * inverse).cast_unsigned();
         }
@@ -67,9 +66,9 @@ pub(crate) fn iq4_nl(values: &[f32], out: &mut [u8]) {
                 (step, best) = (along / norm, along * along / norm);
             }
         }
-        let d = f16::from_f32(step * extreme);
+        let d = narrow(step * extreme);
         block[..2].copy_from_slice(&d.to_le_bytes());
-        put_nibbles(&nearest_iq4(values, inverse(d.to_f32())), &mut block[2..]);
+        put_nibbles(&nearest_iq4(values, inverse(widen(d))), &mut block[2..]);
     }
 }
 
@@ -102,7 +101,7 @@ fn inverse(step: f32) -> f32 {
 /// Codes around `zero`, which reach further below it than above: so the extreme value gets code 0. Writes `d`.
 fn centred(values: &Block, zero: u8, header: &mut [u8]) -> Codes {
     let d = extreme(values) / -f32::from(zero);
-    header.copy_from_slice(&f16::from_f32(d).to_le_bytes());
+    header.copy_from_slice(&narrow(d).to_le_bytes());
     values.map(|value| ((value * inverse(d) + (f32::from(zero) + 0.5)) as u8).min(2 * zero - 1))
 }
 
@@ -111,8 +110,8 @@ fn counted_up(values: &Block, top: u8, header: &mut [u8]) -> Codes {
     let least = values.iter().fold(f32::MAX, |least, &value| if value < least { value } else { least });
     let most = values.iter().fold(f32::MIN, |most, &value| if value > most { value } else { most });
     let d = if values.iter().all(|value| value.is_finite()) { (most - least) / f32::from(top) } else { f32::NAN };
-    header[..2].copy_from_slice(&f16::from_f32(d).to_le_bytes());
-    header[2..].copy_from_slice(&f16::from_f32(least).to_le_bytes());
+    header[..2].copy_from_slice(&narrow(d).to_le_bytes());
+    header[2..].copy_from_slice(&narrow(least).to_le_bytes());
     values.map(|value| (((value - least) * inverse(d) + 0.5) as u8).min(top))
 }
 

@@ -52,7 +52,7 @@ impl Steps {
             "Q4_0" | "Q5_0" | "IQ1_S" => (Field::Half(0), 16.0),
             _ => (Field::Half(0), 256.0),
         };
-        Some(Self { field, typical: f32::max(0.1 / largest_code, f16::MIN_POSITIVE.to_f32()) })
+        Some(Self { field, typical: f32::max(0.1 / largest_code, f16::MIN_POSITIVE.to_f32_const()) })
     }
 
     /// Gives a block normal steps of a realistic size.
@@ -60,11 +60,11 @@ impl Steps {
         let d = self.typical * (1.0 + rng.uniform());
         match self.field {
             Field::Half(_) | Field::Nibbles => {
-                self.set_half(block, f16::from_f32(d * rng.pick(&[1.0, -1.0])).to_bits())
+                self.set_half(block, f16::from_f32_const(d * rng.pick(&[1.0, -1.0])).to_bits())
             }
             Field::Pair(at, ratio) => {
-                self.set_half(block, f16::from_f32(d).to_bits());
-                let dmin = f16::from_f32(d * ratio * (0.75 + rng.uniform() / 2.0));
+                self.set_half(block, f16::from_f32_const(d).to_bits());
+                let dmin = f16::from_f32_const(d * ratio * (0.75 + rng.uniform() / 2.0));
                 block[at + 2..at + 4].copy_from_slice(&dmin.to_le_bytes());
             }
             Field::Exponent => block[0] = 119 + rng.below(4) as u8,

@@ -21,7 +21,7 @@ pub const LOG4: Format = Format::new(&FormatSpec::new("LOG4", BLOCK_LEN, BLOCK_B
 
 fn decode(block: &[u8], out: &mut [f32]) {
     const POWERS: [f32; 8] = [1.0, 0.5, 0.25, 0.125, 0.0625, 0.03125, 0.015625, 0.0078125];
-    let step = f16::from_le_bytes([block[0], block[1]]).to_f32();
+    let step = f16::from_le_bytes([block[0], block[1]]).to_f32_const();
     let value = |code: u8| POWERS[usize::from(code & 7)] * if code & 8 == 0 { step } else { -step };
     for (pair, byte) in out.chunks_exact_mut(2).zip(&block[2..]) {
         (pair[0], pair[1]) = (value(byte & 15), value(byte >> 4));

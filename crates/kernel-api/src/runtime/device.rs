@@ -58,7 +58,10 @@ fn host_features() -> Vec<(&'static str, bool)> {
     macro_rules! detect {
         ($($name:tt),*) => { vec![$(($name, std::arch::is_x86_feature_detected!($name))),*] };
     }
-    detect!["ssse3", "sse4.1", "avx2", "f16c", "fma", "avxvnni", "avx512f", "avx512bw", "avx512vnni"]
+    let mut features = detect!["ssse3", "sse4.1", "avx2", "fma", "avxvnni", "avx512f", "avx512bw", "avx512vnni"];
+    // The standard library asks whether the system has AVX switched on for the others that need it, but not for F16C.
+    features.push(("f16c", is_x86_feature_detected!("f16c") && is_x86_feature_detected!("avx")));
+    features
 }
 
 #[cfg(target_arch = "aarch64")]

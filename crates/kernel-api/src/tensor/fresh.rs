@@ -18,7 +18,7 @@ use crate::tensor::view::Element;
 ///
 /// let mut y = OutputVec::<f16>::new(&[2, 2])?;
 /// TensorViewMut::from(&mut y).with_bias(&[0.5, 0.25])?.store(0, 0, &[1.0, 2.0])?;
-/// assert_eq!(y.into_vec(), [1.5, 2.25, 0.0, 0.0].map(f16::from_f32));
+/// assert_eq!(y.into_vec(), [1.5, 2.25, 0.0, 0.0].map(f16::from_f32_const));
 /// # Ok::<(), kernel_api::Error>(())
 /// ```
 pub struct OutputVec<T> {

@@ -22,7 +22,7 @@ pub trait Element: bytemuck::Pod + sealed::Sealed {
     ///
     /// let mut cache = [f16::ZERO; 2];
     /// f16::encode(&[0.5, 2049.0], &mut cache)?;
-    /// assert_eq!(cache.map(f16::to_f32), [0.5, 2048.0]);
+    /// assert_eq!(cache.map(f16::to_f32_const), [0.5, 2048.0]);
     /// assert!(f16::encode(&[0.5], &mut cache).is_err());
     /// # Ok::<(), kernel_api::Error>(())
     /// ```

@@ -152,7 +152,7 @@ fn row_lookup_decodes_repeats_and_checks_before_writing() {
 #[test]
 fn long_strided_rows_decode_in_every_dense_format() {
     let values = ramp(250).repeat(2);
-    let halves: Vec<_> = values.iter().map(|&value| f16::from_f32(value)).collect();
+    let halves: Vec<_> = values.iter().map(|&value| f16::from_f32_const(value)).collect();
     let brains: Vec<_> = values.iter().map(|&value| bf16::from_f32(value)).collect();
     let expected: Vec<_> = indices(&[2, 150]).iter().map(|index| values[offset(index, &[1, 3])]).collect();
     for flat in [TensorView::from(&values), TensorView::from(&halves), TensorView::from(&brains)] {

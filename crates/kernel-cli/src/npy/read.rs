@@ -36,7 +36,7 @@ pub fn read_floats(mut file: impl Read) -> Result<Array<f32>, NpyError> {
     const TARGET: &str = "float32";
     let header = header::read(&mut file)?;
     match element_type(&header) {
-        Some((TypeChar::Float, 2)) => elements(header, file, TARGET, |value: f16| Some(value.to_f32())),
+        Some((TypeChar::Float, 2)) => elements(header, file, TARGET, |value: f16| Some(value.to_f32_const())),
         Some((TypeChar::Float, 4)) => elements(header, file, TARGET, Some),
         Some((TypeChar::Float, 8)) => elements(header, file, TARGET, |value: f64| {
             Some(value as f32).filter(|narrow| narrow.is_finite() == value.is_finite())

@@ -7,7 +7,7 @@ use crate::{Folder, matmul};
 
 /// f16 steps, then `len` bytes that are all `byte`.
 fn block(steps: &[f32], byte: u8, len: usize) -> Vec<u8> {
-    steps.iter().flat_map(|&step| f16::from_f32(step).to_le_bytes()).chain(vec![byte; len]).collect()
+    steps.iter().flat_map(|&step| f16::from_f32_const(step).to_le_bytes()).chain(vec![byte; len]).collect()
 }
 
 fn q8_0(code: i8) -> Vec<u8> {

@@ -41,7 +41,7 @@ fn check_against_the_formula<T: Element + PartialEq + std::fmt::Debug>(round: fn
 #[test]
 fn an_entry_is_the_old_value_plus_the_biased_sum_rounded_once() {
     check_against_the_formula(|value| value, |value| value);
-    check_against_the_formula(f16::from_f32, f16::to_f32);
+    check_against_the_formula(f16::from_f32_const, f16::to_f32_const);
     check_against_the_formula(bf16::from_f32, bf16::to_f32);
 }
 
@@ -56,7 +56,7 @@ fn halves_round_ties_to_even_and_overflow_to_infinity_on_any_kernel() {
         let mut y = OutputVec::<f16>::new(&[4]).unwrap();
         let output = TensorViewMut::from(&mut y).with_bias(&[0.0, 0.0, 0.0, 1.25]).unwrap();
         dispatcher.matmul(&[1.0f32], view(&w, &[4, 1]), output, &mut Scope::new()).unwrap();
-        assert_eq!(y.into_vec(), expected.map(f16::from_f32));
+        assert_eq!(y.into_vec(), expected.map(f16::from_f32_const));
     }
 }
 
@@ -81,7 +81,7 @@ fn experts_and_attention_fill_a_new_output_of_halves() {
     let mut y = OutputVec::<f16>::new(&[2, 2, 1]).unwrap();
     let (x, experts) = (view(&[1.0, 10.0], &[2, 1]), view(&[2.0, 3.0], &[2, 1, 1]));
     let ((), traces) = traced(|| dispatcher.indexed_matmul(x, experts, &[1, 0, 0, 1], &mut y, &mut scope).unwrap());
-    assert_eq!(y.into_vec(), [3.0, 2.0, 20.0, 30.0].map(f16::from_f32));
+    assert_eq!(y.into_vec(), [3.0, 2.0, 20.0, 30.0].map(f16::from_f32_const));
     assert_eq!(traces.only("OutputConverted").get(["to", "bytes"]), ["F16", "8"]);
 
     // The keys are equal, so a token gets the mean of the values that it sees.

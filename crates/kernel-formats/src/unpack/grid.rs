@@ -28,7 +28,8 @@ pub(crate) fn iq1_s(block: &[u8], out: &mut IntegerBlock) {
 /// 16-bit word has four 3-bit scales, for 16 values each, then one nibble of `d`, lowest first.
 pub(crate) fn iq1_m(block: &[u8], out: &mut IntegerBlock) {
     let words: [u16; 4] = from_fn(|index| u16_at(block, 48 + 2 * index));
-    out.d[0] = 0.125 * f16::from_bits(words.iter().rev().fold(0, |bits, word| bits << 4 | word >> 12)).to_f32();
+    out.d[0] =
+        0.125 * crate::float16::widen(f16::from_bits(words.iter().rev().fold(0, |bits, word| bits << 4 | word >> 12)));
     out.scales = from_fn(|group| odd(words[group / 4] >> (3 * (group % 4)) & 7));
     fill_cells(out, |cell| {
         let nibble = field::<4>(&block[32..48], cell);

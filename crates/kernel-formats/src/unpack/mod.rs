@@ -20,7 +20,7 @@ fn u32_at(bytes: &[u8], at: usize) -> u32 {
 }
 
 fn f16_at(bytes: &[u8], at: usize) -> f32 {
-    f16::from_bits(u16_at(bytes, at)).to_f32()
+    crate::float16::widen(f16::from_bits(u16_at(bytes, at)))
 }
 
 /// Field `index` of `bytes`, read as one run of `BITS`-bit fields from the lowest bit up.

@@ -54,7 +54,8 @@ pub(crate) fn host_has(name: &str) -> Option<bool> {
         "SSSE3" => has!("ssse3"),
         "AVX" => has!("avx"),
         "AVX2" => has!("avx2"),
-        "F16C" => has!("f16c"),
+        // Its instructions are illegal where the system has AVX switched off, which only the second test notices.
+        "F16C" => has!("f16c") && has!("avx"),
         "FMA" => has!("fma"),
         "BMI2" => has!("bmi2"),
         "AVX_VNNI" => has!("avxvnni"),

@@ -8,7 +8,7 @@ pub(crate) mod linear;
 pub(crate) mod lookup;
 pub(crate) mod ternary;
 
-use kernel_api::f16;
+use kernel_formats::float16::narrow;
 
 use crate::block::Block;
 
@@ -16,7 +16,7 @@ pub(crate) type Packer = fn(&Block, &mut [u8]);
 
 /// The searches give only values that f16 holds exactly. Adding 0 makes every zero positive.
 fn f16_bits(value: f32) -> u16 {
-    f16::from_f32(value + 0.0).to_bits()
+    narrow(value + 0.0).to_bits()
 }
 
 fn put_f16(value: f32, out: &mut [u8]) {

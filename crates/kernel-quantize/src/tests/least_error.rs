@@ -81,8 +81,8 @@ fn ggml_has_the_recorded_errors() {
 #[test]
 fn a_sweep_comes_within_a_hundredth_of_the_best_of_all_steps() {
     let (values, importance) = (data::weights(ROW_LEN, 13), data::importance(ROW_LEN, 14));
-    let steps =
-        (f16::from_f32(0.004).to_bits()..f16::from_f32(0.25).to_bits()).map(|bits| f16::from_bits(bits).to_f32());
+    let steps = (f16::from_f32_const(0.004).to_bits()..f16::from_f32_const(0.25).to_bits())
+        .map(|bits| f16::from_bits(bits).to_f32_const());
     let least = |(values, importance): (&[f32], &[f32])| {
         let error = |step: f32| {
             let decoded: Vec<f32> = values.iter().map(|value| (value / step).round().clamp(-8.0, 7.0) * step).collect();

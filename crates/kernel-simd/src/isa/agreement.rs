@@ -226,7 +226,7 @@ fn the_models_dot_products_are_integer_arithmetic() {
 fn every_f16_widens_without_an_instruction_for_it() {
     let l = Model::<8>::detected();
     for bits in 0..=u16::MAX {
-        let expected = half::f16::from_bits(bits).to_f32();
+        let expected = half::f16::from_bits(bits).to_f32_const();
         for widened in l.f16_pair(l.splat(u32::from(bits) * 0x0001_0001)) {
             assert!(widened[0] == expected.to_bits() || (expected.is_nan() && f32::from_bits(widened[0]).is_nan()));
         }
