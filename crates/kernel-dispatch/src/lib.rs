@@ -52,6 +52,7 @@ mod builder;
 mod cap;
 mod dispatcher;
 mod gather;
+mod memory;
 mod plan;
 #[cfg(not(target_family = "wasm"))]
 #[allow(unsafe_code)]

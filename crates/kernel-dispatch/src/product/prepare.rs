@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use kernel_api::{Error, Format, OperandKey, Operation, Packing, Prepared, Scope, TensorView, Weights, WeightsRef};
 
 use crate::dispatcher::Dispatcher;
+use crate::memory::Claim;
 use crate::product::operands::{Factors, Product};
 use crate::table::KernelInfo;
 use crate::trace;
@@ -18,7 +19,9 @@ impl Dispatcher {
     ///
     /// Weights from a mapped file are [released](Weights::release) as they are copied, so a model is in memory once.
     /// They are shared instead of copied if that gains nothing, as for a matrix of a few rows, and, with a
-    /// `PrepareOutOfMemory` warning, if the memory cannot be had.
+    /// `PrepareOutOfMemory` warning, if a copy would not leave the program room for its caches and scratch, within
+    /// the memory that the machine has available and the limits of the process and its cgroups. Any number of threads
+    /// may prepare at once.
     ///
     /// The result is tied to that kernel's prepared layout, which for the simd provider follows the vector width. Any
     /// dispatcher with a kernel that reads the layout can multiply it, and any other gives [`Error::NoKernel`].
@@ -91,10 +94,12 @@ impl Dispatcher {
 
     fn copy_for(&self, kernel: &KernelInfo, weights: &Weights) -> Result<Option<Prepared>, Error> {
         if kernel.product_kernel()?.panel_order(weights.format()).is_none() {
+            let _claim = Claim::new(weights.view().bytes().len())?;
             return Ok(kernel.product_kernel()?.prepare(&weights.view())?.inspect(|_| weights.release()));
         }
-        let packing = worthwhile_packing(kernel, weights.format(), weights.shape())?;
-        packing.map(|packing| packing.pack(weights, self.executor())).transpose()
+        let Some(packing) = worthwhile_packing(kernel, weights.format(), weights.shape())? else { return Ok(None) };
+        let _claim = Claim::new(packing.bytes())?;
+        packing.pack(weights, self.executor()).map(Some)
     }
 
     /// The kernel that would multiply one row of f32 by these weights.
