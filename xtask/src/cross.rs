@@ -15,8 +15,17 @@ const AARCH64: &str = "aarch64-unknown-linux-gnu";
 const WASM: &str = "wasm32-unknown-unknown";
 
 /// qemu's processors, each with the best tier that it must get.
-const X86_CPUS: &[(&str, &str)] = &[("Nehalem", "sse4.1"), ("SandyBridge", "sse4.1"), ("Haswell,-f16c", "sse4.1+fma")];
+const X86_CPUS: &[(&str, &str)] =
+    &[("Nehalem", "sse4.1"), ("SandyBridge", "sse4.1"), (AVX_SWITCHED_OFF, "sse4.1"), ("Haswell,-f16c", "sse4.1+fma")];
 const ARM_CPUS: &[(&str, &str)] = &[("cortex-a53", "neon"), ("cortex-a76", "neon-dotprod"), ("max", "neon-i8mm")];
+
+/// CPUID lists AVX2, F16C and FMA, but the system does not save their registers, so their instructions are illegal.
+const AVX_SWITCHED_OFF: &str = "Haswell,-xsave";
+
+const SUITE_RAN: &str = "keys passed";
+
+/// Selects the quantisers' tests.
+const QUANTIZER_TESTS: [&str; 4] = ["test", "-p", "kernel-quantize", "--lib"];
 
 /// Unoptimised, the suite takes ten times as long. It gets one format of each kind, and the digests cover the others.
 const UNOPTIMISED_FORMATS: &str = "BF16,Q5_1,Q6_K,IQ4_NL";
@@ -52,10 +61,19 @@ pub struct Args {
     toolchain: Option<PathBuf>,
 }
 
+/// Runs the one test that holds the quantisers to their recorded bytes.
+fn quantizer_job(qemu: &[&str], tests: &Path, processor: &str) -> Job {
+    let mut command = Command::new(qemu[0]);
+    command.args(&qemu[1..]).arg(tests).arg("recorded_bytes");
+    Job { name: format!("the quantisers on {processor}"), command, proof: "recorded_bytes ... ok" }
+}
+
 /// One emulated run.
 struct Job {
     name: String,
     command: Command,
+    /// What it prints if it tested something, since a filter that matches no test passes too.
+    proof: &'static str,
 }
 
 pub fn run(mut args: Args) -> Result<()> {
@@ -72,6 +90,8 @@ pub fn run(mut args: Args) -> Result<()> {
         );
         let tests = test_binary(util::cargo().args(TIER_TESTS).arg("--release"))?;
         jobs.extend(emulated(&["qemu-x86_64"], X86_CPUS, &tests, args.full));
+        let tests = test_binary(util::cargo().args(QUANTIZER_TESTS).arg("--release"))?;
+        jobs.push(quantizer_job(&["qemu-x86_64", "-cpu", AVX_SWITCHED_OFF], &tests, AVX_SWITCHED_OFF));
     }
     if wanted(Family::Wasm) {
         jobs.extend(wasm_jobs(&args)?);
@@ -98,9 +118,7 @@ fn arm_jobs(args: &Args) -> Result<Vec<Job>> {
             job.name += ", unoptimised";
             job.command.env("KERNELS_TEST_FORMATS", UNOPTIMISED_FORMATS).args(["--skip", "scalar"]);
         }
-        let mut command = Command::new(qemu[0]);
-        command.args(&qemu[1..]).arg(build(&["test", "-p", "kernel-quantize", "--lib"], false)?).arg("recorded_bytes");
-        jobs.push(Job { name: "the quantisers on neon".to_owned(), command });
+        jobs.push(quantizer_job(&qemu, &build(&QUANTIZER_TESTS, false)?, "neon"));
     }
     jobs.extend(emulated(&qemu, ARM_CPUS, &build(&TIER_TESTS, true)?, args.full));
     Ok(jobs)
@@ -114,7 +132,7 @@ fn emulated(qemu: &[&str], cpus: &[(&str, &str)], tests: &Path, suite: bool) -> 
         if !suite || cpus[..index].iter().any(|earlier| earlier.1 == tier) {
             command.args(["digests_match", "agrees_with_the_model"]);
         }
-        Job { name: format!("{tier} on {cpu}"), command }
+        Job { name: format!("{tier} on {cpu}"), command, proof: SUITE_RAN }
     };
     cpus.iter().enumerate().map(job).collect()
 }
@@ -128,7 +146,7 @@ fn wasm_jobs(args: &Args) -> Result<Vec<Job>> {
         let mut command = Command::new("node");
         command.arg(root().join("examples/wasm/run.js")).arg(target_dir().join(WASM).join("release/kernels_wasm.wasm"));
         command.arg(task);
-        Job { name: format!("simd128 on Node, {task}"), command }
+        Job { name: format!("simd128 on Node, {task}"), command, proof: SUITE_RAN }
     };
     Ok(["digests", "conformance"][..if args.full { 2 } else { 1 }].iter().map(job).collect())
 }
@@ -183,7 +201,7 @@ fn run_all(jobs: Vec<Job>) -> Result<()> {
             scope.spawn(|| {
                 while let Some(mut job) = next() {
                     let start = Instant::now();
-                    let (verdict, text) = run_job(&mut job.command).map_or_else(
+                    let (verdict, text) = run_job(&mut job.command, job.proof).map_or_else(
                         |error| {
                             failed.lock().expect("no worker panics").push(job.name.clone());
                             ("FAILED", format!("{error:#}"))
@@ -201,7 +219,7 @@ fn run_all(jobs: Vec<Job>) -> Result<()> {
     Ok(())
 }
 
-fn run_job(command: &mut Command) -> Result<String> {
+fn run_job(command: &mut Command, proof: &str) -> Result<String> {
     let program = command.get_program().display().to_string();
     let output =
         command.output().with_context(|| format!("cannot start `{program}`; .ci/install-cross installs it"))?;
@@ -210,6 +228,6 @@ fn run_job(command: &mut Command) -> Result<String> {
     let lines = text.lines().filter(|line| !line.is_empty() && !line.contains("TCG doesn't support"));
     let text = lines.collect::<Vec<_>>().join("\n");
     ensure!(output.status.success(), "{text}\n{}", output.status);
-    ensure!(text.contains("keys passed"), "{text}\nno suite ran");
+    ensure!(text.contains(proof), "{text}\nno suite ran");
     Ok(text)
 }
