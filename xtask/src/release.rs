@@ -1,24 +1,24 @@
 //! `cargo xtask release`: checks that the crates are ready for other projects to depend on.
 
-mod api;
 mod outside;
+mod programs;
+mod workspace;
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use serde::Deserialize;
 
+use self::workspace::{Crate, cargo_into, published_crates};
 use crate::cross::tool;
-use crate::util;
+use crate::util::{self, scratch};
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Part {
-    /// The public API equals the listings in api/, and keeps all that those in api/released/ offer
-    Api,
+    /// The programs that the last release's docs show compile, and so do those that today's show
+    Programs,
     /// Every dependency has a licence that deny.toml allows (needs cargo-deny)
     Deny,
     /// Each crate compiles alone with no features, with each one, and with all
@@ -31,40 +31,29 @@ enum Part {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The parts to run [default: all, or api with --bless]
+    /// The parts to run [default: all]
     parts: Vec<Part>,
-    /// Rewrite the listings in api/, after a deliberate addition. A break of the release fails all the same
+    /// Leave out the programs that need candle, which is slow to build
     #[arg(long)]
-    bless: bool,
-    /// The bin folder of the oldest supported Rust, for api and features [default: the PATH]
+    no_candle: bool,
+    /// Check nothing, but keep this commit's documented programs as those of the last release
+    #[arg(long, value_name = "COMMIT", exclusive = true)]
+    freeze: Option<String>,
+    /// The bin folder of the oldest supported Rust, for features [default: the PATH]
     #[arg(long, value_name = "DIR")]
     toolchain: Option<PathBuf>,
 }
 
-/// A crate as `cargo metadata` describes it.
-#[derive(Deserialize)]
-struct Crate {
-    name: String,
-    version: String,
-    rust_version: Option<String>,
-    description: Option<String>,
-    license: Option<String>,
-    features: BTreeMap<String, Vec<String>>,
-    /// The registries that it may go to. `None` is any.
-    publish: Option<Vec<String>>,
-}
-
 pub fn run(args: Args) -> Result<()> {
-    let parts = match (&args.parts[..], args.bless) {
-        ([], true) => &[Part::Api],
-        ([], false) => Part::value_variants(),
-        (parts, _) => parts,
-    };
+    if let Some(commit) = &args.freeze {
+        return programs::freeze(commit);
+    }
+    let parts = if args.parts.is_empty() { Part::value_variants() } else { &args.parts };
     let (crates, toolchain) = (published_crates(util::root())?, args.toolchain.as_deref());
     for part in parts {
         let name = format!("{part:?}").to_lowercase();
         let result = match part {
-            Part::Api => api::check(&crates, toolchain, args.bless),
+            Part::Programs => programs::check(!args.no_candle),
             Part::Deny => util::run(util::cargo().args(["deny", "--workspace", "--all-features", "check", "licenses"])),
             Part::Features => check_features(&crates, toolchain),
             Part::Package => check_packages(&crates),
@@ -74,31 +63,6 @@ pub fn run(args: Args) -> Result<()> {
         println!("{name} passed");
     }
     Ok(())
-}
-
-fn published_crates(workspace: &Path) -> Result<Vec<Crate>> {
-    #[derive(Deserialize)]
-    struct Workspace {
-        packages: Vec<Crate>,
-    }
-    let json =
-        util::output(util::cargo().current_dir(workspace).args(["metadata", "--no-deps", "--format-version=1"]))?;
-    let mut crates = serde_json::from_str::<Workspace>(&json)?.packages;
-    crates.retain(|each| each.publish.as_ref().is_none_or(|registries| !registries.is_empty()));
-    ensure!(!crates.is_empty(), "the workspace has no crate to publish");
-    Ok(crates)
-}
-
-/// Where these checks keep their builds, whose settings would otherwise displace those in the usual folder.
-fn scratch(name: &str) -> PathBuf {
-    util::root().join("target/release-checks").join(name)
-}
-
-/// A cargo that builds into `folder`, as cheaply as it can.
-fn cargo_into(folder: &Path, toolchain: Option<&Path>) -> Result<Command> {
-    let mut cargo = tool(toolchain, "cargo")?;
-    cargo.env("CARGO_TARGET_DIR", folder).env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0");
-    Ok(cargo)
 }
 
 fn select(crates: &[Crate]) -> impl Iterator<Item = &str> {

@@ -12,6 +12,11 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies inside the workspace")
 }
 
+/// Where the release's checks keep their builds, whose settings would otherwise displace those in the usual folder.
+pub fn scratch(name: &str) -> PathBuf {
+    root().join("target/release-checks").join(name)
+}
+
 /// The folder for builds and tools that outlive a checkout: `$KERNELS_CACHE`, or `kernels` in the user's cache.
 pub fn cache_dir() -> Result<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);

@@ -11,8 +11,9 @@ use kernel_cli::npy;
 use kernel_gguf::test_support::Writer;
 use tempfile::TempDir;
 
-use super::{Crate, cargo_into, scratch};
-use crate::util;
+use super::programs::with_main;
+use super::workspace::{Crate, cargo_into};
+use crate::util::{self, scratch};
 
 /// The shape of the tensor that the example finds, `[n, k]`.
 const SHAPE: [usize; 2] = [1536, 576];
@@ -78,14 +79,9 @@ impl Project {
         for each in crates.iter().filter(|each| self.example.contains(&each.name.replace('-', "_"))) {
             writeln!(manifest, "{} = {}", each.name, source(each))?;
         }
-        let program = if self.example.contains("fn main") {
-            self.example.clone()
-        } else {
-            format!("fn main() -> Result<(), Box<dyn std::error::Error>> {{\n{}\nOk(())\n}}\n", self.example)
-        };
         let folder = self.folder.path();
         fs::create_dir(folder.join("src"))?;
-        fs::write(folder.join("src/main.rs"), program)?;
+        fs::write(folder.join("src/main.rs"), with_main(&self.example))?;
         fs::write(folder.join("Cargo.toml"), manifest + patches)?;
         util::run(self.cargo()?.args(["run", "--quiet"]))
     }
