@@ -49,7 +49,7 @@ fn square(criterion: &mut Criterion, provider: &str, route: &str, size: usize) -
         }
     };
     multiply(&mut y)?;
-    kernel_testkit::check_sample(&values, &w, &y, Precision::Exact).with_context(|| format!("{provider} is wrong"))?;
+    kernel_measure::check_sample(&values, &w, &y, Precision::Exact).with_context(|| format!("{provider} is wrong"))?;
 
     let (mut group, mut samples) = (criterion.benchmark_group(format!("f32/{size}")), Vec::new());
     group.sampling_mode(SamplingMode::Flat).throughput(Throughput::Elements(2 * (size as u64).pow(3)));

@@ -1,8 +1,8 @@
 //! The attention suite's contenders: ours on a cache and on views, and ggml's fused and unfused attention.
 
 use anyhow::{Context, Result, ensure};
-use kernel_cli::seeded_attention::{SeededAttention, Shape};
 use kernel_dispatch::{Attention, Pool, Scope, TensorView, TensorViewMut};
+use kernel_measure::{AttentionShape, SeededAttention};
 use kernel_native::{Native, tools};
 use kernel_snapshot::{Case, Timing};
 
@@ -18,7 +18,7 @@ const GGML_TOLERANCE: f64 = 1e-2;
 /// Checks each contender's result against f64, then times them in alternation.
 pub(crate) fn measure(job: &Job, ggml: Option<&Native>, rounds: usize) -> Result<Measured> {
     let Case { m: tokens, n: positions, k: length, batch: heads, matrices: key_heads, threads, .. } = job.case;
-    let shape = Shape { tokens, positions, heads, key_heads, length };
+    let shape = AttentionShape { tokens, positions, heads, key_heads, length };
     let seeded = SeededAttention::new(shape, job.format)?;
     let (cache, [keys, values], mut queries) =
         (seeded.cache()?, seeded.tensors()?, Floats::unwritten(seeded.queries().len()));

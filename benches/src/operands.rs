@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use kernel_dispatch::{AlignedBytes, Format, Operation, Precision, TensorView, Weights};
+use kernel_measure::{Rng, activations, check_sample, weights};
 use kernel_snapshot::Case;
-use kernel_testkit::{Rng, activations, check_sample, weights};
 
 use crate::cases::Job;
 

@@ -1,6 +1,6 @@
 //! Timing a case's contenders in alternation.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kernel_dispatch::Scope;
@@ -31,18 +31,10 @@ const THREADED_TURN: Duration = Duration::from_millis(70);
 const ATTEMPTS: usize = 4;
 
 /// The seconds of the fastest call in one turn.
-pub(crate) fn turn(threads: usize, mut call: impl FnMut() -> Result<()>) -> Result<f64> {
+pub(crate) fn turn(threads: usize, call: impl FnMut() -> Result<()>) -> Result<f64> {
     let length = if threads > 1 { THREADED_TURN } else { TURN };
-    let (start, mut fastest) = (Instant::now(), Duration::MAX);
-    for calls in 1.. {
-        let before = Instant::now();
-        call()?;
-        fastest = fastest.min(before.elapsed());
-        if start.elapsed() >= if calls == 1 { length.max(LONG_CALL) } else { length } {
-            break;
-        }
-    }
-    Ok(fastest.as_secs_f64())
+    let is_enough = |calls, time| time >= if calls == 1 { length.max(LONG_CALL) } else { length };
+    Ok(kernel_measure::fastest(is_enough, call)?.seconds)
 }
 
 /// One case's timings.

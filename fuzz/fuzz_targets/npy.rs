@@ -2,7 +2,12 @@
 
 #![no_main]
 
-use kernel_cli::npy::{self, Array, NpyError};
+// The command has no library to link to.
+#[path = "../../crates/kernel-cli/src/npy/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "it writes too")]
+mod npy;
+
+use npy::{Array, NpyError};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     read(bytes);

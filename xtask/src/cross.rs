@@ -39,6 +39,7 @@ const LIBRARIES: &[&str] = &[
     "kernel-dispatch",
     "kernel-gguf",
     "kernel-quantize",
+    "kernel-measure",
     "kernel-testkit",
 ];
 

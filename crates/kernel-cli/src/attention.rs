@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use kernel_cli::npy::{self, Array};
 use kernel_dispatch::{Attention, AttentionInputs, Scope, TensorView, TensorViewMut};
 
+use crate::npy::{self, Array};
 use crate::options::{Arithmetic, Loading, Providers, Tracing};
 use crate::{arrays, memory};
 

@@ -9,6 +9,7 @@ mod explain;
 mod info;
 mod matmul;
 mod memory;
+mod npy;
 mod options;
 mod quantize;
 mod scale;
@@ -18,7 +19,6 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
-use kernel_cli::npy::NpyError;
 
 /// Multiplies, explains, times and quantises the tensors of GGUF models on this CPU.
 #[derive(Parser)]
@@ -59,9 +59,5 @@ fn main() -> ExitCode {
 
 /// A reader that has gone, as `head` does, has had all that it wanted.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    let cause = match error.downcast_ref() {
-        Some(NpyError::Io(cause)) => Some(cause),
-        _ => error.downcast_ref::<io::Error>(),
-    };
-    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+    error.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe)
 }

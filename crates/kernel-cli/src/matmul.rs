@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use kernel_cli::npy::{self, Array};
 use kernel_dispatch::{Dispatcher, Prepared, Scope, TensorView, TensorViewMut, Weights};
 use kernel_gguf::Gguf;
 
 use crate::arrays::read;
 use crate::memory;
+use crate::npy::{self, Array};
 use crate::options::{Arithmetic, Loading, Providers, Tracing};
 use crate::scale::Scale;
 

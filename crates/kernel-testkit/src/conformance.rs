@@ -13,8 +13,8 @@ mod values;
 use std::sync::Arc;
 
 use kernel_api::{Error, Format, Kernel, KernelKey, Layout, Operation, Precision, Promise, Provider, Scope, Target};
+use kernel_measure::Rng;
 
-use crate::Rng;
 use report::TargetReport;
 pub use report::{Failure, Report};
 use trial::{Stop, Trial};

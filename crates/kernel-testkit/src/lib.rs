@@ -14,24 +14,18 @@
 //! ```
 #![deny(unsafe_code)]
 
-mod accuracy;
 #[allow(unsafe_code)]
 mod allocator;
 mod attention;
 mod conformance;
-mod data;
-mod formula;
 #[allow(unsafe_code)]
 mod guarded;
-mod rng;
-mod steps;
 #[allow(unsafe_code)]
 mod waits;
 
-pub use accuracy::{Inaccurate, check_sample};
 pub use allocator::{CountingAllocator, count_allocations};
 pub use conformance::{Conformance, Failure, Report};
-pub use data::{activations, weights};
-pub use formula::formula;
 pub use guarded::Guarded;
-pub use rng::Rng;
+#[doc(inline)]
+pub use kernel_measure::formula::formula;
+pub use kernel_measure::{Inaccurate, Rng, activations, check_sample, weights};

@@ -7,8 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use kernel_api::Format;
-use kernel_cli::npy;
 use kernel_gguf::test_support::Writer;
+use kernel_harness::npy;
 use tempfile::TempDir;
 
 use super::programs::with_main;

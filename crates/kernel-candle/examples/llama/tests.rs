@@ -1,15 +1,14 @@
-use std::path::Path;
-
 use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{Device, Tensor};
 use clap::Parser;
 use kernel_candle::Format;
 use kernel_gguf::Gguf;
 use kernel_gguf::test_support::Writer;
+use kernel_harness::Sequence;
 
+use crate::Command;
 use crate::model::Llama;
-use crate::types::{Ours, Stock};
-use crate::{Command, logits, read_ids};
+use crate::types::{Ours, Stock, Types};
 
 const TOKENS: [u32; 9] = [3, 1, 4, 1, 5, 9, 2, 6, 39];
 
@@ -35,6 +34,15 @@ fn tiny(format: Format, dtype: GgmlDType) -> Writer {
         let rounded = QTensor::quantize(&(values / (k as f64).sqrt()).unwrap(), dtype).unwrap();
         file.tensor(&name, format, &[n, k], &rounded.data().unwrap())
     })
+}
+
+fn logits(model: &mut Llama<impl Types>, tokens: &[u32], batch: usize) -> anyhow::Result<Vec<f32>> {
+    model.check_room(tokens.len())?;
+    let mut logits = vec![0.0; tokens.len() * model.vocabulary];
+    for (tokens, logits) in tokens.chunks(batch).zip(logits.chunks_mut(batch * model.vocabulary)) {
+        model.feed(tokens, logits)?;
+    }
+    Ok(logits)
 }
 
 fn ours(file: &Gguf) -> anyhow::Result<Llama<Ours<'_>>> {
@@ -93,10 +101,11 @@ fn the_logits_command_reads_ids_as_editors_save_them_and_writes_a_row_for_each()
     std::fs::write(&ids, "\u{feff}3 1\r\n4\r\n").unwrap();
     let command = Command::parse_from(["llama", "logits", "model.gguf", "--tokens", &ids, "--output", &output]);
     command.run(ours(&file).unwrap()).unwrap();
-    let written = kernel_cli::npy::read_floats(std::fs::File::open(&output).unwrap()).unwrap();
+    let written = kernel_harness::npy::read_floats(std::fs::File::open(&output).unwrap()).unwrap();
     assert_eq!(written.shape(), [3, 40]);
     assert_eq!(written.values(), logits(&mut ours(&file).unwrap(), &[3, 1, 4], 3).unwrap());
 
     std::fs::write(&ids, "3, 1").unwrap();
-    assert_eq!(read_ids(Path::new(&ids)).unwrap_err().to_string(), "word 1 is no token id");
+    let error = format!("{:#}", command.run(ours(&file).unwrap()).unwrap_err());
+    assert!(error.contains("\"3,\" on line 1 is no token id"), "{error}");
 }

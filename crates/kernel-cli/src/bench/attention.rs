@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use kernel_cli::seeded_attention::{SeededAttention, Shape};
 use kernel_dispatch::{Attention, Dispatcher, Format, Scope, TensorView, TensorViewMut};
+use kernel_measure::{AttentionShape, Fastest, SeededAttention};
 use serde::Serialize;
 
+use super::args::Args;
 use super::timing::fastest_cycle;
-use super::{Args, warn_if_slow};
 use crate::{memory, text};
 
 const FORMATS: [Format; 2] = [Format::F16, Format::Q8_0];
@@ -33,12 +33,12 @@ struct Timing {
     gb_per_second: f64,
 }
 
-pub fn run(args: &Args, shape: Shape, out: &mut impl Write) -> Result<()> {
+pub fn run(args: &Args, shape: AttentionShape, out: &mut impl Write) -> Result<()> {
     // Of the default formats, only those whose blocks fit the shape.
     let fitting = FORMATS.into_iter().filter(|format| shape.length.is_multiple_of(format.block_len()));
     let formats = args.format.map_or_else(|| fitting.collect(), |format| vec![format]);
     let dispatcher = args.providers.dispatcher()?;
-    warn_if_slow(args)?;
+    args.warn_if_slow()?;
     let timings = formats.into_iter().map(|format| time(&dispatcher, shape, format, args.views));
     let timings = timings.collect::<Result<Vec<_>>>()?;
     match (args.json, args.format) {
@@ -48,7 +48,7 @@ pub fn run(args: &Args, shape: Shape, out: &mut impl Write) -> Result<()> {
     }
 }
 
-fn time(dispatcher: &Dispatcher, shape: Shape, format: Format, views: bool) -> Result<Timing> {
+fn time(dispatcher: &Dispatcher, shape: AttentionShape, format: Format, views: bool) -> Result<Timing> {
     let (seeded, tensors, cache) = (SeededAttention::new(shape, format)?, &mut None, &mut None);
     let attention = if views {
         let [keys, values] = &*tensors.insert(seeded.tensors()?);
@@ -63,10 +63,11 @@ fn time(dispatcher: &Dispatcher, shape: Shape, format: Format, views: bool) -> R
     let (mut result, mut scope) = (memory::zeros(&shape.queries())?, Scope::new());
     result.fill(f32::NAN);
     let mut output = TensorViewMut::from_slice(&mut result, &shape.queries())?;
-    let (calls, fastest) = fastest_cycle(|| dispatcher.attention(queries, &attention, &mut output, &mut scope))?;
+    let Fastest { calls, seconds } =
+        fastest_cycle(|| dispatcher.attention(queries, &attention, &mut output, &mut scope))?;
     seeded.check(&result).with_context(|| format!("{kernel} gave a wrong result"))?;
 
-    let (Shape { tokens, positions, heads, key_heads, length }, seconds) = (shape, fastest.as_secs_f64());
+    let AttentionShape { tokens, positions, heads, key_heads, length } = shape;
     Ok(Timing {
         format: format.name(),
         tokens,
@@ -86,7 +87,7 @@ fn time(dispatcher: &Dispatcher, shape: Shape, format: Format, views: bool) -> R
     })
 }
 
-fn print(shape: Shape, timings: &[Timing], out: &mut impl Write) -> io::Result<()> {
+fn print(shape: AttentionShape, timings: &[Timing], out: &mut impl Write) -> io::Result<()> {
     let threads = text::count(timings[0].threads, "thread");
     let store = if timings[0].views { "[positions, key heads, length] views" } else { "a KvCache" };
     writeln!(out, "Causal attention of {shape} on seeded data, on {threads}. Results are checked against f64.")?;

@@ -1,17 +1,16 @@
 //! `kernels bench`: chooses what to time, and prints the results.
 
+mod args;
 mod attention;
 mod timing;
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use kernel_cli::seeded_attention::Shape;
 use kernel_dispatch::{Dispatcher, Format};
 
+pub use self::args::Args;
 use self::timing::{Bench, Matrix, Timing};
-use crate::options::{Arithmetic, Loading, Providers, parse_format};
 use crate::text;
 
 /// One token, a small batch and a prompt.
@@ -19,47 +18,6 @@ const BATCHES: [usize; 3] = [1, 32, 512];
 const FORMATS: [Format; 4] = [Format::Q4_K, Format::Q6_K, Format::Q8_0, Format::F16];
 /// The attention and feed-forward matrices of Llama 3.2 1B, as `(n, k)`.
 const LLAMA_SHAPES: [(usize, usize); 2] = [(2048, 2048), (8192, 2048)];
-const PRODUCT_ONLY: [&str; 4] = ["model", "shape", "prepare", "cold"];
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// Time the formats and shapes of this GGUF file's matrices [default: those of Llama 3.2 1B]
-    #[arg(conflicts_with_all = ["format", "shape"])]
-    model: Option<PathBuf>,
-    /// The format of the weights, such as Q4_K, or of the keys and values
-    #[arg(long, value_parser = parse_format)]
-    format: Option<Format>,
-    /// M rows of activations times N rows of weights, each of K values
-    #[arg(long, value_name = "MxNxK", value_parser = parse_shape)]
-    shape: Option<[usize; 3]>,
-    /// Time causal attention: T tokens, the last of P positions, with H heads over K key heads of length L
-    #[arg(long, value_name = "TxPxHxKxL", conflicts_with_all = PRODUCT_ONLY)]
-    attention: Option<Shape>,
-    /// Hold keys and values as [positions, key heads, length], as llama.cpp does [default: in a KvCache]
-    #[arg(long, requires = "attention", conflicts_with_all = PRODUCT_ONLY)]
-    views: bool,
-    #[command(flatten)]
-    providers: Providers,
-    #[command(flatten)]
-    arithmetic: Arithmetic,
-    #[command(flatten)]
-    loading: Loading,
-    /// First copy the weights into the order that their kernel reads fastest
-    #[arg(long)]
-    prepare: bool,
-    /// Cycle through 400 MB of weights, so that they come from memory and not from the cache
-    #[arg(long)]
-    cold: bool,
-    /// Print JSON: one object with --format and either --shape or --attention, else an array of them
-    #[arg(long)]
-    json: bool,
-}
-
-fn parse_shape(text: &str) -> Result<[usize; 3], &'static str> {
-    let sizes: Option<Vec<usize>> =
-        text.split(['x', 'X']).map(|size| size.parse().ok().filter(|&size| size > 0)).collect();
-    sizes.and_then(|sizes| sizes.try_into().ok()).ok_or("give three positive sizes, such as 32x4096x4096")
-}
 
 pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
     if let Some(shape) = args.attention {
@@ -67,7 +25,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
     }
     let (matrices, dispatcher) = (matrices(args)?, args.providers.dispatcher()?);
     let batches = args.shape.map_or(BATCHES.to_vec(), |[m, ..]| vec![m]);
-    warn_if_slow(args)?;
+    args.warn_if_slow()?;
     if !args.json {
         heading(args, &dispatcher, out)?;
     }
@@ -124,20 +82,6 @@ fn matrices(args: &Args) -> Result<Vec<Matrix>> {
     matrices.sort_by_key(|matrix| (matrix.format.name(), matrix.n, matrix.k));
     matrices.dedup();
     Ok(matrices)
-}
-
-fn warn_if_slow(args: &Args) -> Result<()> {
-    if cfg!(debug_assertions) {
-        text::note("warning: this is a debug build, far below its real speed; build with --release");
-    }
-    let missing = args.providers.native()?.map(|native| native.missing_features()).unwrap_or_default();
-    if !missing.is_empty() {
-        text::note(format_args!(
-            "warning: this ggml was built without {}, far below its real speed",
-            missing.join(", ")
-        ));
-    }
-    Ok(())
 }
 
 fn heading(args: &Args, dispatcher: &Dispatcher, out: &mut impl Write) -> io::Result<()> {

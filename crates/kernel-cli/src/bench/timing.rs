@@ -1,12 +1,13 @@
 //! Times whole dispatcher calls on seeded data.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use kernel_dispatch::{
     AlignedBytes, Dispatcher, Error, Format, Layout, Operation, Prepared, Scope, TensorView, TensorViewMut, Weights,
     WeightsRef,
 };
+use kernel_measure::Fastest;
 use serde::Serialize;
 
 use crate::memory;
@@ -46,7 +47,7 @@ impl Matrix {
         let (format, block_len, block_bytes) = (self.format, self.format.block_len(), self.format.block_bytes());
         self.filled(|bytes| {
             for (piece, seed) in bytes.chunks_mut(PIECE / block_len * block_bytes).zip(1..) {
-                piece.copy_from_slice(&kernel_testkit::weights(format, piece.len() / block_bytes, block_len, seed));
+                piece.copy_from_slice(&kernel_measure::weights(format, piece.len() / block_bytes, block_len, seed));
             }
         })
     }
@@ -108,7 +109,7 @@ impl Bench {
         let Matrix { format, n, k } = self.matrix;
         let (mut values, mut y, mut scope) = (memory::zeros(&[m, k])?, memory::zeros(&[m, n])?, Scope::new());
         for (piece, seed) in values.chunks_mut(PIECE).zip(1..) {
-            piece.copy_from_slice(&kernel_testkit::activations(piece.len(), seed));
+            piece.copy_from_slice(&kernel_measure::activations(piece.len(), seed));
         }
         y.fill(f32::NAN);
         let x = TensorView::from_slice(&values, &[m, k])?;
@@ -116,13 +117,13 @@ impl Bench {
         let kernel = plan.kernel().map_err(Clone::clone)?;
 
         let mut output = TensorViewMut::from_slice(&mut y, &[m, n])?;
-        let (cycles, fastest) = fastest_cycle(|| {
+        let Fastest { calls: cycles, seconds } = fastest_cycle(|| {
             self.copies.iter().try_for_each(|weights| self.dispatcher.matmul(x, weights, &mut output, &mut scope))
         })?;
-        kernel_testkit::check_sample(&values, &self.original.view(), &y, kernel.key().precision())
+        kernel_measure::check_sample(&values, &self.original.view(), &y, kernel.key().precision())
             .with_context(|| format!("{kernel} gave a wrong result"))?;
 
-        let seconds = fastest.as_secs_f64() / self.copies.len() as f64;
+        let seconds = seconds / self.copies.len() as f64;
         Ok(Timing {
             format: format.name(),
             m,
@@ -147,16 +148,8 @@ fn is_reordered(weights: &Prepared) -> bool {
     WeightsRef::from(weights).key().layout() == Layout::Prepared
 }
 
-/// How many cycles ran, and the time of the fastest. Taking the fastest leaves out the warming of the first.
-pub fn fastest_cycle(mut cycle: impl FnMut() -> Result<(), Error>) -> Result<(usize, Duration), Error> {
-    let (start, mut cycles, mut fastest) = (Instant::now(), 0, Duration::MAX);
-    while cycles < LEAST_CYCLES || start.elapsed() < DURATION {
-        let before = Instant::now();
-        cycle()?;
-        (cycles, fastest) = (cycles + 1, fastest.min(before.elapsed()));
-    }
-    // A coarse clock may not tick during a tiny call.
-    Ok((cycles, fastest.max(Duration::from_nanos(1))))
+pub fn fastest_cycle(cycle: impl FnMut() -> Result<(), Error>) -> Result<Fastest, Error> {
+    kernel_measure::fastest(|cycles, time| cycles >= LEAST_CYCLES && time >= DURATION, cycle)
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::io::{self, Read};
 
 use npyz::NpyHeader;
 
-use super::{NpyError, spelling};
+use super::error::NpyError;
 
 /// NumPy's own default limit.
 const MAX_LEN: u32 = 10_000;
@@ -25,10 +25,10 @@ pub(super) fn read(file: &mut impl Read) -> Result<NpyHeader, NpyError> {
     if len > MAX_LEN {
         return Err(corrupt(format!("it claims {len} bytes, but the limit is {MAX_LEN}")));
     }
-    let text = spelling::canonical(&String::from_utf8_lossy(append(file, len, &mut bytes)?));
-    screen(text.as_bytes()).map_err(corrupt)?;
-    let respelled = [&bytes[..8], &text.len().to_le_bytes()[..width as usize], text.as_bytes()].concat();
-    NpyHeader::from_reader(&respelled[..]).map_err(|error| corrupt(first_line(&error)))
+    screen(append(file, len, &mut bytes)?).map_err(corrupt)?;
+    // Under Python 2, NumPy could write a dimension as `4L`. No other part of a plain array's header has that letter.
+    bytes[8 + width as usize..].iter_mut().filter(|byte| **byte == b'L').for_each(|byte| *byte = b' ');
+    NpyHeader::from_reader(&bytes[..]).map_err(|error| corrupt(first_line(&error)))
 }
 
 fn append<'a>(file: &mut impl Read, len: u32, bytes: &'a mut Vec<u8>) -> Result<&'a [u8], NpyError> {
@@ -48,7 +48,7 @@ fn screen(text: &[u8]) -> Result<(), &'static str> {
     if !text.is_ascii() || text.iter().any(|byte| b"+-\\".contains(byte)) {
         return Err("it has signs, escapes or characters outside ASCII");
     }
-    let words = text.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_');
+    let words = text.split(|&byte| byte == b'L' || !byte.is_ascii_alphanumeric() && byte != b'_');
     let mut numbers = words.filter(|word| word.first().is_some_and(u8::is_ascii_digit));
     let extent = numbers.try_fold(1_usize, |extent, number| {
         extent.checked_mul(str::from_utf8(number).ok()?.parse::<usize>().ok()?.max(1))

@@ -6,7 +6,8 @@ use std::io::{self, Read};
 use npyz::half::f16;
 use npyz::{DType, Deserialize, NpyFile, NpyHeader, Order, TypeChar};
 
-use super::{NpyError, element_count, header};
+use super::error::NpyError;
+use super::header;
 
 /// An array whose last axis runs fastest, whatever order its file had.
 #[derive(Clone, Debug, PartialEq)]
@@ -91,7 +92,7 @@ fn elements<Stored: Deserialize + Copy + Debug, T: Copy + Default>(
 ) -> Result<Array<T>, NpyError> {
     // The header's screen has checked that the dimensions and their product fit.
     let shape: Vec<usize> = header.shape().iter().map(|&len| len as usize).collect();
-    let count = element_count(&shape).unwrap_or(usize::MAX);
+    let count = shape.iter().product::<usize>();
     let needed = count.saturating_mul(size_of::<Stored>());
     let mut data = Vec::new();
     let actual = file.take(needed as u64).read_to_end(&mut data)?;

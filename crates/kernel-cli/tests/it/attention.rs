@@ -2,7 +2,7 @@
 
 use kernel_dispatch::{Format, KvCache};
 use kernel_gguf::test_support::Writer;
-use kernel_testkit::activations;
+use kernel_measure::activations;
 
 use crate::{Folder, text};
 
@@ -40,7 +40,7 @@ impl Problem {
     }
 
     fn save(&self, name: &str, shape: &[usize], values: &[f32]) {
-        kernel_cli::npy::write(self.folder.0.path().join(name), shape, values).unwrap();
+        kernel_harness::npy::write(self.folder.0.path().join(name), shape, values).unwrap();
     }
 
     /// Compares with f64, where `score(q·k, token, position)` goes into the softmax.

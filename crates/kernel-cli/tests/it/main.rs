@@ -12,8 +12,8 @@ mod reports;
 use std::fs::{self, File};
 use std::process::{Command, Output};
 
-use kernel_cli::npy::Array;
 use kernel_gguf::test_support::Writer;
+use kernel_harness::npy::Floats;
 
 /// A folder with a `model.gguf`, in which commands run.
 struct Folder(tempfile::TempDir);
@@ -34,7 +34,7 @@ impl Folder {
     }
 
     fn input(&self, shape: &[usize], values: &[f32]) -> &Self {
-        kernel_cli::npy::write(self.0.path().join("x.npy"), shape, values).unwrap();
+        kernel_harness::npy::write(self.0.path().join("x.npy"), shape, values).unwrap();
         self
     }
 
@@ -67,9 +67,9 @@ impl Folder {
     }
 
     #[track_caller]
-    fn product(&self, arguments: &str) -> Array<f32> {
+    fn product(&self, arguments: &str) -> Floats {
         self.run(arguments);
-        kernel_cli::npy::read_floats(File::open(self.0.path().join("y.npy")).unwrap()).unwrap()
+        kernel_harness::npy::read_floats(File::open(self.0.path().join("y.npy")).unwrap()).unwrap()
     }
 }
 

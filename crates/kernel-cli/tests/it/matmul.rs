@@ -62,7 +62,7 @@ fn the_native_provider_runs_ggml_and_never_serves_exact() {
         std::path::absolute(std::env::var_os("KERNELS_GGML").expect("KERNELS_GGML names ggml's folder")).unwrap();
     let run = |options| folder.command(&matmul(options)).arg("--ggml").arg(&ggml).output().unwrap();
     assert!(text(&run("ones --provider native --trace").stderr).contains("provider=\"native\""));
-    assert_eq!(kernel_cli::npy::read_floats(&folder.load("y.npy")[..]).unwrap().values(), [4064.0]);
+    assert_eq!(kernel_harness::npy::read_floats(&folder.load("y.npy")[..]).unwrap().values(), [4064.0]);
     assert!(text(&run("ones --precision exact").stderr).contains("no kernel serves"));
 }
 

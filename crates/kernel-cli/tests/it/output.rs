@@ -5,8 +5,8 @@ use std::io::{Read, Seek};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use kernel_cli::npy::read_floats;
 use kernel_gguf::test_support::Writer;
+use kernel_harness::npy::read_floats;
 
 use crate::{Folder, matmul};
 

@@ -143,7 +143,7 @@ fn an_f32_cache_gives_logits_closer_to_f64_than_the_default_can() {
     folder.write("ids.txt", b"5 200 17 9");
     let error = |flags: &str| {
         assert_eq!(folder.run(&format!("{LOGITS}{flags}")).0, Some(0));
-        let logits = kernel_cli::npy::read_floats(&folder.read("l.npy")[..]).unwrap();
+        let logits = kernel_harness::npy::read_floats(&folder.read("l.npy")[..]).unwrap();
         distance(logits.values(), &reference::logits(&tiny, &tokens))
     };
     let (default, wide) = (error(""), error(" --cache f32"));

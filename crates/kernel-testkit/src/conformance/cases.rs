@@ -6,11 +6,11 @@
 use std::fmt;
 
 use kernel_api::{Format, KernelKey, Layout, Operation};
+use kernel_measure::Rng;
 
 use super::executors::Threads;
 use super::operand::Order;
 use super::values::Values;
-use crate::Rng;
 
 /// The dimensions of a product, but for `n` and `k`.
 #[derive(Clone, Copy, Debug)]

@@ -4,10 +4,10 @@
 //! again with `KERNELS_UPDATE_DIGESTS=1 cargo test -p kernel-testkit --lib`.
 
 use kernel_api::{KernelKey, OperandKey, Precision, Promise, Scope};
+use kernel_measure::Rng;
 
 use super::trial::{Stop, Trial, require};
 use super::{Subject, cases};
-use crate::Rng;
 
 const COMMITTED: &str = include_str!("digests.txt");
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use kernel_api::{Error, Format, Layout, OperandKey, TensorView};
+use kernel_measure::Rng;
 
-use crate::{Guarded, Rng};
+use crate::Guarded;
 
 /// How an operand's rows lie.
 #[derive(Clone, Copy, Debug, PartialEq)]

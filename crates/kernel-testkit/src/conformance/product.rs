@@ -1,13 +1,14 @@
 //! Which rows meet in each operation, and the judging of an output.
 
 use kernel_api::{Error, OperandKey, Promise, TensorViewMut};
+use kernel_measure::Rng;
+use kernel_measure::accuracy::Estimate;
+use kernel_measure::formula::{Activations, WeightRow};
 
 use super::Subject;
 use super::cases::{Case, Form};
 use super::operand::{Operand, guard, row_offsets};
-use crate::accuracy::Estimate;
-use crate::formula::{Activations, WeightRow};
-use crate::{Guarded, Rng};
+use crate::Guarded;
 
 /// A NaN that no arithmetic gives, so that it marks what was never written.
 const UNWRITTEN: u32 = 0x7fc5_a5a5;

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use kernel_api::{
     Call, Error, KernelKey, Layout, OperandKey, Operation, Precision, Prepared, Projection, Promise, Scope, WeightsRef,
 };
+use kernel_measure::Rng;
 
 use super::Subject;
 use super::cases::{Case, Extra};
@@ -12,7 +13,7 @@ use super::operand::Operand;
 use super::product::{Output, Pairing};
 use super::values::Values;
 use crate::waits::waits;
-use crate::{CountingAllocator, Rng, count_allocations};
+use crate::{CountingAllocator, count_allocations};
 
 /// A thread can block for the system's own reasons, but not in this many calls in a row.
 const BLOCKED_CALLS: usize = 100;

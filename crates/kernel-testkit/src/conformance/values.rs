@@ -4,9 +4,8 @@
 //! that mixes up rows or columns still gets most of them wrong.
 
 use kernel_api::Format;
-
-use crate::steps::{EXTREME_F16, Steps};
-use crate::{Rng, activations, weights};
+use kernel_measure::steps::{EXTREME_F16, Steps};
+use kernel_measure::{Rng, activations, weights};
 
 /// Bytes that give the largest and smallest codes and scales, in one format or another.
 const FILLS: [u8; 6] = [0x00, 0xff, 0x80, 0x7f, 0x77, 0x88];

@@ -1,8 +1,8 @@
 //! The cases of attention, and how they are shared out among keys. The digests depend on this file.
 
 use kernel_api::{Format, KernelKey, KvCache};
+use kernel_measure::Rng;
 
-use crate::Rng;
 use crate::attention::Sizes;
 use crate::conformance::executors::Threads;
 use crate::conformance::operand::Order;

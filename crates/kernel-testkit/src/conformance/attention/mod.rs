@@ -9,12 +9,12 @@ mod trial;
 use std::sync::Arc;
 
 use kernel_api::{AttentionKernel, KernelKey, OperandKey, Precision, Promise, Scope};
+use kernel_measure::Rng;
 
 use super::digests::{self, Digest};
 use super::report::{Failure, TargetReport};
 use super::trial::Stop;
 use super::{Conformance, Size, dirty_scope};
-use crate::Rng;
 use cases::Case;
 use trial::Trial;
 

@@ -1,12 +1,13 @@
 //! A case's operands: in guarded memory for the kernel, and as plain arrays for the judge.
 
 use kernel_api::{Attention, Error, Format, KernelKey, KvCache, OperandKey, TensorView, TensorViewMut};
+use kernel_measure::{Rng, weights};
 
 use super::cases::{Case, Mask, Poison};
+use crate::Guarded;
 use crate::attention::{Problem, Sizes};
 use crate::conformance::operand::{Operand, Order, guard, row_offsets};
 use crate::conformance::trial::Stop;
-use crate::{Guarded, Rng, weights};
 
 const HIDDEN: f32 = f32::NEG_INFINITY;
 

@@ -1,11 +1,11 @@
 //! Running one case on one kernel of attention.
 
 use kernel_api::{Attention, AttentionCall, AttentionInputs, Error, Format, Promise, Scope, TensorView};
+use kernel_measure::Rng;
 
 use super::Subject;
 use super::cases::{Case, Extra};
 use super::operands::{Operands, Output, with_options};
-use crate::Rng;
 use crate::attention::{Problem, Sizes};
 use crate::conformance::executors::Threads;
 use crate::conformance::operand::Order;

@@ -2,14 +2,14 @@
 
 use kernel_api::{Format, f16};
 
-use crate::Rng;
+use crate::rng::Rng;
 
 /// Zeros, the ends of the subnormals, the largest numbers, an infinity and a NaN.
-pub(crate) const EXTREME_F16: [u16; 8] = [0x0000, 0x8000, 0x0001, 0x83ff, 0x7bff, 0xfbff, 0x7c00, 0x7e00];
+pub const EXTREME_F16: [u16; 8] = [0x0000, 0x8000, 0x0001, 0x83ff, 0x7bff, 0xfbff, 0x7c00, 0x7e00];
 /// The bytes at which E8M0 and E4M3 change their behaviour.
 const EXTREME_BYTES: [u8; 8] = [0x00, 0x01, 0x02, 0x7e, 0x7f, 0x80, 0xfe, 0xff];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Field {
     /// An f16 at this offset.
     Half(usize),
@@ -24,15 +24,15 @@ enum Field {
 }
 
 /// The floats of one format's blocks.
-#[derive(Clone, Copy)]
-pub(crate) struct Steps {
+#[derive(Clone, Copy, Debug)]
+pub struct Steps {
     field: Field,
     /// A step that gives weights of about the size that trained models have.
     typical: f32,
 }
 
 impl Steps {
-    pub(crate) fn of(format: Format) -> Option<Self> {
+    pub fn of(format: Format) -> Option<Self> {
         format.integer_form()?;
         let (field, largest_code) = match format.name() {
             "Q4_1" => (Field::Pair(0, -7.5), 8.0),
@@ -56,7 +56,7 @@ impl Steps {
     }
 
     /// Gives a block normal steps of a realistic size.
-    pub(crate) fn set_typical(self, block: &mut [u8], rng: &mut Rng) {
+    pub fn set_typical(self, block: &mut [u8], rng: &mut Rng) {
         let d = self.typical * (1.0 + rng.uniform());
         match self.field {
             Field::Half(_) | Field::Nibbles => {
@@ -82,7 +82,7 @@ impl Steps {
     }
 
     /// Gives a block the `index`-th extreme step. Each run of eight indices moves on to the block's next float.
-    pub(crate) fn set_extreme(self, block: &mut [u8], index: usize) {
+    pub fn set_extreme(self, block: &mut [u8], index: usize) {
         let (float, half, byte) = (index / 8, EXTREME_F16[index % 8], EXTREME_BYTES[index % 8]);
         match self.field {
             Field::Pair(at, _) if float % 2 == 1 => block[at + 2..at + 4].copy_from_slice(&half.to_le_bytes()),

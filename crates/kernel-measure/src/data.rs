@@ -3,7 +3,7 @@
 use kernel_api::Format;
 use kernel_formats::MAX_BLOCK_LEN;
 
-use crate::Rng;
+use crate::rng::Rng;
 use crate::steps::Steps;
 
 /// Weights beyond this many values are copied from the first ones, which keeps large tensors quick to make.

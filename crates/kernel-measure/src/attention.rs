@@ -4,9 +4,10 @@ use std::fmt;
 use std::hint::black_box;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, ensure};
-use kernel_dispatch::{AlignedBytes, Error, Format, KvCache, TensorView, Weights};
-use kernel_testkit::Rng;
+use kernel_api::{AlignedBytes, Error, Format, KvCache, TensorView, Weights};
+
+use crate::data::activations;
+use crate::rng::Rng;
 
 /// Each position's keys, or values, are a stretch of one pool of numbers, and start at one of this many places. Drawing
 /// every number afresh would take longer than the timing.
@@ -14,9 +15,31 @@ const STARTS: usize = 1 << 16;
 /// The error to accept in a row of the output, over the size that the row would have if no terms cancelled.
 const TOLERANCE: f64 = 1e-5;
 
+/// Why attention could not be seeded, or its result was refused.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum AttentionError {
+    /// No cache holds this format.
+    #[error("a cache cannot be {0}, only one of {formats:?}", formats = KvCache::FORMATS)]
+    Format(Format),
+    /// The operands do not fit in memory.
+    #[error("there is not enough memory for {0}")]
+    Memory(AttentionShape),
+    /// The result has a NaN or an infinity.
+    #[error("some of its values are not finite")]
+    NotFinite,
+    /// The result is this far from that of f64 arithmetic.
+    #[error("its error against f64 is {0:.1e}, over the limit of {TOLERANCE:.0e}")]
+    Inaccurate(f64),
+    /// The shape does not fit the format, the machine or the result.
+    #[error(transparent)]
+    Operands(#[from] Error),
+}
+
 /// The sizes of one call. Values are as long as keys, and the tokens are the last of the positions.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Shape {
+#[expect(missing_docs, reason = "the names are those of the manual")]
+pub struct AttentionShape {
     pub tokens: usize,
     pub positions: usize,
     pub heads: usize,
@@ -24,7 +47,7 @@ pub struct Shape {
     pub length: usize,
 }
 
-impl Shape {
+impl AttentionShape {
     /// The shape of the queries, and of the output.
     pub fn queries(self) -> [usize; 3] {
         [self.tokens, self.heads, self.length]
@@ -58,7 +81,7 @@ impl Shape {
     }
 }
 
-impl FromStr for Shape {
+impl FromStr for AttentionShape {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -77,7 +100,7 @@ impl FromStr for Shape {
     }
 }
 
-impl fmt::Display for Shape {
+impl fmt::Display for AttentionShape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}x{}x{}x{}x{}", self.tokens, self.positions, self.heads, self.key_heads, self.length)
     }
@@ -92,7 +115,7 @@ enum Side {
 /// Queries, and the numbers from which keys and values are stored.
 #[derive(Debug)]
 pub struct SeededAttention {
-    shape: Shape,
+    shape: AttentionShape,
     format: Format,
     queries: Vec<f32>,
     pool: Vec<f32>,
@@ -100,25 +123,22 @@ pub struct SeededAttention {
 
 impl SeededAttention {
     /// Fails if no cache can hold this shape in this format, or if memory cannot hold a call's operands.
-    pub fn new(shape: Shape, format: Format) -> Result<Self> {
-        ensure!(KvCache::FORMATS.contains(&format), "a cache cannot be {format}, only one of {:?}", KvCache::FORMATS);
+    pub fn new(shape: AttentionShape, format: Format) -> Result<Self, AttentionError> {
+        if !KvCache::FORMATS.contains(&format) {
+            return Err(AttentionError::Format(format));
+        }
         // A cache asks for its pages one by one, and the system grants each until it has to end the process. One
         // request for all that will be written is refused at once. A page holds up to 255 spare positions.
-        let cache = Shape { positions: shape.positions.saturating_add(255), ..shape }.cache_bytes(format)?;
+        let cache = AttentionShape { positions: shape.positions.saturating_add(255), ..shape }.cache_bytes(format)?;
         let queries = shape.queries().into_iter().try_fold(size_of::<f32>(), usize::checked_mul);
         let total = queries.and_then(|queries| queries.checked_mul(2)?.checked_add(cache));
         let total = total.ok_or_else(|| Error::Overflow { shape: shape.queries().to_vec() })?;
-        black_box(AlignedBytes::zeroed(total).with_context(|| format!("there is not enough memory for {shape}"))?);
+        black_box(AlignedBytes::zeroed(total).map_err(|_| AttentionError::Memory(shape))?);
 
         // Scores with a deviation of 2 give a few positions much of the weight, as a model's do.
-        let mut queries = kernel_testkit::activations(shape.queries().iter().product(), 1);
+        let mut queries = activations(shape.queries().iter().product(), 1);
         queries.iter_mut().for_each(|query| *query *= 2.0);
-        Ok(Self {
-            shape,
-            format,
-            queries,
-            pool: kernel_testkit::activations(STARTS + shape.key_heads * shape.length, 2),
-        })
+        Ok(Self { shape, format, queries, pool: activations(STARTS + shape.key_heads * shape.length, 2) })
     }
 
     /// `[tokens, heads, length]`
@@ -134,7 +154,7 @@ impl SeededAttention {
 
     /// The keys and values, as an engine on this library holds them.
     pub fn cache(&self) -> Result<KvCache, Error> {
-        let Shape { positions, key_heads, length, .. } = self.shape;
+        let AttentionShape { positions, key_heads, length, .. } = self.shape;
         let mut cache = KvCache::new(self.format, self.format, key_heads, length, length)?;
         for position in 0..positions {
             let view = |side| TensorView::from_slice(self.numbers(side, position), &[1, key_heads, length]);
@@ -157,27 +177,32 @@ impl SeededAttention {
     }
 
     /// Checks that the whole output is finite, and three of its rows against f64.
-    pub fn check(&self, output: &[f32]) -> Result<()> {
+    pub fn check(&self, output: &[f32]) -> Result<(), AttentionError> {
         let error = self.error(output)?;
-        ensure!(error <= TOLERANCE, "its error against f64 is {error:.1e}, over the limit of {TOLERANCE:.0e}");
-        Ok(())
+        if error <= TOLERANCE { Ok(()) } else { Err(AttentionError::Inaccurate(error)) }
     }
 
     /// The largest error of the first, the middle and the last row of a finite output.
-    pub fn error(&self, output: &[f32]) -> Result<f64> {
-        let Shape { tokens, heads, length, .. } = self.shape;
-        ensure!(output.len() == self.queries.len(), "it has {} values, not {}", output.len(), self.queries.len());
-        ensure!(output.iter().all(|value| value.is_finite()), "some of its values are not finite");
+    pub fn error(&self, output: &[f32]) -> Result<f64, AttentionError> {
+        let AttentionShape { tokens, heads, length, .. } = self.shape;
+        if output.len() != self.queries.len() {
+            return Err(
+                Error::OutputShape { expected: self.shape.queries().to_vec(), actual: vec![output.len()] }.into()
+            );
+        }
+        if !output.iter().all(|value| value.is_finite()) {
+            return Err(AttentionError::NotFinite);
+        }
         [(0, 0), (tokens / 2, heads / 2), (tokens - 1, heads - 1)].into_iter().try_fold(0.0, |worst, (token, head)| {
             let row = &output[(token * heads + head) * length..][..length];
             Ok(self.row_error(token, head, row)?.max(worst))
         })
     }
 
-    fn row_error(&self, token: usize, head: usize, row: &[f32]) -> Result<f64> {
-        let Shape { heads, key_heads, length, .. } = self.shape;
+    fn row_error(&self, token: usize, head: usize, row: &[f32]) -> Result<f64, Error> {
+        let AttentionShape { heads, key_heads, length, .. } = self.shape;
         let (query, first) = (&self.queries[(token * heads + head) * length..], head / (heads / key_heads) * length);
-        let mut bytes = vec![0; self.format.row_bytes(length).context("a row is not whole blocks")?];
+        let mut bytes = vec![0; self.format.row_bytes(length).expect("`new` checked that a row is whole blocks")];
         let (mut key, mut value) = (vec![0.0; length], vec![0.0; length]);
         let (mut total, mut sums, mut sizes) = (0.0, vec![0.0; length], vec![0.0; length]);
         for position in 0..self.shape.visible(token) {

@@ -46,15 +46,16 @@ pub(crate) fn dimensions(x: &[f32], w: &TensorView<'_>) -> Result<(usize, usize,
 }
 
 /// One row of activations, as given and as rounded for weights in one format.
-pub(crate) struct Activations {
-    pub(crate) values: Vec<f32>,
+#[derive(Debug)]
+pub struct Activations {
+    pub values: Vec<f32>,
     codes: Vec<i32>,
     scales: Vec<f32>,
     span: usize,
 }
 
 impl Activations {
-    pub(crate) fn new(values: Vec<f32>, weights: Format) -> Self {
+    pub fn new(values: Vec<f32>, weights: Format) -> Self {
         let span = if weights.block_len() == 256 { 256 } else { 32 };
         let (mut codes, mut scales) = (Vec::new(), Vec::new());
         for values in values.chunks(span) {
@@ -87,6 +88,7 @@ impl Activations {
 }
 
 /// Weights under one float step, with each value's integer scale multiplied in.
+#[derive(Debug)]
 struct Stretch {
     d: f32,
     dmin: f32,
@@ -95,15 +97,16 @@ struct Stretch {
 }
 
 /// One row of weights, decoded and, where it has that form, as integers.
-pub(crate) struct WeightRow {
+#[derive(Debug)]
+pub struct WeightRow {
     pub(crate) format: Format,
-    pub(crate) values: Vec<f32>,
+    pub values: Vec<f32>,
     integers: Option<(IntegerForm, Vec<Stretch>)>,
 }
 
 impl WeightRow {
     /// `row` has the shape `[1, k]`.
-    pub(crate) fn new(row: &TensorView<'_>) -> Result<Self, Error> {
+    pub fn new(row: &TensorView<'_>) -> Result<Self, Error> {
         let (format, mut values) = (row.format(), vec![0.0; row.shape()[1]]);
         row.decode(&mut values)?;
         let Some((form, bytes)) = format.integer_form().zip(row.row(0)) else {
@@ -124,7 +127,7 @@ impl WeightRow {
     }
 
     /// One output, if the precision has a formula for this row.
-    pub(crate) fn formula(&self, x: &Activations, precision: Precision, fused: bool) -> Option<f32> {
+    pub fn formula(&self, x: &Activations, precision: Precision, fused: bool) -> Option<f32> {
         match precision {
             Precision::Bf16 if self.format == Format::BF16 => {
                 Some(x.as_bf16().zip(&self.values).fold(0.0, |acc, (x, &w)| x.mul_add(w, acc)))

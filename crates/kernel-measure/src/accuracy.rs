@@ -2,9 +2,9 @@
 
 use kernel_api::{Error, Format, Precision, TensorView};
 
-use crate::Rng;
 use crate::data::largest_magnitude;
 use crate::formula::{Activations, WeightRow, dimensions};
+use crate::rng::Rng;
 
 /// Rows and columns in a sample.
 const SAMPLE: usize = 16;
@@ -65,9 +65,9 @@ fn sample(len: usize) -> impl Iterator<Item = usize> {
 
 /// One output in f64, and how far from it a kernel may be.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Estimate {
-    pub(crate) value: f64,
-    pub(crate) bound: f64,
+pub struct Estimate {
+    pub value: f64,
+    pub bound: f64,
     /// The product with unrounded activations, which any precision may give.
     truth: f64,
     /// Whether a correct kernel's f32 terms or sums could overflow.
@@ -75,7 +75,7 @@ pub(crate) struct Estimate {
 }
 
 impl Estimate {
-    pub(crate) fn new(x: &Activations, w: &WeightRow, precision: Precision) -> Self {
+    pub fn new(x: &Activations, w: &WeightRow, precision: Precision) -> Self {
         let given = || x.values.iter().map(|&x| f64::from(x));
         let weights = || w.values.iter().map(|&w| f64::from(w));
         let truth: f64 = given().zip(weights()).map(|(x, w)| x * w).sum();
@@ -99,7 +99,7 @@ impl Estimate {
     }
 
     /// Whether `actual` can be this output, added to `base`.
-    pub(crate) fn admits(&self, actual: f32, base: f32) -> bool {
+    pub fn admits(&self, actual: f32, base: f32) -> bool {
         if !actual.is_finite() {
             return self.may_overflow || !self.value.is_finite();
         }
