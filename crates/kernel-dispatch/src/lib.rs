@@ -73,6 +73,7 @@ pub use kernel_native as native;
 pub use kernel_scalar::Scalar;
 #[cfg(feature = "simd")]
 pub use kernel_simd::Simd;
+pub use memory::{available_memory, spare_memory};
 pub use plan::Plan;
 #[cfg(not(target_family = "wasm"))]
 pub use pool::Pool;

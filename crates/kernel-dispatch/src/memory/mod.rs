@@ -29,6 +29,17 @@ const LEAST_RESERVE: u64 = 128 << 20;
 /// Caches grow with the model, so copies also leave this part of all that the process could have: a quarter.
 const RESERVE_DIVISOR: u64 = 4;
 
+/// How many more bytes this process can write before the machine or a cgroup around it runs out. Cached pages of files
+/// count as available. `None` if the system does not say.
+pub fn available_memory() -> Option<u64> {
+    free_bytes()
+}
+
+/// The part of [`available_memory`] that [`prepare`](crate::Dispatcher::prepare) would still take for copies.
+pub fn spare_memory() -> Option<u64> {
+    free_bytes().map(|free| spare_bytes(free, held_bytes()))
+}
+
 /// The right to write some bytes. The system counts them only once they are written, so keep it until then.
 pub(crate) struct Claim<'a> {
     /// The bytes of all claims that are held, on any thread. It is no lock, which a `fork` could leave taken.
@@ -40,7 +51,7 @@ impl<'a> Claim<'a> {
     /// Fails with [`Error::OutOfMemory`] unless `bytes` more leave the program its reserve.
     pub(crate) fn new(bytes: usize) -> Result<Self, Error> {
         static PENDING: AtomicUsize = AtomicUsize::new(0);
-        Self::within(&PENDING, bytes, || free_bytes().map(|free| spare_bytes(free, held_bytes())))
+        Self::within(&PENDING, bytes, spare_memory)
     }
 
     /// `spare` is asked last, so another thread's copy is either still pending or already counted by the system.
