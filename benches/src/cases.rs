@@ -133,7 +133,7 @@ mod tests {
     #[test]
     fn every_format_is_measured_and_no_two_cases_share_a_row() {
         let jobs = all(&[1, 2]);
-        assert_eq!(jobs.iter().filter(|job| job.case.suite == Suite::Formats).count(), 28 * 4 * 2);
+        assert_eq!(jobs.iter().filter(|job| job.case.suite == Suite::Formats).count(), 29 * 4 * 2);
         for (index, job) in jobs.iter().enumerate() {
             assert!(jobs[..index].iter().all(|earlier| earlier.case != job.case), "{}", job.case);
         }

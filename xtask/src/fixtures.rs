@@ -32,6 +32,14 @@ pub fn run(args: Args) -> Result<()> {
     let committed = std::fs::read_to_string(&path).unwrap_or_default();
     let mut text = HEADER.to_owned();
     for &format in Format::ALL {
+        if !native.supports(format) {
+            let kept: Vec<_> = committed.lines().filter(|line| line.split(' ').nth(1) == Some(format.name())).collect();
+            let lacking = format!("ggml {} does not know {format}", native.version());
+            ensure!(!kept.is_empty(), "{lacking}; name a newer one with --ggml");
+            eprintln!("{lacking}, so its lines stay as they are");
+            text += &(kept.join("\n") + "\n");
+            continue;
+        }
         // A quantiser's search rounds differently from one CPU to the next, so committed blocks are kept.
         let blocks = match committed_blocks(&committed, format) {
             Some(blocks) => blocks,
@@ -77,6 +85,11 @@ fn awkward_values(format: Format) -> Vec<f32> {
     values.extend((0..16).flat_map(|index| [2048.0, 256.0].map(|steps| 1.0 + index as f32 / steps)));
     if format.is_dense() {
         values.extend([65_504.0, 65_519.0, 65_520.0, -1e30, f32::MAX, f32::INFINITY, 6e-8, 2.9e-8, -3e-8, 1e-40]);
+    }
+    if format == Format::F8_E4M3 {
+        // Sixteenths of each power of two are its values and the ties between them.
+        let ladder = (-11..10).flat_map(|power| (16..32).map(move |steps| steps as f32 / 16.0 * 2f32.powi(power)));
+        values.extend(ladder.chain([f32::NEG_INFINITY, f32::NAN, -f32::NAN]));
     }
     values
 }

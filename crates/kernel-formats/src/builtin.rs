@@ -2,7 +2,7 @@
 
 use crate::integer::Unpacker;
 use crate::unpack::{grid, k_quants, linear, lookup, ternary};
-use crate::{Format, FormatSpec, dense, quantize};
+use crate::{dense, f8, quantize, Format, FormatSpec};
 
 /// Makes a constant of each row, and the list of them all.
 macro_rules! formats {
@@ -29,6 +29,8 @@ formats! {
     F16 = dense(1, 2, dense::decode_f16) encoded by dense::encode_f16;
     /// The upper half of an IEEE single.
     BF16 = dense(30, 2, dense::decode_bf16) encoded by dense::encode_bf16;
+    /// 8-bit floats that reach ±448. Files usually keep a scale for each such tensor beside it.
+    F8_E4M3 = dense(43, 1, f8::decode) encoded by f8::encode;
     /// 4-bit codes with a step for each 32.
     Q4_0 = quantized(2, 32, 18, Unpacker::new(linear::q4_0)) encoded by quantize::q4_0;
     /// 4-bit codes with a step and a base for each 32.

@@ -29,7 +29,7 @@ pub enum FormatError {
         bytes: usize,
     },
     /// The format can only be decoded.
-    #[error("{format} has no encoder; F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1 and IQ4_NL have one")]
+    #[error("{format} has no encoder; F32, F16, BF16, F8_E4M3, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1 and IQ4_NL have one")]
     NoEncoder {
         /// The format.
         format: Format,

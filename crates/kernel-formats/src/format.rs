@@ -142,14 +142,18 @@ impl Format {
         self.0.block_bytes
     }
 
-    /// Whether this is F32, F16 or BF16.
+    /// Whether each value is a float of its own: F32, F16, BF16 or F8_E4M3.
     pub const fn is_dense(self) -> bool {
         matches!(self.0.decoder, Decoder::Dense(_))
     }
 
     /// The type number in GGUF files. A format from another crate has none.
     pub const fn gguf_type(self) -> Option<u32> {
-        if self.0.id & FOREIGN == 0 { Some(self.0.id as u32) } else { None }
+        if self.0.id & FOREIGN == 0 {
+            Some(self.0.id as u32)
+        } else {
+            None
+        }
     }
 
     /// The bytes that `values` values take, if they are whole blocks and the size does not overflow.
@@ -193,9 +197,9 @@ impl Format {
         Ok(())
     }
 
-    /// Encodes whole blocks, without allocating. F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0 and Q5_1 get the bytes of ggml's
-    /// reference quantisers, and IQ4_NL a short search of its own. A quantised block with a value that is not finite
-    /// decodes as NaN.
+    /// Encodes whole blocks, without allocating. The dense formats, Q8_0, Q4_0, Q4_1, Q5_0 and Q5_1 get the bytes of
+    /// ggml's reference quantisers, and IQ4_NL a short search of its own. A quantised block with a value that is not
+    /// finite decodes as NaN. F8_E4M3 has no infinity, and turns whatever lies past ±448 into that.
     ///
     /// # Errors
     ///

@@ -13,7 +13,7 @@
 //! # Ok::<(), kernel_formats::FormatError>(())
 //! ```
 //!
-//! [`Format`] names the 28 formats of ggml 0.26 and decodes them to ggml's values, bit for bit (but for the sign of a
+//! [`Format`] names the 29 formats of ggml 1.0 and decodes them to ggml's values, bit for bit (but for the sign of a
 //! NaN).
 //! [`IntegerForm`] gives a quantised block as the integers and steps that int8 kernels multiply.
 //! [`FormatSpec`] lets another crate add a format.
@@ -26,6 +26,7 @@ compile_error!("kernel-formats needs a little-endian target: weights are read in
 mod builtin;
 mod dense;
 mod error;
+mod f8;
 pub mod float16;
 mod format;
 mod integer;

@@ -10,11 +10,11 @@ fn widen(block: &[u8], out: &mut [f32]) {
 
 #[test]
 fn every_format_is_found_by_its_name_and_its_number() {
-    assert_eq!(Format::ALL.iter().collect::<HashSet<_>>().len(), 28);
+    assert_eq!(Format::ALL.iter().collect::<HashSet<_>>().len(), 29);
     for (index, &format) in Format::ALL.iter().enumerate() {
         assert_eq!(Format::from_name(&format.to_string().to_lowercase()), Some(format));
         assert_eq!(Format::from_gguf_type(format.gguf_type().unwrap()), Some(format));
-        assert_eq!((format.is_dense(), format.integer_form().is_some()), (index < 3, index >= 3));
+        assert_eq!((format.is_dense(), format.integer_form().is_some()), (index < 4, index >= 4));
     }
     assert_eq!((Format::from_name("Q4"), Format::from_gguf_type(36)), (None, None));
 }

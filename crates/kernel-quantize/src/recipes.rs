@@ -93,6 +93,7 @@ fn dense(name: &str) -> Option<Recipe> {
         "F32" => f32::MAX,
         "F16" => 65520_f32.next_down(),
         "BF16" => f32::from_bits(bf16::MAX.to_f32().to_bits() | 0x7fff),
+        "F8_E4M3" => 464.0,
         _ => return None,
     };
     Some(Recipe { search: None, range: -limit..=limit })

@@ -146,7 +146,12 @@ impl OperandKey {
 impl fmt::Display for OperandKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { format, layout } = *self;
-        let dense = [(Format::F32, "Float32"), (Format::F16, "Float16"), (Format::BF16, "BFloat16")];
+        let dense = [
+            (Format::F32, "Float32"),
+            (Format::F16, "Float16"),
+            (Format::BF16, "BFloat16"),
+            (Format::F8_E4M3, "Float8E4M3"),
+        ];
         match dense.iter().find(|(dense, _)| *dense == format) {
             Some((_, element)) => write!(f, "{element}/Dense({}B) {layout}", format.block_bytes()),
             None => write!(f, "Float32/{format} {layout}"),

@@ -233,8 +233,10 @@ impl<'a> TensorView<'a> {
         for (index, out) in out.chunks_mut(BATCH).enumerate() {
             let (bytes, batch) = (&bytes[index * BATCH * stride..], &mut batch[..out.len() * size]);
             match size {
-                2 => collect::<2>(bytes, stride, batch),
-                _ => collect::<4>(bytes, stride, batch),
+                1 => collect(bytes, stride, 1, batch),
+                2 => collect(bytes, stride, 2, batch),
+                4 => collect(bytes, stride, 4, batch),
+                _ => collect(bytes, stride, size, batch),
             }
             self.format().decode(batch, out)?;
         }
@@ -242,9 +244,11 @@ impl<'a> TensorView<'a> {
     }
 }
 
-fn collect<const SIZE: usize>(bytes: &[u8], stride: usize, out: &mut [u8]) {
-    for (index, value) in out.as_chunks_mut::<SIZE>().0.iter_mut().enumerate() {
-        value.copy_from_slice(&bytes[index * stride..][..SIZE]);
+/// Inlined, so that a constant `size` makes each copy one move.
+#[inline(always)]
+fn collect(bytes: &[u8], stride: usize, size: usize, out: &mut [u8]) {
+    for (index, value) in out.chunks_exact_mut(size).enumerate() {
+        value.copy_from_slice(&bytes[index * stride..][..size]);
     }
 }
 

@@ -1,5 +1,5 @@
 use fastrand::Rng;
-use kernel_api::{Error, Format, Layout, MAX_RANK, TensorView, bf16, f16};
+use kernel_api::{Error, Format, Layout, MAX_RANK, TensorView};
 
 use crate::{decoded, indices, offset, q8_ramp, ramp};
 
@@ -152,12 +152,12 @@ fn row_lookup_decodes_repeats_and_checks_before_writing() {
 #[test]
 fn long_strided_rows_decode_in_every_dense_format() {
     let values = ramp(250).repeat(2);
-    let halves: Vec<_> = values.iter().map(|&value| f16::from_f32_const(value)).collect();
-    let brains: Vec<_> = values.iter().map(|&value| bf16::from_f32(value)).collect();
-    let expected: Vec<_> = indices(&[2, 150]).iter().map(|index| values[offset(index, &[1, 3])]).collect();
-    for flat in [TensorView::from(&values), TensorView::from(&halves), TensorView::from(&brains)] {
-        let size = flat.format().block_bytes();
-        let view = TensorView::strided(flat.format(), flat.bytes(), &[2, 150], &[size, 3 * size]).unwrap();
+    for &format in Format::ALL.iter().filter(|format| format.is_dense()) {
+        let (size, mut bytes, mut stored) = (format.block_bytes(), vec![0; 500 * format.block_bytes()], [0.0; 500]);
+        format.encode(&values, &mut bytes).unwrap();
+        format.decode(&bytes, &mut stored).unwrap();
+        let expected: Vec<_> = indices(&[2, 150]).iter().map(|index| stored[offset(index, &[1, 3])]).collect();
+        let view = TensorView::strided(format, &bytes, &[2, 150], &[size, 3 * size]).unwrap();
         assert_eq!(decoded(&view), expected, "{view:?}");
     }
 }

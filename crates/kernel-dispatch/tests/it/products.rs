@@ -85,7 +85,7 @@ fn random_format(rng: &mut Rng) -> (Format, usize) {
     let format = if rng.below(3) == 0 {
         [Format::F32, Format::F16, Format::BF16][rng.below(3)]
     } else {
-        Format::ALL[rng.below(28)]
+        Format::ALL[rng.below(Format::ALL.len())]
     };
     (format, if format.is_dense() { 1 + rng.below(70) } else { format.block_len() * (1 + rng.below(2)) })
 }

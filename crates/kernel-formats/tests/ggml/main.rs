@@ -24,8 +24,8 @@ fn decode(format: Format, blocks: &[u8]) -> Vec<f32> {
 }
 
 #[test]
-fn all_28_decoders_give_the_bits_of_ggml_on_blocks_that_it_quantised() {
-    assert_eq!(Format::ALL.len(), 28);
+fn all_decoders_give_the_bits_of_ggml_on_blocks_that_it_quantised() {
+    assert_eq!(Format::ALL.len(), 29);
     for &format in Format::ALL {
         let [blocks, expected] = fixture("decode", format).unwrap();
         let (actual, expected) = (decode(format, &blocks), floats(&expected));
@@ -37,7 +37,7 @@ fn all_28_decoders_give_the_bits_of_ggml_on_blocks_that_it_quantised() {
 }
 
 #[test]
-fn all_28_decoders_give_the_bits_of_ggml_on_random_bytes() {
+fn all_decoders_give_the_bits_of_ggml_on_random_bytes() {
     for &format in Format::ALL {
         let [expected] = fixture("sweep", format).unwrap();
         let values = decode(format, &sweep::random_bytes(sweep::BLOCKS * format.block_bytes()));

@@ -34,7 +34,7 @@ fn tensors_of_every_format_are_the_files_own_bytes() {
     };
     let file = Format::ALL.iter().fold(Writer::new(), add).finish();
     let model = Gguf::from_slice(&file).unwrap();
-    assert_eq!(model.tensors().len(), 28);
+    assert_eq!(model.tensors().len(), 29);
     for (info, &format) in model.tensors().iter().zip(Format::ALL) {
         assert_eq!((info.name(), info.format()), (format.name(), Some(format)));
         assert_eq!((info.shape(), info.byte_len()), (&[3, 2 * format.block_len()][..], Some(data(format).len())));

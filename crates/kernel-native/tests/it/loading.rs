@@ -57,9 +57,10 @@ fn it_is_never_installed_unasked() {
 #[ignore = "needs ggml: KERNELS_GGML=$(cargo xtask ggml) cargo test -p kernel-native -- --ignored"]
 fn it_reports_the_version_and_features_of_what_it_loaded() {
     let native = native();
-    let minor: u32 = native.version().split('.').nth(1).unwrap().parse().unwrap();
-    // Q2_0 is the newest format.
-    assert_eq!(known_formats().count(), if minor >= 26 { 28 } else { 27 }, "{native:?}");
+    let version: Vec<u32> = native.version().split('.').take(2).map(|part| part.parse().unwrap()).collect();
+    // Q2_0 came with 0.26, and F8_E4M3 with 1.0.
+    let newer = [[0, 26], [1, 0]].iter().filter(|since| version[..] >= since[..]).count();
+    assert_eq!(known_formats().count(), 27 + newer, "{native:?}");
     assert!(native.path().is_file() && !native.features().is_empty());
     #[cfg(target_arch = "x86_64")]
     assert_eq!(

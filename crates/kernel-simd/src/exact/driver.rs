@@ -88,7 +88,7 @@ pub(super) fn multiply_within(
         let source = match routines.dense(format) {
             None => Source::Quantized(QuantizedMatrix::of(decoder(format).expect("accepted"), block), decoded),
             Some(dense) => {
-                let matrix = DenseMatrix::of(routines.panel, block);
+                let matrix = DenseMatrix::of(dense.format, routines.panel, block);
                 match dense.direct.filter(|_| !rounds && direct::suits(&matrix, block)) {
                     Some(direct) => return direct::multiply(direct, routines.direct_columns, &matrix, block, sums),
                     None => Source::Dense(matrix, dense),

@@ -69,7 +69,7 @@ fn pad(rows: LaneBytes<'_>, lanes: usize) -> [[u8; 4 * MAX_LANES]; MAX_LANES] {
     padded
 }
 
-/// Converts some turns of arranged 16-bit weights to f32.
+/// Converts some turns of arranged narrow weights to f32.
 pub(super) fn widen<'a, L: Lanes, E: Element, const STRIPS: usize>(
     weights: &[u8],
     turns: usize,
@@ -79,9 +79,11 @@ pub(super) fn widen<'a, L: Lanes, E: Element, const STRIPS: usize>(
     l.enter(
         #[inline(always)]
         || {
-            let pairs = &mut bytemuck::cast_slice_mut::<u8, [[L::V; STRIPS]; 2]>(out)[..turns * TURN / 2];
-            for (out, word) in pairs.iter_mut().zip(weights.chunks_exact(size_of::<[L::V; STRIPS]>())) {
-                for nth in 0..2 {
+            let depths = &mut bytemuck::cast_slice_mut::<u8, [L::V; STRIPS]>(out)[..turns * TURN];
+            for (out, word) in
+                depths.chunks_exact_mut(4 / E::BYTES).zip(weights.chunks_exact(size_of::<[L::V; STRIPS]>()))
+            {
+                for nth in 0..4 / E::BYTES {
                     for strip in 0..STRIPS {
                         out[nth][strip] = E::load_arranged(l, &word[strip * size_of::<L::V>()..], nth);
                     }

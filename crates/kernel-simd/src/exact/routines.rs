@@ -13,11 +13,12 @@ use crate::blocking::sums::BLOCK_COLUMNS;
 use crate::isa::lanes::Lanes;
 use crate::isa::pair_dot::PairDot;
 use crate::isa::rows::StoredRows;
-use crate::weights::element::{Bf16, Element, F16, F32, TransposedRows};
+use crate::weights::dense::DenseFormat;
+use crate::weights::element::{Bf16, Element, F8, F16, F32, TransposedRows};
 use crate::weights::prepared::PanelShape;
 use crate::weights::quantized::QuantizedFormat;
 
-pub(crate) const DENSE_FORMATS: [Format; 3] = [Format::F32, Format::F16, Format::BF16];
+pub(crate) const DENSE_FORMATS: [Format; 4] = [F32::FORMAT, F16::FORMAT, Bf16::FORMAT, F8::FORMAT];
 
 const MOST_TILE_ROWS: usize = 12;
 
@@ -71,11 +72,12 @@ impl Tiles {
     }
 }
 
-/// Converts this many turns of 16-bit weights to f32, in the scratch that it is given.
+/// Converts this many turns of narrow weights to f32, in the scratch that it is given.
 pub(super) type Widen = for<'a> fn(&[u8], usize, &'a mut [u8]) -> &'a [u8];
 
 /// One tier's routines for one dense format.
 pub(super) struct DenseRoutines {
+    pub(super) format: DenseFormat,
     pub(super) pack_stored: fn(StoredRows<'_>, &mut [u8], &mut Lookahead),
     pub(super) pack_transposed: fn(TransposedRows<'_>, &mut [u8]),
     pub(super) widen: Option<Widen>,
@@ -87,10 +89,11 @@ pub(super) struct DenseRoutines {
 impl DenseRoutines {
     const fn of<L: Lanes, E: Element, const ROWS: usize, const STRIPS: usize, const DIRECT: usize>() -> Self {
         Self {
+            format: DenseFormat::of::<E>(),
             pack_stored: pack::stored::<L, E, STRIPS>,
             pack_transposed: pack::transposed::<L, E, STRIPS>,
-            widen: if E::BYTES == 2 { Some(pack::widen::<L, E, STRIPS>) } else { None },
-            tiles: Some(Tiles::converting::<L, E, ROWS, STRIPS>()),
+            widen: if E::BYTES < 4 { Some(pack::widen::<L, E, STRIPS>) } else { None },
+            tiles: if E::BYTES > 1 { Some(Tiles::converting::<L, E, ROWS, STRIPS>()) } else { None },
             direct: Some(direct::transposed::<L, E, DIRECT>),
         }
     }
@@ -142,6 +145,7 @@ impl ExactRoutines {
                 DenseRoutines::of::<L, F32, ROWS, STRIPS, DIRECT>(),
                 DenseRoutines::of::<L, F16, ROWS, STRIPS, DIRECT>(),
                 DenseRoutines::of::<L, Bf16, ROWS, STRIPS, DIRECT>(),
+                DenseRoutines::of::<L, F8, ROWS, STRIPS, DIRECT>(),
             ],
         }
     }
@@ -149,9 +153,10 @@ impl ExactRoutines {
     /// Converts the weights to f32 for any number of rows, which leaves most of the code out of the build.
     #[allow(dead_code, reason = "only the oldest tiers of x86 do without")]
     pub(crate) const fn without_direct(mut self) -> Self {
-        let [a, b, c] = &mut self.dense;
-        (a.direct, b.direct, c.direct) = (None, None, None);
-        (a.tiles, b.tiles, c.tiles) = (None, None, None);
+        let mut rest = self.dense.as_mut_slice();
+        while let [dense, later @ ..] = rest {
+            (dense.direct, dense.tiles, rest) = (None, None, later);
+        }
         self
     }
 
@@ -169,6 +174,10 @@ impl ExactRoutines {
     }
 
     pub(super) fn dense(&self, format: Format) -> Option<&DenseRoutines> {
-        DENSE_FORMATS.iter().position(|&dense| dense == format).map(|index| &self.dense[index])
+        self.dense.iter().find(|dense| dense.format.format == format)
+    }
+
+    pub(crate) fn dense_format(&self, format: Format) -> Option<DenseFormat> {
+        Some(self.dense(format)?.format)
     }
 }

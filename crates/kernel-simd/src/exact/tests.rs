@@ -31,7 +31,11 @@ fn assert_formula(x: &[f32], w: TensorView<'_>, precision: Precision, slab_chunk
     let (m, expected) = (x.len() / k, formula(x, &w, precision, true).unwrap());
     let limits = Limits { slab_chunks, sum_bytes: 2 * scratch_bytes(m) };
     for routines in routines() {
-        let packing = Packing::new(Arc::new(prepared_order(routines.panel, w.format())), w.format(), w.shape());
+        let packing = Packing::new(
+            Arc::new(prepared_order(routines.panel, routines.dense_format(w.format()).unwrap())),
+            w.format(),
+            w.shape(),
+        );
         let prepared = packing.unwrap().unwrap().pack_view(&w).unwrap();
         for w in [w.into(), WeightsRef::from(&prepared)] {
             let mut y = vec![-0.0; m * n];

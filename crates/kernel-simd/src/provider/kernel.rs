@@ -73,8 +73,7 @@ impl Kernel for SimdKernel {
     fn panel_order(&self, format: Format) -> Option<Arc<dyn PanelOrder>> {
         Some(Arc::new(match self.tier.int8.find(format) {
             Some(routines) => quantized::prepared_order(&routines.weights),
-            None if format.is_dense() => dense::prepared_order(self.tier.exact.panel, format),
-            None => return None,
+            None => dense::prepared_order(self.tier.exact.panel, self.tier.exact.dense_format(format)?),
         }))
     }
 

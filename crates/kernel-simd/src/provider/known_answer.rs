@@ -5,7 +5,7 @@ use kernel_api::{
 };
 
 /// The digest of the formulas, with fused multiply-adds. A test holds it to the test kit's statement of them.
-const EXPECTED: u64 = 14_329_797_101_781_533_721;
+const EXPECTED: u64 = 11_657_545_051_355_245_341;
 
 /// One panel and a part on the widest tier, and one chunk.
 const N: usize = 35;
@@ -39,13 +39,21 @@ fn digest(
     };
     let x: Vec<f32> = (0..ROWS[3] * K).map(|_| (f32::from(random()) - 127.3) / 37.0).collect();
     let bytes: Vec<u8> = (0..N * K * 4).map(|_| random()).collect();
-    // Dense values get moderate exponents, or nearly every sum would overflow.
+    // Dense values get moderate exponents, or nearly every sum would overflow or meet a NaN.
+    let f8: Vec<u8> = bytes.iter().map(|&code| if code & 0x7f == 0x7f { 0 } else { code }).collect();
     let dense: Vec<u8> = bytes.as_chunks().0.iter().flat_map(|&[low, high]| [low, high & 0x83 | 0x3c]).collect();
 
     let mut digest = 0u64;
     for &format in Format::ALL {
         let len = N * K / format.block_len() * format.block_bytes();
-        let w = TensorView::new(format, &(if format.is_dense() { &dense } else { &bytes })[..len], &[N, K])?;
+        let source = if format == Format::F8_E4M3 {
+            &f8
+        } else if format.is_dense() {
+            &dense
+        } else {
+            &bytes
+        };
+        let w = TensorView::new(format, &source[..len], &[N, K])?;
         let default = Precision::default_for(format);
         let (stored, prepared) = (ROWS.map(|m| (m, (default, false))), [1, 2, 3].map(|m| (m, (default, true))));
         let bf16 = [false, true].into_iter().flat_map(|prepare| ROWS.map(|m| (m, (Precision::Bf16, prepare))));

@@ -63,9 +63,9 @@ impl Tier {
 
     /// The order in which this tier prepares a format, and reads it. `None` if it has no decoder.
     pub(crate) fn prepared_layout(&self, format: Format) -> Option<PreparedLayout> {
-        match format.is_dense() {
-            true => Some(PreparedLayout::Transposed(self.exact.panel)),
-            false => Some(self.int8.find(format)?.weights.prepared_layout()),
+        match self.exact.dense_format(format) {
+            Some(_) => Some(PreparedLayout::Transposed(self.exact.panel)),
+            None => Some(self.int8.find(format)?.weights.prepared_layout()),
         }
     }
 }

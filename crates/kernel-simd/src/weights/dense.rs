@@ -4,12 +4,27 @@ use std::ops::Range;
 
 use kernel_api::{Format, Layout, TensorView, Tile};
 
-use super::element::{Bf16, Element, F16, F32, TransposedRows};
+use super::element::{Element, TransposedRows};
 use super::prepared::{PanelShape, Place, PreparedLayout, PreparedOrder};
 use crate::blocking::pieces;
 use crate::blocking::prefetch::PrefetchPlan;
 use crate::isa::memory::CACHE_LINE;
 use crate::isa::rows::StoredRows;
+
+/// What code that is compiled once knows of an [`Element`]. Only an `Element` makes one, so no format can be taken
+/// for another.
+#[derive(Clone, Copy)]
+pub(crate) struct DenseFormat {
+    pub(crate) format: Format,
+    arranged_at: fn(usize, usize, usize) -> usize,
+    prepare_panel: fn(&DenseMatrix<'_>, PanelShape, &mut [u8]),
+}
+
+impl DenseFormat {
+    pub(crate) const fn of<E: Element>() -> Self {
+        Self { format: E::FORMAT, arranged_at: E::arranged_at, prepare_panel: prepare_panel::<E> }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum DenseOrder {
@@ -18,7 +33,7 @@ pub(crate) enum DenseOrder {
     /// `[k, n]`, with this stride between depths.
     Transposed(usize),
     /// Panels of this shape. Each has a vector for each strip at each word of a row, as [`Element::arrange`] leaves
-    /// it. If the rows end in half a word, those values follow side by side.
+    /// it. If the rows end in part of a word, those values follow side by side.
     Prepared(PanelShape),
 }
 
@@ -36,7 +51,7 @@ impl DenseOrder {
 pub(crate) struct DenseMatrix<'a> {
     bytes: &'a [u8],
     pub(crate) order: DenseOrder,
-    format: Format,
+    format: DenseFormat,
     pub(crate) element_bytes: usize,
     n: usize,
     k: usize,
@@ -44,26 +59,19 @@ pub(crate) struct DenseMatrix<'a> {
 
 impl<'a> DenseMatrix<'a> {
     /// The weights of a tile whose call has been accepted, by a tier that prepares panels of this shape.
-    pub(crate) fn of(panel: PanelShape, tile: &Tile<'a, '_>) -> Self {
+    pub(crate) fn of(format: DenseFormat, panel: PanelShape, tile: &Tile<'a, '_>) -> Self {
         match Place::of(tile, PreparedLayout::Transposed(panel)) {
-            Place::Prepared { bytes, n, k } => {
-                let format = tile.weights().format();
-                Self { bytes, order: DenseOrder::Prepared(panel), format, element_bytes: format.block_bytes(), n, k }
-            }
-            Place::Stored(view) => Self::stored(&view),
+            Place::Prepared { bytes, n, k } => Self::new(format, bytes, DenseOrder::Prepared(panel), [n, k]),
+            Place::Stored(view) => Self::stored(format, &view),
         }
     }
 
-    fn stored(view: &TensorView<'a>) -> Self {
-        let (order, element_bytes) = (DenseOrder::of(view).expect("accepted"), view.format().block_bytes());
-        Self {
-            bytes: view.bytes(),
-            order,
-            format: view.format(),
-            element_bytes,
-            n: view.shape()[0],
-            k: view.shape()[1],
-        }
+    fn stored(format: DenseFormat, view: &TensorView<'a>) -> Self {
+        Self::new(format, view.bytes(), DenseOrder::of(view).expect("accepted"), [view.shape()[0], view.shape()[1]])
+    }
+
+    fn new(format: DenseFormat, bytes: &'a [u8], order: DenseOrder, [n, k]: [usize; 2]) -> Self {
+        Self { bytes, order, format, element_bytes: format.format.block_bytes(), n, k }
     }
 
     /// Where one weight lies, and the stride between its row's depths. If the weights are prepared, it is where a
@@ -95,16 +103,16 @@ impl<'a> DenseMatrix<'a> {
         &self.bytes[start..][..depths.len() * stride]
     }
 
-    /// The same for depths that may end in half a word, followed by zeros to the end of `out`.
+    /// The same for depths that may end in part of a word, followed by zeros to the end of `out`.
     pub(crate) fn copy_arranged(&self, first: usize, depths: Range<usize>, out: &mut [u8]) {
         let DenseOrder::Prepared(panel) = self.order else { unreachable!("only prepared weights are arranged") };
-        let bytes = self.arranged(first, depths.clone());
-        let (words, half) = bytes.split_at(bytes.len() - bytes.len() % (4 * panel.rows()));
+        let (bytes, size) = (self.arranged(first, depths.clone()), self.element_bytes);
+        let (words, rest) = bytes.split_at(bytes.len() - bytes.len() % (WORD * panel.rows()));
         out[..words.len()].copy_from_slice(words);
         out[words.len()..].fill(0);
-        for (row, value) in half.chunks_exact(2).enumerate() {
-            let at = PreparedRow::new(panel, self.format, row, depths.len() + 1).locate(depths.len() - 1);
-            out[at..][..2].copy_from_slice(value);
+        for (index, value) in rest.chunks_exact(size).enumerate() {
+            let row = PreparedRow::new(self.format, panel, index % panel.rows(), WORD);
+            out[words.len() + row.locate(index / panel.rows(), size)..][..size].copy_from_slice(value);
         }
     }
 
@@ -132,64 +140,62 @@ impl<'a> DenseMatrix<'a> {
     }
 }
 
+/// The bytes of one lane.
+const WORD: usize = 4;
+
 /// Where one row's weights lie in a prepared panel.
 struct PreparedRow {
-    /// Of the first word's first and second depth.
-    starts: [usize; 2],
-    /// Between words.
-    stride: usize,
-    /// Whether a word has two depths.
-    pairs: bool,
-    /// The depth that has no word, if there is one, and where it lies.
-    odd: (usize, usize),
+    /// For each byte of the row's first word in the file, where the value that holds it lies.
+    starts: [usize; WORD],
+    row: usize,
+    panel_rows: usize,
+    /// The depths that lie in whole words.
+    in_words: usize,
 }
 
 impl PreparedRow {
-    fn new(panel: PanelShape, format: Format, row: usize, k: usize) -> Self {
-        let arranged_at = match format {
-            _ if format == Format::F16 => F16::arranged_at,
-            _ if format == Format::BF16 => Bf16::arranged_at,
-            _ => F32::arranged_at,
-        };
-        let (lane, stride, pairs) = (row % panel.lanes, 4 * panel.rows(), format.block_bytes() == 2);
-        let starts = [0, 1].map(|nth| 4 * (row - lane) + arranged_at(panel.lanes, lane, nth));
-        Self { starts, stride, pairs, odd: (k - k % 2, k / 2 * stride + 2 * row) }
+    fn new(format: DenseFormat, panel: PanelShape, row: usize, k: usize) -> Self {
+        let (lane, in_word) = (row % panel.lanes, WORD / format.format.block_bytes());
+        let starts = std::array::from_fn(|nth| {
+            WORD * (row - lane) + (format.arranged_at)(panel.lanes, lane, nth * in_word / WORD)
+        });
+        Self { starts, row, panel_rows: panel.rows(), in_words: k - k % in_word }
     }
 
+    /// For values of `size` bytes.
     #[inline(always)]
-    fn locate(&self, depth: usize) -> usize {
-        match self.pairs {
-            false => self.starts[0] + depth * self.stride,
-            true if depth == self.odd.0 => self.odd.1,
-            true => self.starts[depth % 2] + depth / 2 * self.stride,
+    fn locate(&self, depth: usize, size: usize) -> usize {
+        match depth < self.in_words {
+            true => self.starts[depth * size % WORD] + depth * size / WORD * WORD * self.panel_rows,
+            false => (depth * self.panel_rows + self.row) * size,
         }
     }
 }
 
-pub(crate) fn prepared_order(panel: PanelShape, format: Format) -> PreparedOrder {
-    let size = format.block_bytes();
-    let transpose = if size == 4 { transpose::<4> } else { transpose::<2> };
+pub(crate) fn prepared_order(panel: PanelShape, format: DenseFormat) -> PreparedOrder {
+    let size = format.format.block_bytes();
     PreparedOrder {
         layout: PreparedLayout::Transposed(panel),
-        pack: Box::new(move |matrix, out| transpose(&DenseMatrix::stored(matrix), panel, out)),
+        pack: Box::new(move |matrix, out| (format.prepare_panel)(&DenseMatrix::stored(format, matrix), panel, out)),
         unpack: Box::new(move |bytes, row, first, out| {
-            let row = PreparedRow::new(panel, format, row, bytes.len() / (panel.rows() * size));
+            let row = PreparedRow::new(format, panel, row, bytes.len() / (panel.rows() * size));
             for (out, depth) in out.chunks_exact_mut(size).zip(first..) {
-                out.copy_from_slice(&bytes[row.locate(depth)..][..size]);
+                out.copy_from_slice(&bytes[row.locate(depth, size)..][..size]);
             }
         }),
     }
 }
 
-fn transpose<const SIZE: usize>(matrix: &DenseMatrix<'_>, panel: PanelShape, out: &mut [u8]) {
+fn prepare_panel<E: Element>(matrix: &DenseMatrix<'_>, panel: PanelShape, out: &mut [u8]) {
     /// Depths whose part of the panel stays in L1.
     const DEPTHS: usize = 128;
     for depths in pieces(&(0..matrix.k), DEPTHS) {
         for row in 0..matrix.n {
-            let ((start, stride), place) =
-                (matrix.locate(row, 0), PreparedRow::new(panel, matrix.format, row, matrix.k));
+            let (start, stride) = matrix.locate(row, 0);
+            let place = PreparedRow::new(matrix.format, panel, row, matrix.k);
             for depth in depths.clone() {
-                out[place.locate(depth)..][..SIZE].copy_from_slice(&matrix.bytes[start + depth * stride..][..SIZE]);
+                let value = &matrix.bytes[start + depth * stride..][..E::BYTES];
+                out[place.locate(depth, E::BYTES)..][..E::BYTES].copy_from_slice(value);
             }
         }
     }

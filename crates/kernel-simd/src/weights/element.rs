@@ -1,33 +1,36 @@
 //! The dense formats, and the ways to read their weights as f32 vectors with one row in each lane.
 //! A *depth* is an index along `k`.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
+use kernel_api::Format;
 
 use crate::isa::lanes::Lanes;
 use crate::isa::rows::MAX_LANES;
 
 pub(crate) trait Element: 'static {
-    const BYTES: usize;
+    const FORMAT: Format;
+    const BYTES: usize = Self::FORMAT.block_bytes();
 
     /// The first `LANES` values of `bytes`.
     fn load<L: Lanes>(l: L, bytes: &[u8]) -> L::V;
 
-    /// Turns a word of each row, which holds one depth or two, into the vector that is cheapest to multiply by.
+    /// Turns a word of each row, which holds one, two or four depths, into the vector that is cheapest to multiply by.
     fn arrange<L: Lanes>(l: L, words: L::V) -> L::V;
 
-    /// The first or second depth of the arranged vector that `bytes` starts with.
+    /// The `nth` depth of the arranged vector that `bytes` starts with.
     fn load_arranged<L: Lanes>(l: L, bytes: &[u8], nth: usize) -> L::V;
 
-    /// Where a lane's first or second depth lies in an arranged vector, in bytes.
+    /// Where a lane's `nth` depth lies in an arranged vector, in bytes.
     fn arranged_at(lanes: usize, lane: usize, nth: usize) -> usize;
 }
 
 pub(crate) struct F32;
 pub(crate) struct F16;
 pub(crate) struct Bf16;
+pub(crate) struct F8;
 
 impl Element for F32 {
-    const BYTES: usize = 4;
+    const FORMAT: Format = Format::F32;
 
     #[inline(always)]
     fn load<L: Lanes>(l: L, bytes: &[u8]) -> L::V {
@@ -51,7 +54,7 @@ impl Element for F32 {
 }
 
 impl Element for F16 {
-    const BYTES: usize = 2;
+    const FORMAT: Format = Format::F16;
 
     #[inline(always)]
     fn load<L: Lanes>(l: L, bytes: &[u8]) -> L::V {
@@ -83,7 +86,7 @@ impl Element for F16 {
 }
 
 impl Element for Bf16 {
-    const BYTES: usize = 2;
+    const FORMAT: Format = Format::BF16;
 
     #[inline(always)]
     fn load<L: Lanes>(l: L, bytes: &[u8]) -> L::V {
@@ -104,6 +107,46 @@ impl Element for Bf16 {
     #[inline(always)]
     fn arranged_at(_: usize, lane: usize, nth: usize) -> usize {
         4 * lane + 2 - 2 * nth
+    }
+}
+
+impl F8 {
+    /// A code has the bits of an f16 that is this many times smaller, subnormals included.
+    const OVER_F16: f32 = 256.0;
+
+    /// Turns codes that are sign-extended to 16 bits into those f16.
+    #[inline(always)]
+    fn as_f16<L: Lanes>(l: L, codes: L::V) -> L::V {
+        // The top bit of the exponent now repeats the sign, and must be set for a NaN only. Adding one to the code
+        // flips that bit for a NaN only.
+        let moved = l.mul16(codes, l.splat(0x0080_0080));
+        l.xor(moved, l.mask(l.add16(moved, l.splat(0x0080_0080)), 0x4000_4000))
+    }
+}
+
+impl Element for F8 {
+    const FORMAT: Format = Format::F8_E4M3;
+
+    #[inline(always)]
+    fn load<L: Lanes>(l: L, bytes: &[u8]) -> L::V {
+        l.mul(l.f16_pair(Self::as_f16(l, l.load_i8(bytes)))[0], l.splat_f32(Self::OVER_F16))
+    }
+
+    /// Every row's first two depths, and then every row's last two.
+    #[inline(always)]
+    fn arrange<L: Lanes>(l: L, words: L::V) -> L::V {
+        F16::arrange(l, words)
+    }
+
+    #[inline(always)]
+    fn load_arranged<L: Lanes>(l: L, bytes: &[u8], nth: usize) -> L::V {
+        let halves = Self::as_f16(l, l.split_bytes(l.load(bytes))[nth % 2]);
+        l.mul(F16::load_arranged(l, bytes_of(&halves), nth / 2), l.splat_f32(Self::OVER_F16))
+    }
+
+    #[inline(always)]
+    fn arranged_at(lanes: usize, lane: usize, nth: usize) -> usize {
+        F16::arranged_at(lanes, lane, nth / 2) + nth % 2
     }
 }
 

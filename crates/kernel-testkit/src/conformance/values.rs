@@ -12,6 +12,9 @@ const FILLS: [u8; 6] = [0x00, 0xff, 0x80, 0x7f, 0x77, 0x88];
 /// Large blocks keep their integer scales within this many bytes of an end.
 const EDGE: usize = 18;
 
+/// Both zeros, the ends of the subnormals and of the normal values, and both NaNs.
+const EXTREME_F8: [u8; 9] = [0x00, 0x80, 0x01, 0x87, 0x08, 0x7e, 0xfe, 0x7f, 0xff];
+
 /// 2⁻¹¹⁹: the smallest span that is not rounded to zeros.
 const SMALLEST_SPAN: f32 = f32::from_bits(8 << 23);
 
@@ -72,6 +75,10 @@ impl Values {
                     bytes.chunks_exact_mut(size).for_each(|value| set_extreme(value, row));
                 }
                 (Self::ExtremeScales, None) if format.is_dense() => set_extreme(&mut bytes[chosen..][..size], row),
+                // Files fill this format's whole range, and keep the scale apart.
+                (Self::Typical, None) if format == Format::F8_E4M3 => {
+                    bytes.fill_with(|| (rng.below(0x7f) | rng.below(2) << 7) as u8);
+                }
                 _ => {}
             }
             bytes
@@ -80,11 +87,14 @@ impl Values {
     }
 }
 
-/// Puts an extreme f16's bits at the top of a dense value, where they are zero, subnormal, huge or a NaN in any format.
+/// Makes a dense value zero, subnormal, huge or a NaN. An extreme f16's bits are that at the top of any wider format.
 fn set_extreme(value: &mut [u8], index: usize) {
+    if let [code] = value {
+        return *code = EXTREME_F8[index % EXTREME_F8.len()];
+    }
     let bits = if index % 9 == 8 { 0x7f80 } else { EXTREME_F16[index % 9] };
     value.fill(0);
-    *value.last_chunk_mut().expect("dense values have two bytes at least") = bits.to_le_bytes();
+    *value.last_chunk_mut().expect("the other dense formats have two bytes at least") = bits.to_le_bytes();
 }
 
 fn saturate(x: &mut [f32], pattern: usize) {

@@ -89,6 +89,7 @@ pub static MIXES: &[Mix] = &[
     mix("TQ2_0", 37, F::TQ2_0, TERNARY),
     mix("TQ1_0", 36, F::TQ1_0, TERNARY),
     mix("Q1_0", 40, F::Q1_0, &[]),
+    mix("F8_E4M3", 42, F::F8_E4M3, &[]),
     mix("F16", 1, F::F16, &[]),
     mix("BF16", 32, F::BF16, &[]),
     mix("F32", 0, F::F32, &[]),

@@ -46,6 +46,6 @@ fn every_format_has_a_file_type_of_its_own() {
     let file_type =
         |format| folder.json(&format!("quantize model.gguf --format {format} --dry-run"))["file_type"].as_u64();
     let all: std::collections::BTreeSet<_> = Format::ALL.iter().filter_map(|&format| file_type(format)).collect();
-    assert_eq!((all.len(), all.last()), (Format::ALL.len(), Some(&41)));
+    assert_eq!((all.len(), all.last()), (Format::ALL.len(), Some(&42)));
     assert_eq!([Format::Q4_K, Format::MXFP4, Format::NVFP4].map(file_type), [15, 38, 39].map(Some));
 }
