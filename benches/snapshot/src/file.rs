@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use atomic_write_file::AtomicWriteFile;
 use serde::{Deserialize, Serialize};
 
 use crate::{Cpu, FORMAT_VERSION, Snapshot};
@@ -81,14 +82,10 @@ fn list(name: &str, rows: &[impl Serialize]) -> Result<String> {
 /// Replaces a file in one step, making its folder if need be. An interruption leaves the old file whole.
 pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     let write = || -> io::Result<()> {
-        let folder = path.parent().unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
-        // `File::create_new` follows the umask, where a temporary file would be private to its owner.
-        let mut file = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
+        fs::create_dir_all(path.parent().unwrap_or(Path::new(".")))?;
+        let mut file = AtomicWriteFile::open(path)?;
         file.write_all(contents.as_ref())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
+        file.commit()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -9,7 +9,7 @@ use crate::value::{ARRAY, STRING};
 /// |---|---|
 /// | `u8` to `u64`, `i8` to `i64`, `f32`, `f64`, `bool` | That type |
 /// | `&str`, `String` | A string |
-/// | `&[T]`, `[T; N]`, `Vec<T>` | An array of `T`, even if it is empty |
+/// | `&[T]`, `[T; N]`, `Vec<T>` | An array of `T`, even if it is empty. ggml takes no array of arrays. |
 ///
 /// It cannot be implemented outside this crate.
 pub trait ToValue: Encode {}

@@ -213,6 +213,17 @@ pub enum ErrorKind {
         /// Its format.
         format: Format,
     },
+    /// A key or a tensor to be written is one that ggml would refuse or misread. This crate still reads such files.
+    #[error("ggml could not open a file with the {what} {name:?}: {reason}")]
+    #[non_exhaustive]
+    Unwritable {
+        /// `key` or `tensor`.
+        what: &'static str,
+        /// Its name.
+        name: String,
+        /// ggml's rule.
+        reason: String,
+    },
     /// The writer was given more or fewer bytes than a tensor has.
     #[error("tensor {name:?} has {expected} bytes, but {given} were given to be written")]
     #[non_exhaustive]

@@ -12,7 +12,7 @@ pub(crate) fn stated_alignment(metadata: Metadata<'_>) -> Result<Option<u64>, Gg
 }
 
 /// The specification asks for a multiple of 8, and ggml for a power of two. Either will do.
-pub(crate) fn check_alignment(alignment: u32) -> Result<u64, GgufError> {
+fn check_alignment(alignment: u32) -> Result<u64, GgufError> {
     if alignment.is_power_of_two() || (alignment > 0 && alignment.is_multiple_of(8)) {
         return Ok(alignment.into());
     }

@@ -42,6 +42,8 @@ mod mapping;
 mod metadata;
 mod model;
 mod named;
+#[cfg(any(unix, windows))]
+mod output;
 mod shards;
 mod sniff;
 mod tensor;
@@ -50,12 +52,15 @@ mod tensor;
 pub mod test_support;
 mod types;
 mod value;
+mod writable;
 mod writer;
 
 pub use encode::ToValue;
 pub use error::{ErrorKind, GgufError};
 pub use metadata::Metadata;
 pub use model::{Gguf, SharedBytes};
+#[cfg(any(unix, windows))]
+pub use output::OutputFile;
 pub use tensor::TensorInfo;
 pub use value::{Array, FromValue, Value};
 pub use writer::GgufWriter;

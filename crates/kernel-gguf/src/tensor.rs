@@ -46,6 +46,16 @@ impl TensorInfo {
         Ok(Self { stored_name: self.stored_name.clone(), ..Self::new(&self.name, format, &self.shape)? })
     }
 
+    /// Describes the same tensor under another name.
+    pub fn with_name(&self, name: &str) -> Self {
+        Self { name: name.into(), stored_name: None, ..self.clone() }
+    }
+
+    /// Which of a split model's files holds the tensor, from 0.
+    pub fn shard(&self) -> usize {
+        self.shard
+    }
+
     /// The name. It is the file's own text: escape it before printing it. A byte that is not UTF-8 is spelled `\xNN`.
     pub fn name(&self) -> &str {
         &self.name
@@ -88,9 +98,13 @@ impl TensorInfo {
         Ok(Self { stored_name, offset, shard, ..Self::measure(name, gguf_type, stated)? })
     }
 
+    pub(crate) fn stored_name(&self) -> &[u8] {
+        self.stored_name.as_deref().unwrap_or(self.name.as_bytes())
+    }
+
     /// The reverse of [`Self::read`], for data that lies at `offset`.
     pub(crate) fn write(&self, offset: u64, out: &mut Vec<u8>) {
-        encode_string(self.stored_name.as_deref().unwrap_or(self.name.as_bytes()), out);
+        encode_string(self.stored_name(), out);
         (self.shape.len() as u32).encode(out);
         self.shape.iter().rev().for_each(|&len| (len as u64).encode(out));
         self.gguf_type.encode(out);

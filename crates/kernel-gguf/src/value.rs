@@ -112,6 +112,11 @@ impl<'a> Array<'a> {
         Ok(Self { kind, len: len as usize, elements: &start[..start.len() - cursor.rest().len()] })
     }
 
+    /// GGUF's number for the elements' type.
+    pub(crate) fn kind(&self) -> u32 {
+        self.kind
+    }
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.len

@@ -9,11 +9,12 @@ use std::path::Path;
 use crate::encode::{Encode, ToValue};
 use crate::error::{ErrorKind, GgufError, malformed, within};
 use crate::header::{Header, MAGIC, Totals};
-use crate::layout::{self, ALIGNMENT_KEY, DEFAULT_ALIGNMENT};
+use crate::layout::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT};
 use crate::limits::MAX_HEADER_BYTES;
 use crate::metadata::{Metadata, read_entry};
 use crate::named::Named;
 use crate::tensor::TensorInfo;
+use crate::writable;
 
 const VERSION: u32 = 3;
 
@@ -45,6 +46,7 @@ const VERSION: u32 = 3;
 pub struct GgufWriter<'a> {
     entries: Vec<Entry<'a>>,
     tensors: Vec<TensorInfo>,
+    is_shard: bool,
 }
 
 #[derive(Clone)]
@@ -73,12 +75,12 @@ impl<'a> GgufWriter<'a> {
         let kept =
             metadata.stored().filter(|(key, _)| !["split.no", "split.count", "split.tensors.count"].contains(key));
         let entries = kept.map(|(key, bytes)| Entry { key: key.into(), bytes: bytes.into() });
-        Self { entries: entries.collect(), tensors: Vec::new() }
+        Self { entries: entries.collect(), ..Self::default() }
     }
 
     /// Gives a key a value. A key that is there keeps its place, and a new one goes last.
     ///
-    /// `general.alignment`, a `u32`, sets the alignment of the tensors' data, which is otherwise 32.
+    /// `general.alignment`, a `u32` and a power of two, sets the alignment of the tensors' data, which is otherwise 32.
     pub fn set<T: ToValue>(&mut self, key: &str, value: T) -> &mut Self {
         let mut bytes = Vec::new();
         key.encode(&mut bytes);
@@ -103,12 +105,22 @@ impl<'a> GgufWriter<'a> {
         self
     }
 
+    /// Makes this file number `index`, from 0, of a split model that has `count` files and `tensors` tensors in all.
+    ///
+    /// Readers take the model's keys from the first file, and find the others by their names, which must be
+    /// `NAME-00001-of-0000N.gguf` and onwards.
+    pub fn shard(&mut self, index: u16, count: u16, tensors: i32) -> &mut Self {
+        self.is_shard = true;
+        self.set("split.no", index).set("split.count", count).set("split.tensors.count", tensors)
+    }
+
     /// The size that the file will have.
     ///
     /// # Errors
     ///
-    /// If this crate could not open the file: a name occurs twice, the alignment is impossible, or one of the
-    /// [`limits`](crate::limits) is passed. Also if a tensor's size is unknown.
+    /// If this crate could not open the file: a name occurs twice, or one of the [`limits`](crate::limits) is passed.
+    /// If ggml could not: a key is empty, an array holds arrays, the alignment is no power of two, or a tensor has over
+    /// 4 dimensions or a name of over 63 bytes. Also if a name has a NUL, or a tensor's size is unknown.
     pub fn byte_len(&self) -> Result<u64, GgufError> {
         Ok(self.outline()?.file_len)
     }
@@ -144,12 +156,9 @@ impl<'a> GgufWriter<'a> {
         Ok(out.flush()?)
     }
 
-    /// Like [`write`](Self::write), to a file whose old contents stay until the new ones are whole. On an error there
-    /// is no new file. Links are followed, a read-only file is refused, and a pipe or a device is written directly.
+    /// Like [`write`](Self::write), to an [`OutputFile`](crate::OutputFile), which takes its name only when it is whole.
     ///
-    /// `path` may be the file that `fill` reads. A new file takes its place, and an open model keeps the old one. But a
-    /// file that a new one cannot stand in for, such as one with hard links, is overwritten at the end, which a
-    /// [mapped](crate::Gguf::open) one must not be: open that with [`Gguf::read`](crate::Gguf::read).
+    /// `path` may be the file that `fill` reads. A new file takes its place, and an open model keeps the old one.
     ///
     /// # Errors
     ///
@@ -160,15 +169,18 @@ impl<'a> GgufWriter<'a> {
         path: impl AsRef<Path>,
         fill: impl FnMut(&TensorInfo, &mut dyn Write) -> Result<(), E>,
     ) -> Result<(), E> {
-        kernel_output::write(path.as_ref(), |file| self.write(file, fill))
+        let mut file = crate::OutputFile::create(path)?;
+        self.write(&mut file, fill)?;
+        Ok(file.finish()?)
     }
 
     /// The reader checks the header, so whatever is written opens.
     fn outline(&self) -> Result<Outline, GgufError> {
-        let alignment = self.alignment()?;
+        let alignment = self.check_entries()?;
         let too_large = || malformed("the tensors together have more than 2^64 bytes".into());
         let (mut infos, mut data_len) = (Vec::new(), 0_u64);
         for tensor in &self.tensors {
+            writable::check_tensor(tensor)?;
             tensor.write(data_len, &mut infos);
             let end = data_len.checked_add(size_of_data(tensor)?);
             data_len = end.and_then(|end| end.checked_next_multiple_of(alignment)).ok_or_else(too_large)?;
@@ -183,23 +195,29 @@ impl<'a> GgufWriter<'a> {
         let file_len = header_len.next_multiple_of(alignment).checked_add(data_len).ok_or_else(too_large)?;
         let header = parts.concat();
         let parsed = Header::parse(&header, file_len, Totals::default())?;
-        if Metadata::new(&parsed.entries, &header).optional::<u64>("split.count")?.is_some_and(|count| count > 1) {
-            return Err(malformed("split.count is over 1, but only a whole model can be written".into()));
+        let split = |key| Metadata::new(&parsed.entries, &header).optional::<u64>(key);
+        let count = split("split.count")?.unwrap_or(0);
+        if count > 1 && !self.is_shard {
+            return Err(malformed("split.count is over 1: use `shard` to write one file of a split model".into()));
+        }
+        if self.is_shard && split("split.no")?.is_none_or(|index| index >= count) {
+            return Err(malformed(format!("a shard's index must be under their count, which is {count}")));
         }
         Named::new("tensor", parsed.tensors)?;
         Ok(Outline { header, alignment, file_len })
     }
 
-    fn alignment(&self) -> Result<u64, GgufError> {
-        let Some(entry) = self.entries.iter().find(|entry| entry.key == ALIGNMENT_KEY) else {
-            return Ok(DEFAULT_ALIGNMENT);
-        };
-        let (kind, value) = read_entry(&entry.bytes)?;
-        // A copied key stays as it was, but a new one must be what ggml takes.
-        match value.to::<u32>().filter(|_| kind == u32::KIND || matches!(entry.bytes, Cow::Borrowed(_))) {
-            Some(alignment) => layout::check_alignment(alignment),
-            None => Err(malformed(format!("{ALIGNMENT_KEY} must be set as a u32, such as 64_u32"))),
+    /// Returns the alignment.
+    fn check_entries(&self) -> Result<u64, GgufError> {
+        let mut alignment = DEFAULT_ALIGNMENT;
+        for entry in &self.entries {
+            let (kind, value) = read_entry(&entry.bytes)?;
+            writable::check_entry(&entry.key, value)?;
+            if entry.key == ALIGNMENT_KEY {
+                alignment = writable::check_alignment(kind, value)?;
+            }
         }
+        Ok(alignment)
     }
 }
 

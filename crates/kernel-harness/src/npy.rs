@@ -1,8 +1,9 @@
 //! Arrays of f32 in files that the project itself wrote. `kernels` has the reader for those of strangers.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter};
 use std::path::Path;
 
+use kernel_gguf::OutputFile;
 use npyz::{NpyFile, WriteOptions, WriterBuilder};
 
 /// An array whose last axis runs fastest.
@@ -33,11 +34,9 @@ pub fn read_floats(file: impl io::Read) -> io::Result<Floats> {
 /// Writes a file, and keeps an old one until the new one is whole.
 pub fn write(path: impl AsRef<Path>, shape: &[usize], values: &[f32]) -> io::Result<()> {
     let shape = Vec::from_iter(shape.iter().map(|&len| len as u64));
-    kernel_output::write(path.as_ref(), |file| {
-        let mut file = BufWriter::new(file);
-        let mut array = WriteOptions::new().default_dtype().shape(&shape).writer(&mut file).begin_nd()?;
-        array.extend(values.iter().copied())?;
-        array.finish()?;
-        file.flush()
-    })
+    let mut file = BufWriter::new(OutputFile::create(path)?);
+    let mut array = WriteOptions::new().default_dtype().shape(&shape).writer(&mut file).begin_nd()?;
+    array.extend(values.iter().copied())?;
+    array.finish()?;
+    file.into_inner()?.finish()
 }

@@ -3,6 +3,8 @@
 mod bad_files;
 mod limits;
 mod metadata;
+#[cfg(target_os = "linux")]
+mod output;
 mod shards;
 mod stored;
 mod tensors;

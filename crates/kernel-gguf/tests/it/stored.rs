@@ -2,7 +2,7 @@
 //! release that writes other bytes adds a file of its own.
 
 use kernel_api::Format;
-use kernel_gguf::{Gguf, GgufError, GgufWriter, TensorInfo, Value};
+use kernel_gguf::{ErrorKind, Gguf, GgufError, GgufWriter, TensorInfo, Value};
 
 /// ggml 0.26 and Python's `gguf` read it too.
 const FIRST: &[u8] = include_bytes!("../stored/first.gguf");
@@ -39,8 +39,21 @@ fn the_first_stored_file_opens_whole() {
     assert_eq!((blocks.format(), values), (Format::Q8_0, std::array::from_fn(|code| code as f32 / 2.0)));
 }
 
+/// The first release wrote files that ggml refuses. This one has every such trait.
 #[test]
-fn the_writer_gives_the_bytes_of_the_newest_stored_file() {
+fn a_stored_file_that_ggml_refuses_opens_whole_but_is_not_written_again() {
+    let model = Gguf::from_slice(include_bytes!("../stored/beyond-ggml.gguf")).unwrap();
+    let metadata = model.metadata();
+    assert_eq!(["general.alignment", "", "nul\0"].map(|key| metadata.get::<u32>(key).unwrap()), [24, 1, 2]);
+    assert_eq!(metadata.get::<Vec<Vec<u8>>>("nested").unwrap(), [vec![1], vec![2, 3]]);
+    assert_eq!(model.view(&"n".repeat(64)).unwrap().get(&[0]).unwrap(), 1.0);
+    assert_eq!(model.view("deep").unwrap().get(&[0; 5]).unwrap(), 2.0);
+    let refusal = GgufWriter::with_metadata(metadata).byte_len().unwrap_err();
+    assert!(matches!(refusal.kind(), ErrorKind::Unwritable { .. }));
+}
+
+#[test]
+fn the_writer_gives_the_bytes_of_the_first_stored_file() {
     let mut file = GgufWriter::new();
     file.set("general.architecture", "sample").set("general.alignment", 64_u32);
     file.set("u8", 200_u8).set("i8", -2_i8).set("u16", 60_000_u16).set("i16", -300_i16).set("i32", -70_000_i32);

@@ -40,12 +40,12 @@ fn floats(name: &str, len: usize) -> TensorInfo {
 #[test]
 fn a_small_file_has_the_bytes_that_the_specification_gives() {
     let mut file = GgufWriter::new();
-    file.set("k", [["a"]]).add(TensorInfo::new("t", Format::F16, &[1, 2]).unwrap());
+    file.set("k", ["a"]).add(TensorInfo::new("t", Format::F16, &[1, 2]).unwrap());
     let mut bytes = Vec::new();
     file.write::<GgufError>(&mut bytes, |_, out| Ok(out.write_all(&[1, 2, 3, 4])?)).unwrap();
     let one = b"\x01\0\0\0\0\0\0\0";
     let start: [&[u8]; _] = [b"GGUF\x03\0\0\0", one, one];
-    let key: [&[u8]; _] = [one, b"k\x09\0\0\0\x09\0\0\0", one, b"\x08\0\0\0", one, one, b"a"];
+    let key: [&[u8]; _] = [one, b"k\x09\0\0\0\x08\0\0\0", one, one, b"a"];
     let tensor: [&[u8]; _] = [one, b"t\x02\0\0\0\x02\0\0\0\0\0\0\0", one, b"\x01\0\0\0", &[0; 8]];
     let header = padded([start.concat(), key.concat(), tensor.concat()].concat(), 32);
     assert_eq!(bytes, [header, padded(vec![1, 2, 3, 4], 32)].concat());
@@ -53,9 +53,9 @@ fn a_small_file_has_the_bytes_that_the_specification_gives() {
 
 #[test]
 fn a_copy_keeps_every_byte_of_any_metadata_tensor_and_alignment() {
-    for alignment in [1, 24, 32, 4096] {
+    for alignment in [1, 8, 32, 4096] {
         let file = Writer::aligned(alignment).key("z", 1_u8).key("y", -1_i16).key("x", 1_u64).key("w", 0.1_f64);
-        let file = file.key("empty", Vec::<i16>::new()).key("nested", vec![vec![], vec![1_u8, 2]]);
+        let file = file.key("empty", Vec::<i16>::new()).key("bytes in a row", vec![1_u8, 2]);
         // A truth value of 2, a signalling NaN and a string that is not UTF-8.
         let file = file.raw_key("bool", 7, &[2]).raw_key("nan", 6, &0x7f80_0001_u32.to_le_bytes());
         let file = file.raw_key("bytes", 8, b"\x02\0\0\0\0\0\0\0\xff\0").key("key~", true);
@@ -98,26 +98,50 @@ fn a_split_model_is_copied_as_one_file() {
 }
 
 #[test]
-fn a_file_that_would_not_open_is_refused_before_anything_is_written() {
+fn a_file_that_we_or_ggml_would_not_open_is_refused_before_anything_is_written() {
     let unknown = Gguf::from_bytes(Writer::new().typed_tensor("u", 99, &[1], &[0]).finish()).unwrap();
     assert!(matches!(unknown.bytes("u").unwrap_err().kind(), ErrorKind::UnknownType { .. }));
     let huge = |name| TensorInfo::new(name, Format::F16, &[isize::MAX as usize]).unwrap();
+    let wide_alignment = Gguf::from_bytes(Writer::new().key("general.alignment", 32_u64).finish()).unwrap();
     let new = GgufWriter::new;
     for (file, words) in [
         (&like(&unknown), "\"u\" has GGUF type 99"),
         (new().add(floats("t", 1)).add(floats("t", 2)), "\"t\" occurs twice"),
-        (new().add(floats(&"t".repeat(limits::MAX_NAME_BYTES as usize + 1), 1)), "513 as the length of a name"),
-        (new().add(TensorInfo::new("t", Format::F32, &[1; 9]).unwrap()), "9 as the rank"),
+        (new().set(&"k".repeat(limits::MAX_KEY_BYTES as usize + 1), 1), "1048577 as the length of a key"),
+        (new().add(floats(&"é".repeat(32), 1)), "its name has 64 bytes, but the limit is 63"),
+        (new().add(floats("t\0", 1)), "ends at its first NUL"),
+        (new().add(TensorInfo::new("t", Format::F32, &[1; 5]).unwrap()), "5 dimensions, but the limit is 4"),
+        (new().set("", 1), "a key cannot be empty"),
+        (new().set("general.alignment\0", 1), "ends at its first NUL"),
+        (new().set("k", [[1_u8]]), "cannot hold arrays"),
+        (new().set("k", [[0_u8; 0]; 0]), "cannot hold arrays"),
+        (new().set("general.alignment", 24_u32), "is 24, but must be a power of two"),
+        (&like(&wide_alignment), "must be set as a u32"),
+        (new().shard(2, 2, 0), "must be under their count"),
         (new().add(huge("a")).add(huge("b")), "more than 2^64 bytes"),
         (new().set("general.alignment", 0_u32), "alignment is 0"),
         (new().set("general.alignment", 64), "must be set as a u32"),
-        (new().set("split.count", 2_u16), "only a whole model"),
+        (new().set("split.count", 2_u16), "use `shard`"),
     ] {
         let mut bytes = Vec::new();
         let message = file.write::<GgufError>(&mut bytes, |_, _| unreachable!()).unwrap_err().to_string();
         assert!(message.contains(words) && bytes.is_empty(), "{message:?} lacks {words:?}");
         assert_eq!(file.byte_len().unwrap_err().to_string(), message);
     }
+}
+
+#[test]
+fn a_tensor_at_ggmls_limits_is_written() {
+    let name = "n".repeat(63);
+    let stored = Writer::new().f32_tensor(&name, &[1; 4], &[2.0]).finish();
+    let model = Gguf::from_bytes(stored.clone()).unwrap();
+    assert_eq!(written(&like(&model), &model), padded(stored, 32));
+}
+
+#[test]
+fn a_shard_has_the_keys_of_a_split_model() {
+    let model = Gguf::from_bytes(one_tensor().finish()).unwrap();
+    assert_eq!(written(like(&model).shard(1, 3, 7), &model), padded(one_tensor().shard(1, 3, 7).finish(), 32));
 }
 
 #[test]

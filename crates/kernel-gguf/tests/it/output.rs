@@ -1,11 +1,14 @@
-use std::io::Write;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+//! What `OutputFile` does to whatever is at its path.
 
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use kernel_gguf::OutputFile;
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use tempfile::TempDir;
-
-use super::*;
 
 /// A folder, and a file in it that holds "old text".
 fn old_file() -> (TempDir, PathBuf) {
@@ -16,7 +19,9 @@ fn old_file() -> (TempDir, PathBuf) {
 }
 
 fn put(path: &Path, text: &str) -> io::Result<()> {
-    write(path, |mut file| file.write_all(text.as_bytes()))
+    let mut file = OutputFile::create(path)?;
+    file.write_all(text.as_bytes())?;
+    file.finish()
 }
 
 fn get(path: &Path) -> String {
@@ -38,13 +43,12 @@ fn unprivileged<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 }
 
 #[test]
-fn a_write_that_fails_half_way_leaves_the_old_file_and_no_litter() {
+fn a_file_that_is_dropped_half_way_leaves_the_old_file_and_no_litter() {
     for names in [1, 2] {
         let (folder, path) = old_file();
         (1..names).for_each(|_| fs::hard_link(&path, folder.path().join("other")).unwrap());
         for path in [&path, &folder.path().join("absent")] {
-            let failed = write(path, |mut file| file.write_all(b"half").and(Err(ErrorKind::StorageFull.into())));
-            assert_eq!(failed.unwrap_err().kind(), ErrorKind::StorageFull);
+            OutputFile::create(path).unwrap().write_all(b"half").unwrap();
         }
         assert_eq!((&*get(&path), fs::read_dir(&folder).unwrap().count()), ("old text", names));
     }
@@ -67,12 +71,13 @@ fn a_read_only_file_is_refused_and_kept() {
 }
 
 #[test]
-fn a_writable_file_in_a_read_only_folder_is_written() {
+fn a_writable_file_in_a_read_only_folder_is_refused_and_kept() {
     let (folder, path) = old_file();
     chmod(folder.path(), 0o555);
-    let outcomes = unprivileged(|| [&path, &folder.path().join("absent")].map(|path| put(path, "new").is_ok()));
+    let [old, absent] = unprivileged(|| [&path, &folder.path().join("absent")].map(OutputFile::create));
     chmod(folder.path(), 0o755);
-    assert_eq!((outcomes, &*get(&path)), ([true, false], "new"));
+    assert!(old.unwrap_err().to_string().contains("cannot be renamed over it: its folder is read-only"));
+    assert_eq!((absent.unwrap_err().kind(), &*get(&path)), (ErrorKind::PermissionDenied, "old text"));
 }
 
 #[test]
@@ -90,30 +95,32 @@ fn dangling_links_are_followed_and_kept_and_a_loop_is_refused() {
 }
 
 #[test]
-fn every_hard_link_sees_shorter_and_longer_contents() {
+fn other_hard_links_keep_the_old_contents() {
     let (folder, path) = old_file();
     let other = folder.path().join("other");
     fs::hard_link(&path, &other).unwrap();
-    for text in ["new", "a text that is longer"] {
-        put(&path, text).unwrap();
-        assert_eq!(get(&other), text);
-    }
+    put(&path, "new").unwrap();
+    assert_eq!([get(&path), get(&other)], ["new", "old text"]);
 }
 
 #[test]
-fn a_new_file_may_have_the_longest_name_and_gets_the_usual_permissions() {
+fn a_new_file_may_have_a_name_of_247_bytes_and_gets_the_usual_permissions() {
     let (folder, usual) = old_file();
-    let path = folder.path().join("y".repeat(255));
+    let path = folder.path().join("y".repeat(247));
+    assert_eq!(put(&path.with_extension("z"), "new").unwrap_err().kind(), ErrorKind::InvalidFilename);
     put(&path, "new").unwrap();
     assert_eq!(fs::metadata(path).unwrap().mode(), fs::metadata(usual).unwrap().mode());
 }
 
 #[test]
-fn extended_attributes_are_kept() {
+fn permissions_and_extended_attributes_pass_to_a_new_file() {
     let (_folder, path) = old_file();
+    chmod(&path, 0o640);
     setxattr(&path, "user.origin", b"here", XattrFlags::CREATE).unwrap();
+    let reader = File::open(&path).unwrap();
     put(&path, "new").unwrap();
     let mut value = [0; 4];
     getxattr(&path, "user.origin", &mut value[..]).unwrap();
-    assert_eq!((&*get(&path), &value), ("new", b"here"));
+    assert_eq!((&*get(&path), &value, fs::metadata(&path).unwrap().mode() & 0o777), ("new", b"here", 0o640));
+    assert_eq!(io::read_to_string(reader).unwrap(), "old text");
 }
