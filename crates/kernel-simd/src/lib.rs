@@ -23,14 +23,14 @@
 // Each folder uses only those below it.
 mod provider;
 
-mod attention;
-mod exact;
-mod int8;
+mod ops;
 
 mod weights;
 
 mod blocking;
 mod decode;
+
+mod cpu;
 
 #[allow(unsafe_code)]
 mod isa;

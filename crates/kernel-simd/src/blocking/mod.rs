@@ -1,8 +1,7 @@
-//! Keeping work in the caches: block sizes, prefetching and partial sums.
+//! Keeping work in the caches: prefetching and partial sums.
 
 use std::ops::Range;
 
-pub(crate) mod cache;
 pub(crate) mod prefetch;
 pub(crate) mod stream;
 pub(crate) mod sums;

@@ -6,7 +6,7 @@ use kernel_api::{
 
 use super::routines::SOURCES;
 use super::tiers;
-use crate::exact::routines::DENSE_FORMATS;
+use crate::ops::product::exact::routines::DENSE_FORMATS;
 
 /// What [`Simd`](crate::Simd) offers, on any machine.
 pub const DESCRIPTOR: ProviderDescriptor = ProviderDescriptor::new("simd", 50, tiers::TARGETS, &KERNELS)
@@ -53,7 +53,7 @@ const fn describe(operation: Operation, index: usize) -> KernelDescriptor {
     let ((format, source), variants): ((Format, _), _) = match index.checked_sub(DENSE_FORMATS.len()) {
         None => {
             let is_bf16 = matches!(DENSE_FORMATS[index].name().as_bytes(), b"BF16");
-            ((DENSE_FORMATS[index], "crates/kernel-simd/src/exact/driver.rs"), if is_bf16 { BF16 } else { DENSE })
+            ((DENSE_FORMATS[index], "crates/kernel-simd/src/ops/product/exact/driver.rs"), if is_bf16 { BF16 } else { DENSE })
         }
         Some(index) => (SOURCES[index], QUANTIZED),
     };
@@ -74,6 +74,6 @@ const fn describe_attention(keys: Format) -> KernelDescriptor {
     const DENSE: &[Variant] = &[Variant::new(Layout::Contiguous, Precision::Exact)];
     const QUANTIZED: &[Variant] = &[Variant::new(Layout::Blocked, Precision::Exact)];
     let variants = if keys.is_dense() { DENSE } else { QUANTIZED };
-    KernelDescriptor::new(Operation::Attention, keys, variants, "crates/kernel-simd/src/attention/driver.rs")
+    KernelDescriptor::new(Operation::Attention, keys, variants, "crates/kernel-simd/src/ops/attention/driver.rs")
         .with_promises(Promise::STANDARD)
 }

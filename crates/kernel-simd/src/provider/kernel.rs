@@ -11,7 +11,8 @@ use super::routines::Tier;
 use crate::weights::dense::{self, DenseOrder};
 use crate::weights::prepared::panels_in;
 use crate::weights::quantized;
-use crate::{attention, exact, int8};
+use crate::ops::attention;
+use crate::ops::product::{exact, int8};
 
 /// Serves every product and format of one tier in one precision.
 pub(crate) struct SimdKernel {

@@ -11,9 +11,9 @@ use super::descriptor::{ATTENTION_KERNELS, KERNELS};
 use super::kernel::{SimdAttention, SimdKernel};
 use super::known_answer;
 use super::routines::Tier;
-use crate::attention::routines::AttentionRoutines;
-use crate::exact::routines::ExactRoutines;
-use crate::int8::dot_tile::DotTile;
+use crate::ops::attention::routines::AttentionRoutines;
+use crate::ops::product::exact::routines::ExactRoutines;
+use crate::ops::product::int8::dot_tile::DotTile;
 use crate::isa::model::{Model, Wide};
 
 #[global_allocator]

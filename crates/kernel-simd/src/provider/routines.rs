@@ -3,11 +3,11 @@
 
 use kernel_api::Format;
 
-use crate::attention::routines::AttentionRoutines;
+use crate::ops::attention::routines::AttentionRoutines;
 use crate::decode::decoder::Decoder;
 use crate::decode::{iq1, iq2, iq3, k_high, k_low, nonlinear, small, ternary};
-use crate::exact::routines::ExactRoutines;
-use crate::int8::routines::{FormatRoutines, Int8Routines, Multiplies};
+use crate::ops::product::exact::routines::ExactRoutines;
+use crate::ops::product::int8::routines::{FormatRoutines, Int8Routines, Multiplies};
 use crate::isa::token::Token;
 use crate::weights::prepared::PreparedLayout;
 

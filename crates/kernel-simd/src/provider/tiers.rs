@@ -8,11 +8,11 @@
 use kernel_api::{Capabilities, Target};
 
 use super::routines::Tier;
-use crate::attention::routines::AttentionRoutines;
-use crate::exact::routines::ExactRoutines;
-use crate::int8::dot_tile::DotTile;
+use crate::ops::attention::routines::AttentionRoutines;
+use crate::ops::product::exact::routines::ExactRoutines;
+use crate::ops::product::int8::dot_tile::DotTile;
 #[cfg(target_arch = "aarch64")]
-use crate::int8::matrix_tile::MatrixTile;
+use crate::ops::product::int8::matrix_tile::MatrixTile;
 #[cfg(target_arch = "aarch64")]
 use crate::isa::neon::{Dotprod, I8mm, Neon};
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]

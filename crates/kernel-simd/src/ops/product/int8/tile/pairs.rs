@@ -12,7 +12,7 @@ use bytemuck::Pod;
 use crate::blocking::prefetch::Prefetcher;
 use crate::decode::decoder::Decoder;
 use crate::decode::shape::{CHUNK, RUN, RUNS_IN_CHUNK, STEPS_IN_RUN};
-use crate::int8::record::Record;
+use crate::ops::product::int8::record::Record;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
 use crate::isa::matrix::{ByteMatrix, Matrix};

@@ -4,7 +4,7 @@
 use super::steps::Steps;
 use crate::blocking::sums::ROW_BYTES;
 use crate::decode::shape::{CHUNK, MAX_GROUPS};
-use crate::int8::record::Record;
+use crate::ops::product::int8::record::Record;
 use crate::isa::dot::{ByteDot, Vector};
 use crate::isa::lanes::Lanes;
 use crate::isa::unroll::unroll;

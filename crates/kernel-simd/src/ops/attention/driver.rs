@@ -25,7 +25,7 @@ use super::many::ManyBlock;
 use super::partial;
 use super::routines::AttentionRoutines;
 use super::sheet::Line;
-use crate::blocking::cache;
+use crate::cpu::cache;
 use crate::blocking::pieces;
 
 /// Multiply-adds in some 10 µs.

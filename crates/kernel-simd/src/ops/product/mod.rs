@@ -1,0 +1,4 @@
+//! Products of activations and weights, in a kernel for each kind of arithmetic.
+
+pub(crate) mod exact;
+pub(crate) mod int8;
