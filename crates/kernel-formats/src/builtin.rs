@@ -2,7 +2,7 @@
 
 use crate::integer::Unpacker;
 use crate::unpack::{grid, k_quants, linear, lookup, ternary};
-use crate::{dense, f8, quantize, Format, FormatSpec};
+use crate::{Format, FormatSpec, dense, f8, quantize};
 
 /// Makes a constant of each row, and the list of them all.
 macro_rules! formats {

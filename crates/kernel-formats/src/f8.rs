@@ -19,11 +19,7 @@ const fn value_of(code: u8) -> f32 {
         subnormal @ ..8 => subnormal as f32 * LEAST_SUBNORMAL,
         normal => f32::from_bits((normal as u32 + BIAS_DIFFERENCE) << DROPPED_BITS),
     };
-    if code & SIGN == 0 {
-        magnitude
-    } else {
-        -magnitude
-    }
+    if code & SIGN == 0 { magnitude } else { -magnitude }
 }
 
 /// The nearest value, or the even code of two. As in ggml, whatever lies past the largest becomes that, even an infinity.
@@ -37,11 +33,7 @@ fn code_of(value: f32) -> u8 {
         let (bits, under_half) = (magnitude.to_bits(), (1 << (DROPPED_BITS - 1)) - 1);
         ((bits + under_half + (bits >> DROPPED_BITS & 1)) >> DROPPED_BITS) - BIAS_DIFFERENCE
     };
-    if value.is_nan() {
-        NAN
-    } else {
-        code as u8 | if value.is_sign_negative() { SIGN } else { 0 }
-    }
+    if value.is_nan() { NAN } else { code as u8 | if value.is_sign_negative() { SIGN } else { 0 } }
 }
 
 pub(crate) fn decode(codes: &[u8], out: &mut [f32]) {

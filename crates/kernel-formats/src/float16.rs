@@ -27,21 +27,13 @@ fn half_can_choose() -> bool {
 /// The same value as an `f32`.
 #[inline]
 pub fn widen(value: f16) -> f32 {
-    if half_can_choose() {
-        value.to_f32()
-    } else {
-        value.to_f32_const()
-    }
+    if half_can_choose() { value.to_f32() } else { value.to_f32_const() }
 }
 
 /// The nearest `f16`, with ties to even.
 #[inline]
 pub fn narrow(value: f32) -> f16 {
-    if half_can_choose() {
-        f16::from_f32(value)
-    } else {
-        f16::from_f32_const(value)
-    }
+    if half_can_choose() { f16::from_f32(value) } else { f16::from_f32_const(value) }
 }
 
 /// [`widen`] for two slices of one length.

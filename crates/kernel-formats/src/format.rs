@@ -149,11 +149,7 @@ impl Format {
 
     /// The type number in GGUF files. A format from another crate has none.
     pub const fn gguf_type(self) -> Option<u32> {
-        if self.0.id & FOREIGN == 0 {
-            Some(self.0.id as u32)
-        } else {
-            None
-        }
+        if self.0.id & FOREIGN == 0 { Some(self.0.id as u32) } else { None }
     }
 
     /// The bytes that `values` values take, if they are whole blocks and the size does not overflow.

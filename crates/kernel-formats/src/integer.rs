@@ -56,20 +56,12 @@ impl IntegerForm {
 
     /// The activations that are rounded to int8 under one scale: 256 for blocks of 256 values, else 32.
     pub const fn span(self) -> usize {
-        if self.format.block_len() == 256 {
-            256
-        } else {
-            32
-        }
+        if self.format.block_len() == 256 { 256 } else { 32 }
     }
 
     /// The values that share one entry of [`IntegerBlock::d`]: the span, or 16 for NVFP4.
     pub const fn stretch(self) -> usize {
-        if self.unpacker.step_per_group {
-            GROUP
-        } else {
-            self.span()
-        }
+        if self.unpacker.step_per_group { GROUP } else { self.span() }
     }
 
     /// Whether the formula has its `dmin · minimum` term.

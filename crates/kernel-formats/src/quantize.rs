@@ -95,11 +95,7 @@ fn extreme(values: &Block) -> f32 {
 }
 
 fn inverse(step: f32) -> f32 {
-    if step == 0.0 {
-        0.0
-    } else {
-        1.0 / step
-    }
+    if step == 0.0 { 0.0 } else { 1.0 / step }
 }
 
 /// Codes around `zero`, which reach further below it than above: so the extreme value gets code 0. Writes `d`.

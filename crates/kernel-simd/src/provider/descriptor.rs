@@ -4,9 +4,9 @@ use kernel_api::{
     Format, KernelDescriptor, KvCache, Layout, Operation, Precision, Promise, ProviderDescriptor, Variant,
 };
 
-use super::routines::SOURCES;
-use super::tiers;
+use crate::cpu::tiers;
 use crate::ops::product::exact::routines::DENSE_FORMATS;
+use crate::ops::product::routines::SOURCES;
 
 /// What [`Simd`](crate::Simd) offers, on any machine.
 pub const DESCRIPTOR: ProviderDescriptor = ProviderDescriptor::new("simd", 50, tiers::TARGETS, &KERNELS)
@@ -53,7 +53,10 @@ const fn describe(operation: Operation, index: usize) -> KernelDescriptor {
     let ((format, source), variants): ((Format, _), _) = match index.checked_sub(DENSE_FORMATS.len()) {
         None => {
             let is_bf16 = matches!(DENSE_FORMATS[index].name().as_bytes(), b"BF16");
-            ((DENSE_FORMATS[index], "crates/kernel-simd/src/ops/product/exact/driver.rs"), if is_bf16 { BF16 } else { DENSE })
+            (
+                (DENSE_FORMATS[index], "crates/kernel-simd/src/ops/product/exact/driver.rs"),
+                if is_bf16 { BF16 } else { DENSE },
+            )
         }
         Some(index) => (SOURCES[index], QUANTIZED),
     };

@@ -1,10 +1,7 @@
-//! The provider: its descriptors, the table of tiers, and the check that some must pass.
+//! The provider: its descriptors, and handing out the kernels of the tiers that this CPU may use.
 
+mod admission;
 pub(crate) mod descriptor;
-mod kernel;
-mod known_answer;
 #[cfg(test)]
 mod modelled;
-mod routines;
 pub(crate) mod simd;
-mod tiers;

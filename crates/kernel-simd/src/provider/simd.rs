@@ -1,14 +1,14 @@
 //! Handing out the kernel for a key.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use kernel_api::{AttentionKernel, Error, Kernel, KernelKey, Operation, Precision, Provider, ProviderDescriptor};
 
+use super::admission::admitted;
 use super::descriptor::DESCRIPTOR;
-use super::kernel::{SimdAttention, SimdKernel};
-use super::known_answer;
-use super::routines::Tier;
-use super::tiers::{self, Check};
+use crate::cpu::tiers::{self, Tier};
+use crate::ops::attention::kernel::SimdAttention;
+use crate::ops::product::kernel::SimdKernel;
 
 /// The SIMD provider.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,25 +29,16 @@ impl Provider for Simd {
 
     fn attention_kernel(&self, key: &KernelKey) -> Result<Arc<dyn AttentionKernel>, Error> {
         let ours = key.operation() == Operation::Attention && key.precision() == Precision::Exact;
-        Ok(Arc::new(SimdAttention(tier_for(key, ours)?)))
+        Ok(Arc::new(SimdAttention::new(tier_for(key, ours)?)))
     }
 }
 
 /// The tier that requires the key's capabilities, if the rest of the key is `ours` and this CPU can run the tier.
-fn tier_for(key: &KernelKey, ours: bool) -> Result<&'static Tier, Error> {
+fn tier_for(key: &KernelKey, ours: bool) -> Result<Tier, Error> {
     let unavailable = |reason: String| Error::Unavailable { provider: DESCRIPTOR.name(), reason };
     let Some(index) = tiers::TARGETS.iter().position(|target| ours && target.capabilities() == key.capabilities())
     else {
         return Err(unavailable(format!("it has no kernel for {key}")));
     };
-    let name = tiers::TARGETS[index].name();
-    let Some((tier, check)) = tiers::TIERS[index].filter(|(tier, _)| tier.is_available()) else {
-        return Err(unavailable(format!("this CPU or this build has no {name} tier")));
-    };
-    static PASSED: [OnceLock<bool>; tiers::TARGETS.len()] = [const { OnceLock::new() }; _];
-    let passes = || known_answer::passes(|precision| SimdKernel::new(tier, precision));
-    if check == Check::KnownAnswer && !PASSED[index].get_or_init(passes) {
-        return Err(unavailable(format!("the {name} tier failed its known-answer check on this CPU")));
-    }
-    Ok(tier)
+    admitted(index).map_err(unavailable)
 }

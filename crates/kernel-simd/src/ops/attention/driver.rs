@@ -25,8 +25,8 @@ use super::many::ManyBlock;
 use super::partial;
 use super::routines::AttentionRoutines;
 use super::sheet::Line;
-use crate::cpu::cache;
 use crate::blocking::pieces;
+use crate::cpu::cache;
 
 /// Multiply-adds in some 10 µs.
 const GRAIN: usize = 1 << 19;

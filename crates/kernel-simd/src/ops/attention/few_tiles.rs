@@ -46,6 +46,7 @@ type Score = fn(DenseRows<'_>, &[Line], &mut [ScoreRow], usize, &mut Trickle);
 type Mix = fn(DenseRows<'_>, &[ScoreRow], usize, &mut [Line], &mut Trickle);
 
 /// The tiles for one type of element.
+#[derive(Clone, Copy)]
 pub(super) struct FewTiles {
     pub(super) score: Score,
     pub(super) mix: Mix,

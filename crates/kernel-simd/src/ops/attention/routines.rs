@@ -13,9 +13,8 @@ use crate::weights::element::{F16, F32};
 use crate::weights::prepared::PanelShape;
 
 /// One tier's attention routines. Each is described where it is defined.
+#[derive(Clone, Copy)]
 pub(crate) struct AttentionRoutines {
-    /// Whether this CPU can run them.
-    pub(crate) available: fn() -> bool,
     /// The queries of a tile for many.
     pub(super) panel: PanelShape,
     pub(super) decoders: [(Format, DecodeRows); KvCache::FORMATS.len()],
@@ -38,7 +37,6 @@ impl AttentionRoutines {
     pub(crate) const fn of<L: Lanes, const ROWS: usize, const STRIPS: usize>() -> Self {
         assert!(LINE.is_multiple_of(ROWS), "a tile lies within one slab of one sheet");
         Self {
-            available: || L::detect().is_some(),
             panel: PanelShape::new(L::LANES, STRIPS),
             decoders: sheet::decoders::<L>(),
             scale: sheet::scale::<L>,

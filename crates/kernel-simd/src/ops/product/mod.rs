@@ -1,4 +1,8 @@
-//! Products of activations and weights, in a kernel for each kind of arithmetic.
+//! Products of activations and weights. `int8` rounds the activations to bytes, and `exact` keeps them as floats.
 
 pub(crate) mod exact;
-pub(crate) mod int8;
+mod int8;
+pub(crate) mod kernel;
+pub(super) mod known_answer;
+pub(crate) mod routines;
+mod tiers;

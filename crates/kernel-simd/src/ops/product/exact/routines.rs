@@ -109,8 +109,6 @@ type PackDecoded = fn(&QuantizedFormat, (&[u8], usize), (&mut [u8], usize));
 
 /// One tier's exact routines.
 pub(crate) struct ExactRoutines {
-    /// Whether this CPU can run them.
-    pub(crate) available: fn() -> bool,
     pub(super) tile_rows: usize,
     /// The register tile's panel, in which dense weights are prepared.
     pub(crate) panel: PanelShape,
@@ -132,7 +130,6 @@ impl ExactRoutines {
     pub(crate) const fn of<L: Lanes, const ROWS: usize, const STRIPS: usize, const DIRECT: usize>() -> Self {
         assert!(2 * STRIPS * L::LANES <= BLOCK_COLUMNS && DIRECT * L::LANES <= BLOCK_COLUMNS);
         Self {
-            available: || L::detect().is_some(),
             tile_rows: ROWS,
             panel: PanelShape::new(L::LANES, STRIPS),
             direct_columns: DIRECT * L::LANES,

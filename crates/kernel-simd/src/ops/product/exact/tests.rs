@@ -13,15 +13,17 @@ use crate::weights::dense::prepared_order;
 
 /// The model of `vdpbf16ps`, and the instruction itself where this CPU has it.
 fn routines() -> impl Iterator<Item = &'static ExactRoutines> {
+    let model = &const { ExactRoutines::of::<Model<16>, 12, 2, 4>().with_pair_dot::<Wide<16>, 12, 2>() };
     #[cfg(target_arch = "x86_64")]
-    use crate::isa::avx512::{Avx512, Avx512Bf16};
-
-    static ALL: &[ExactRoutines] = &[
-        ExactRoutines::of::<Model<16>, 12, 2, 4>().with_pair_dot::<Wide<16>, 12, 2>(),
-        #[cfg(target_arch = "x86_64")]
-        ExactRoutines::of::<Avx512, 12, 2, 4>().with_pair_dot::<Avx512Bf16, 12, 2>(),
-    ];
-    ALL.iter().filter(|routines| (routines.available)())
+    let real = {
+        use crate::isa::avx512::{Avx512, Avx512Bf16};
+        use crate::isa::token::Token;
+        Avx512::detect()
+            .map(|_| &const { ExactRoutines::of::<Avx512, 12, 2, 4>().with_pair_dot::<Avx512Bf16, 12, 2>() })
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    let real = None;
+    [model].into_iter().chain(real)
 }
 
 /// Holds a product to the formula, in file order and prepared, with two groups of sums. The

@@ -24,7 +24,6 @@ use crate::weights::quantized::QuantizedFormat;
 pub(crate) struct DotTile<D, const ROWS: usize, const STRIPS: usize, const GEMV: bool = true>(PhantomData<D>);
 
 impl<D: ByteDot, const ROWS: usize, const STRIPS: usize, const GEMV: bool> Int8Tile for DotTile<D, ROWS, STRIPS, GEMV> {
-    type Token = D;
     type Lanes = D::Lanes;
     const ROWS: usize = ROWS;
     const STRIPS: usize = STRIPS;

@@ -24,7 +24,6 @@ type LanesOf<X> = <<X as ByteMatrix>::Dot as ByteDot>::Lanes;
 type ForFewRows<X> = DotTile<<X as ByteMatrix>::Dot, 4, STRIPS>;
 
 impl<X: ByteMatrix, const PAIRS: usize> Int8Tile for MatrixTile<X, PAIRS> {
-    type Token = X;
     type Lanes = LanesOf<X>;
     const ROWS: usize = 2 * PAIRS;
     const STRIPS: usize = STRIPS;

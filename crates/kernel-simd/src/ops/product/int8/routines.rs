@@ -8,14 +8,11 @@ use super::tile::sweep::{Sweep, sweep};
 use crate::decode::decoder::Decoder;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
-use crate::isa::token::Token;
 use crate::weights::decoded::{Bytes, Decode, decode};
 use crate::weights::quantized::QuantizedFormat;
 
 /// A tier's int8 register tile. Its lanes and strips also name the prepared layout that it reads.
 pub(crate) trait Int8Tile: 'static {
-    /// The instructions that it needs.
-    type Token: Token;
     type Lanes: Lanes;
     /// Rows of activations.
     const ROWS: usize;

@@ -14,10 +14,10 @@ use bytemuck::{Pod, Zeroable};
 use super::registers::{ByteMethod, Method, RegisterTile, RunOf, VectorOf};
 use super::steps::Steps;
 use crate::decode::shape::{CHUNK, Codes, RUN, RUNS_IN_CHUNK, STEP, STEPS_IN_CHUNK, STEPS_IN_RUN, Shape};
-use crate::ops::product::int8::record::{PairSums, Record, RecordKey};
-use crate::ops::product::int8::rounding::Rounded;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
+use crate::ops::product::int8::record::{PairSums, Record, RecordKey};
+use crate::ops::product::int8::rounding::Rounded;
 use crate::weights::decoded::Bytes;
 
 /// The steps in a chain of `D`, or `None` if one step could overflow.

@@ -10,11 +10,11 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use super::registers::{ByteMethod, Method, RegisterTile, RunOf, VectorOf};
 use super::steps::Steps;
 use crate::decode::shape::{RUN, RUNS_IN_CHUNK, STEPS_IN_CHUNK, STEPS_IN_RUN};
-use crate::ops::product::int8::record::{PairSums, Record, RecordKey};
-use crate::ops::product::int8::rounding::Rounded;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::write;
+use crate::ops::product::int8::record::{PairSums, Record, RecordKey};
+use crate::ops::product::int8::rounding::Rounded;
 use crate::weights::decoded::Bytes;
 
 const BASE: u8 = 16;

@@ -20,11 +20,11 @@ use super::pairs::{DEPTH, PairedRun, STRIPS};
 use crate::blocking::prefetch::Prefetcher;
 use crate::blocking::sums::Sums;
 use crate::decode::shape::{CHUNK, RUN, RUNS_IN_CHUNK, STEP, STEPS_IN_RUN};
-use crate::ops::product::int8::record::Record;
-use crate::ops::product::int8::rounding::SHIFTER;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
 use crate::isa::matrix::{ByteMatrix, Matrix};
+use crate::ops::product::int8::record::Record;
+use crate::ops::product::int8::rounding::SHIFTER;
 use crate::weights::decoded::DecodedStrip;
 
 const _: () = assert!(RUN * 128 * 127 < 1 << 22, "a run's sums stay where the shifter converts them");

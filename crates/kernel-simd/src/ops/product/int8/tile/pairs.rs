@@ -12,12 +12,12 @@ use bytemuck::Pod;
 use crate::blocking::prefetch::Prefetcher;
 use crate::decode::decoder::Decoder;
 use crate::decode::shape::{CHUNK, RUN, RUNS_IN_CHUNK, STEPS_IN_RUN};
-use crate::ops::product::int8::record::Record;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
 use crate::isa::matrix::{ByteMatrix, Matrix};
 use crate::isa::memory::{vector_struct, view_mut};
 use crate::isa::unroll::unroll;
+use crate::ops::product::int8::record::Record;
 use crate::weights::decoded::{CodeForm, StripScales, decode, strip_bytes};
 
 /// Strips in a panel.

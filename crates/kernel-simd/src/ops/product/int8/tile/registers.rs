@@ -4,10 +4,10 @@
 use super::steps::Steps;
 use crate::blocking::sums::ROW_BYTES;
 use crate::decode::shape::{CHUNK, MAX_GROUPS};
-use crate::ops::product::int8::record::Record;
 use crate::isa::dot::{ByteDot, Vector};
 use crate::isa::lanes::Lanes;
 use crate::isa::unroll::unroll;
+use crate::ops::product::int8::record::Record;
 use crate::weights::decoded::{Bytes, CodeForm, StripScales};
 
 pub(crate) type LanesOf<M> = <<M as Method>::Dot as ByteDot>::Lanes;

@@ -11,12 +11,12 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use super::registers::{Method, RegisterTile, RunOf};
 use crate::decode::decoder::Decoder;
 use crate::decode::shape::{CHUNK, RUN, RUNS_IN_CHUNK, STEPS_IN_CHUNK, STEPS_IN_RUN};
-use crate::ops::product::int8::record::{Record, RecordKey, run_sums};
-use crate::ops::product::int8::rounding::{Rounded, SHIFTER};
 use crate::isa::dot::{ByteDot, WHOLE_LANE};
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::{vector_struct, write};
 use crate::isa::unroll::unroll;
+use crate::ops::product::int8::record::{Record, RecordKey, run_sums};
+use crate::ops::product::int8::rounding::{Rounded, SHIFTER};
 use crate::weights::decoded::CodeForm;
 
 const _: () = assert!(RUN * 255 * 255 < 1 << 22, "a run's sums stay where the shifter converts them");

@@ -1,8 +1,12 @@
-//! The check that a tier must pass on this machine before it is used, if CI cannot always run its instructions.
+//! The products' known answer: small calls in every format, which between them run every kind of tile.
 
 use kernel_api::{
     Call, Error, Format, Kernel, Precision, Projection, Scope, Serial, TensorView, TensorViewMut, WeightsRef,
 };
+
+use super::kernel::SimdKernel;
+use crate::cpu::tiers::Tier;
+use crate::ops::known_answer::{Seeded, add_to_digest};
 
 /// The digest of the formulas, with fused multiply-adds. A test holds it to the test kit's statement of them.
 const EXPECTED: u64 = 11_657_545_051_355_245_341;
@@ -14,8 +18,12 @@ const K: usize = 256;
 /// The gemv path, and sizes that between them use every int8 tile.
 const ROWS: [usize; 4] = [1, 5, 11, 14];
 
+pub(crate) fn passes(tier: Tier) -> bool {
+    kernels_pass(|precision| SimdKernel::new(tier, precision))
+}
+
 /// Whether the kernels for the precisions give the known bits in every format.
-pub(crate) fn passes<T: Kernel>(kernel: impl Fn(Precision) -> T) -> bool {
+fn kernels_pass(kernel: impl Fn(Precision) -> SimdKernel) -> bool {
     let mut scope = Scope::new();
     let found = digest(|x, w, (precision, prepare)| {
         let kernel = kernel(precision);
@@ -32,13 +40,8 @@ pub(crate) fn passes<T: Kernel>(kernel: impl Fn(Precision) -> T) -> bool {
 fn digest(
     mut multiply: impl FnMut(&[f32], TensorView<'_>, (Precision, bool)) -> Result<Vec<f32>, Error>,
 ) -> Result<u64, Error> {
-    let mut state = 1u32;
-    let mut random = || {
-        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-        (state >> 24) as u8
-    };
-    let x: Vec<f32> = (0..ROWS[3] * K).map(|_| (f32::from(random()) - 127.3) / 37.0).collect();
-    let bytes: Vec<u8> = (0..N * K * 4).map(|_| random()).collect();
+    let mut seeded = Seeded::new();
+    let (x, bytes) = (seeded.floats(ROWS[3] * K), seeded.bytes(N * K * 4));
     // Dense values get moderate exponents, or nearly every sum would overflow or meet a NaN.
     let f8: Vec<u8> = bytes.iter().map(|&code| if code & 0x7f == 0x7f { 0 } else { code }).collect();
     let dense: Vec<u8> = bytes.as_chunks().0.iter().flat_map(|&[low, high]| [low, high & 0x83 | 0x3c]).collect();
@@ -59,10 +62,7 @@ fn digest(
         let bf16 = [false, true].into_iter().flat_map(|prepare| ROWS.map(|m| (m, (Precision::Bf16, prepare))));
         let others = bf16.filter(|_| format == Format::BF16).chain([(2, (Precision::Exact, true))]);
         for (m, how) in stored.into_iter().chain(prepared).chain(others) {
-            for value in multiply(&x[..m * K], w, how)? {
-                let bits = if value.is_nan() { u32::MAX } else { value.to_bits() };
-                digest = (digest.rotate_left(5) ^ u64::from(bits)).wrapping_mul(0x0100_0000_01b3);
-            }
+            digest = add_to_digest(digest, &multiply(&x[..m * K], w, how)?);
         }
     }
     Ok(digest)
@@ -71,9 +71,16 @@ fn digest(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cpu::tiers::ModelTier;
 
     #[test]
     fn the_known_answer_is_what_the_formulas_give() {
         assert_eq!(digest(|x, w, (precision, _)| kernel_testkit::formula(x, &w, precision, true)), Ok(EXPECTED));
+    }
+
+    #[test]
+    fn a_tier_with_other_arithmetic_does_not_give_the_known_answer() {
+        let unrounded = |precision| if precision == Precision::Bf16 { Precision::Exact } else { precision };
+        assert!(!kernels_pass(|precision| SimdKernel::new(Tier::Model(ModelTier::OtherShapes), unrounded(precision))));
     }
 }

@@ -1,14 +1,12 @@
-//! A tier's compiled routines, as tables of function pointers. Only the routines are generic: the drivers that call
-//! them are compiled once, and can mix formats in one call.
+//! What a tier supplies for products, as function pointers. Only the routines are generic: the drivers that call them
+//! are compiled once, and can mix formats in one call.
 
 use kernel_api::Format;
 
-use crate::ops::attention::routines::AttentionRoutines;
+use super::exact::routines::ExactRoutines;
+use super::int8::routines::{FormatRoutines, Int8Routines, Multiplies};
 use crate::decode::decoder::Decoder;
 use crate::decode::{iq1, iq2, iq3, k_high, k_low, nonlinear, small, ternary};
-use crate::ops::product::exact::routines::ExactRoutines;
-use crate::ops::product::int8::routines::{FormatRoutines, Int8Routines, Multiplies};
-use crate::isa::token::Token;
 use crate::weights::prepared::PreparedLayout;
 
 /// Lists the quantised formats' decoders, each under its file's name.
@@ -40,25 +38,19 @@ decoders! {
     ternary: Tq1, Tq2;
 }
 
-/// An instruction set with its tiles. Its routines check the CPU again, so calling one without it is a panic.
-pub(crate) struct Tier {
-    has_int8: fn() -> bool,
-    pub(crate) int8: Int8Routines,
-    pub(crate) exact: ExactRoutines,
-    pub(crate) attention: AttentionRoutines,
+/// One tier's routines. They check the CPU again, so calling one without the tier is a panic.
+pub(crate) struct ProductRoutines {
+    pub(super) int8: Int8Routines,
+    pub(super) exact: ExactRoutines,
 }
 
-impl Tier {
+impl ProductRoutines {
     /// The exact tile must have the int8 tile's number of lanes, since it shares its decoders.
     #[allow(dead_code, reason = "some architectures have no tier")]
-    pub(crate) const fn new<T: MultipliesAll>(exact: ExactRoutines, attention: AttentionRoutines) -> Self {
+    pub(super) const fn new<T: MultipliesAll>(exact: ExactRoutines) -> Self {
         let panel = T::FORMATS[0].weights.panel;
         assert!(exact.panel.lanes == panel.lanes && panel.strips == T::STRIPS);
-        Self { has_int8: || T::Token::detect().is_some(), int8: Int8Routines::new::<T>(T::FORMATS), exact, attention }
-    }
-
-    pub(crate) fn is_available(&self) -> bool {
-        (self.has_int8)() && (self.exact.available)() && (self.attention.available)()
+        Self { int8: Int8Routines::new::<T>(T::FORMATS), exact }
     }
 
     /// The order in which this tier prepares a format, and reads it. `None` if it has no decoder.

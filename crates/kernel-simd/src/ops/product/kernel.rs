@@ -1,33 +1,33 @@
-//! The provider's kernel types, which check a call and hand it to a driver.
+//! The kernel for products, which checks a call and hands it to a driver.
 
 use std::sync::Arc;
 
 use kernel_api::{
-    AttentionCall, AttentionInputs, AttentionKernel, Call, Error, Executor, Format, Kernel, Layout, Packing,
-    PanelOrder, Precision, Prepared, Products, Scope, TensorView, WeightsRef,
+    Call, Error, Executor, Format, Kernel, Layout, Packing, PanelOrder, Precision, Prepared, Products, Scope,
+    TensorView, WeightsRef,
 };
 
-use super::routines::Tier;
+use super::routines::ProductRoutines;
+use super::{exact, int8, tiers};
+use crate::cpu::tiers::Tier;
 use crate::weights::dense::{self, DenseOrder};
 use crate::weights::prepared::panels_in;
 use crate::weights::quantized;
-use crate::ops::attention;
-use crate::ops::product::{exact, int8};
 
 /// Serves every product and format of one tier in one precision.
 pub(crate) struct SimdKernel {
-    tier: &'static Tier,
+    routines: &'static ProductRoutines,
     precision: Precision,
 }
 
 impl SimdKernel {
-    pub(crate) fn new(tier: &'static Tier, precision: Precision) -> Self {
-        Self { tier, precision }
+    pub(crate) fn new(tier: Tier, precision: Precision) -> Self {
+        Self { routines: tiers::routines(tier), precision }
     }
 
     fn check(&self, weights: &WeightsRef<'_>) -> Result<(), Error> {
         let (dense, layout) = (weights.format().is_dense(), weights.key().layout());
-        let reason = match (self.tier.prepared_layout(weights.format()), layout) {
+        let reason = match (self.routines.prepared_layout(weights.format()), layout) {
             (None, _) => "the format has no decoder",
             (Some(ours), Layout::Prepared) if panels_in(weights, ours).is_none() => {
                 "the weights were prepared by another provider, or for another vector width"
@@ -49,7 +49,7 @@ impl SimdKernel {
 impl Kernel for SimdKernel {
     fn run(&self, call: &mut Call<'_, '_>, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error> {
         call.all_weights().try_for_each(|weights| self.check(weights))?;
-        let Tier { int8, exact, .. } = self.tier;
+        let ProductRoutines { int8, exact } = self.routines;
         call.with_products(scope, |products, scope| match self.precision {
             Precision::Int8 => int8::driver::multiply(int8, products, scope, executor),
             precision => {
@@ -72,26 +72,13 @@ impl Kernel for SimdKernel {
     }
 
     fn panel_order(&self, format: Format) -> Option<Arc<dyn PanelOrder>> {
-        Some(Arc::new(match self.tier.int8.find(format) {
+        Some(Arc::new(match self.routines.int8.find(format) {
             Some(routines) => quantized::prepared_order(&routines.weights),
-            None => dense::prepared_order(self.tier.exact.panel, self.tier.exact.dense_format(format)?),
+            None => dense::prepared_order(self.routines.exact.panel, self.routines.exact.dense_format(format)?),
         }))
     }
 
     fn shares_activations(&self) -> bool {
         true
-    }
-}
-
-/// Serves attention in every format of one tier.
-pub(crate) struct SimdAttention(pub(crate) &'static Tier);
-
-impl AttentionKernel for SimdAttention {
-    fn run(&self, call: &mut AttentionCall<'_>, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error> {
-        attention::driver::attend(&self.0.attention, call, scope, executor)
-    }
-
-    fn accepts(&self, inputs: &AttentionInputs<'_>) -> Result<(), Error> {
-        attention::job::Job::new(&self.0.attention, inputs).map(drop)
     }
 }
