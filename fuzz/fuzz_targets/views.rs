@@ -137,8 +137,11 @@ fn check_output(shape: &[usize], strides: Option<&[usize]>, len: usize) {
     let Ok(output) = output else { return };
     let count: usize = shape.iter().product();
     if count > 0 {
-        let (mut output, ones) = (output.accumulating(), vec![1.0; shape[shape.len() - 1]]);
-        (0..count / ones.len()).for_each(|row| output.store(row, 0, &ones).unwrap());
+        let (&n, rows) = shape.split_last().unwrap();
+        let [x, w] = [rows, &[n]].map(|rows| TensorView::from_slice::<f32>(&[], &[rows, &[0]].concat()).unwrap());
+        let (mut projections, ones) = ([kernel_api::Projection::new(w, output.accumulating())], vec![1.0; n]);
+        let mut call = kernel_api::Call::matmul(x, &mut projections).unwrap();
+        (0..count / n).for_each(|row| call.store(row, 0, &ones).unwrap());
     }
     assert_eq!(values.iter().filter(|&&value| value == 1.0).count(), count);
 }

@@ -50,6 +50,12 @@ pub enum Error {
     /// A bias does not have one value for each column of its output.
     #[error("the bias has {bias} values, but the output has {columns} columns")]
     BiasLength { bias: usize, columns: usize },
+    /// A scale has neither one factor nor one for each matrix.
+    #[error("a scale for shape {shape:?} has one factor, or one for each matrix along a single axis, not {factors}")]
+    ScaleLength { factors: usize, shape: Vec<usize> },
+    /// An operand other than a product's weights has a scale.
+    #[error("the {operand} have a scale, which only the weights of a product can have; decode them first")]
+    Scaled { operand: &'static str },
     /// An indexed product has the wrong number of ids.
     #[error("{tokens} tokens with {used} experts each need {} ids, not {ids}", tokens.saturating_mul(*used))]
     IdCount { tokens: usize, used: usize, ids: usize },

@@ -51,6 +51,7 @@ impl QMatMul {
     }
 
     /// Takes weights in any format, such as a tensor of `kernel_gguf::Gguf`, whose pages are released as they are copied.
+    /// Products and lookups apply the weights' scale.
     pub fn from_weights(weights: &Weights) -> Result<Self> {
         Ok(Self { inner: Inner::Served(Served::prepared(weights)?), bias: None })
     }

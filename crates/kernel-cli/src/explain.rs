@@ -43,11 +43,11 @@ struct Row<'a> {
 pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
     let (model, dispatcher) = (args.loading.open(&args.model)?, args.providers.dispatcher()?);
     let rows = model.tensors().iter().map(|tensor| {
-        let kernel = model.view(tensor.name()).map_err(anyhow::Error::from);
-        let kernel = kernel.and_then(|stored| match args.attention {
-            _ if stored.bytes().is_empty() => bail!("empty"),
-            true => attention_kernel_for(&dispatcher, stored),
-            false => kernel_for(&args.arithmetic.apply(&dispatcher, stored.format()), stored),
+        let kernel = model.stored_tensor(tensor.name()).map_err(anyhow::Error::from);
+        let kernel = kernel.and_then(|stored| match (stored.view(), args.attention) {
+            (stored, _) if stored.bytes().is_empty() => bail!("empty"),
+            (stored, true) => attention_kernel_for(&dispatcher, stored),
+            (stored, false) => kernel_for(&args.arithmetic.apply(&dispatcher, stored.format()), stored),
         });
         Row {
             name: tensor.name(),

@@ -12,7 +12,6 @@ mod memory;
 mod npy;
 mod options;
 mod quantize;
-mod scale;
 mod text;
 
 use std::io;

@@ -7,10 +7,9 @@ use kernel_dispatch::{Dispatcher, Prepared, Scope, TensorView, TensorViewMut, We
 use kernel_gguf::Gguf;
 
 use crate::arrays::read;
-use crate::memory;
 use crate::npy::{self, Array};
 use crate::options::{Arithmetic, Loading, Providers, Tracing};
-use crate::scale::Scale;
+use crate::{memory, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,19 +48,27 @@ pub fn run(args: &Args) -> Result<()> {
     let weights = weights(&model, &args.tensor, args.experts.is_some())?;
     let x = read(&args.input, npy::read_floats)?;
     let ids = args.experts.as_deref().map(|path| read(path, npy::read_ids)).transpose()?;
-    let (stack, matrix) = weights.shape().split_at(weights.shape().len() - 2);
-    let (n, scale) = (matrix[0], Scale::find(&model, &args.tensor, stack.iter().product())?);
+    let n = weights.shape()[weights.shape().len() - 2];
+    warn_of_other_scale(&model, &args.tensor);
 
     let dispatcher = args.arithmetic.apply(&args.providers.dispatcher()?, weights.format());
     let weights = if args.prepare { dispatcher.prepare(&weights)? } else { Prepared::unchanged(weights) };
-    let (shape, mut y) = match &ids {
+    let (shape, y) = match &ids {
         None => plain(&dispatcher, &x, &weights, n)?,
         Some(ids) => indexed(&dispatcher, &x, &weights, ids, n)?,
     };
-    if let Some(scale) = scale {
-        scale.apply(&mut y, n, ids.as_ref().map_or(&[], Array::values));
-    }
     npy::write(&args.output, &shape, &y).with_context(|| format!("cannot write {:?}", args.output))
+}
+
+/// A `.scale` of another shape than the weights can carry means what its architecture says.
+fn warn_of_other_scale(model: &Gguf, name: &str) {
+    let beside = name.strip_suffix(".weight").and_then(|stem| model.info(&format!("{stem}.scale")));
+    if let Some(other) = beside.filter(|_| model.scale_of(name).is_none()) {
+        let (name, shape) = (other.name(), other.shape());
+        text::note(format_args!(
+            "warning: the product leaves out {name:?}, of shape {shape:?}, which is not one value for each matrix"
+        ));
+    }
 }
 
 /// The tensor as `[n, k]`, or with `experts` as `[experts, n, k]`.

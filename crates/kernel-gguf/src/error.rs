@@ -169,6 +169,17 @@ pub enum ErrorKind {
         /// Its type number.
         gguf_type: u32,
     },
+    /// The tensor is the scale of another, which applies it.
+    #[error(
+        "tensor {name:?} is the scale of {weights:?}, and products and decoding of those weights already apply it; do \
+         not apply it again, or take both as they are stored with `Gguf::stored_tensor`"
+    )]
+    AppliedScale {
+        /// The scale.
+        name: String,
+        /// The weights that carry it.
+        weights: String,
+    },
     /// The metadata has no such key.
     #[error("the model's metadata has no key {key:?}")]
     MissingKey {

@@ -44,6 +44,7 @@ mod model;
 mod named;
 #[cfg(any(unix, windows))]
 mod output;
+mod scale;
 mod shards;
 mod sniff;
 mod tensor;

@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use kernel_api::{Format, TensorView, Weights};
 
-use crate::error::{ErrorKind, GgufError};
+use crate::error::{ErrorKind, GgufError, within};
 #[cfg(any(unix, windows))]
 use crate::files::{self, Files};
-use crate::limits::MAX_RANK;
+use crate::limits::{MAX_ARRAY_LEN, MAX_RANK};
+use crate::scale;
 use crate::shards::{self, InMemory, Index, Source};
 use crate::{Metadata, TensorInfo};
 
@@ -117,15 +118,26 @@ impl Gguf {
 
     /// A tensor, without copying. It keeps its file's bytes alive, so it may outlive the model.
     ///
-    /// These are the stored values. If `STEM.weight` has a `STEM.scale` beside it, as NVFP4 weights do, the model's
-    /// values are these times that scale: multiply the product by it.
+    /// If `STEM.weight` has a [scale](Self::scale_of) beside it, as NVFP4 and F8_E4M3 weights do, the weights carry it:
+    /// products, prepared forms and decoding all give the model's values.
+    ///
+    /// # Errors
+    ///
+    /// If the model has no such tensor, or its type or its scale's is unknown. Such a scale cannot be had this way, so
+    /// that no program applies it twice: see [`stored_tensor`](Self::stored_tensor).
+    pub fn tensor(&self, name: &str) -> Result<Weights, GgufError> {
+        let info = self.named(name)?;
+        self.scaled(info, info.shape())
+    }
+
+    /// Any tensor with the values that the file stores: weights without their scale, or the scale itself.
     ///
     /// # Errors
     ///
     /// If the model has no such tensor, or its type is unknown.
-    pub fn tensor(&self, name: &str) -> Result<Weights, GgufError> {
-        let (info, format) = self.find(name)?;
-        self.share(info, format, info.shape())
+    pub fn stored_tensor(&self, name: &str) -> Result<Weights, GgufError> {
+        let info = self.named(name)?;
+        self.share(info, info.shape())
     }
 
     /// Like [`tensor`](Self::tensor), with leading dimensions of 1 added or dropped so that there are `rank` in all.
@@ -136,19 +148,26 @@ impl Gguf {
     ///
     /// As for `tensor`, and if the tensor needs more dimensions, or `rank` is 0 or over the [limit](MAX_RANK).
     pub fn tensor_of_rank(&self, name: &str, rank: usize) -> Result<Weights, GgufError> {
-        let (info, format) = self.find(name)?;
+        let info = self.named(name)?;
+        format_of(info)?;
         let padded = [&[1; MAX_RANK as usize], info.shape()].concat();
         let (dropped, shape) = padded.split_at(padded.len().saturating_sub(rank));
         if !(1..=MAX_RANK as usize).contains(&rank) || dropped.iter().any(|&len| len != 1) {
             return Err(ErrorKind::WrongRank { name: name.into(), shape: info.shape().into(), rank }.into());
         }
-        self.share(info, format, shape)
+        self.scaled(info, shape)
     }
 
-    fn share(&self, info: &TensorInfo, format: Format, shape: &[usize]) -> Result<Weights, GgufError> {
+    fn scaled(&self, info: &TensorInfo, shape: &[usize]) -> Result<Weights, GgufError> {
+        let weights = self.share(info, shape)?;
+        let Some(factors) = self.factors(info)? else { return Ok(weights) };
+        weights.with_scale(factors.clone()).map_err(no_view(info))
+    }
+
+    fn share(&self, info: &TensorInfo, shape: &[usize]) -> Result<Weights, GgufError> {
         let SharedBytes(Owner { bytes, release }) = self.shards[info.shard].clone();
-        let weights = Weights::shared(format, bytes, info.range().start, shape);
-        let weights = weights.map_err(|cause| ErrorKind::View { name: info.name().into(), cause })?.named(info.name());
+        let weights = Weights::shared(format_of(info)?, bytes, info.range().start, shape);
+        let weights = weights.map_err(no_view(info))?.named(info.name());
         Ok(match release {
             Some(release) => weights.with_release(move |bytes| release(bytes)),
             None => weights,
@@ -184,15 +203,43 @@ impl<B: AsRef<[u8]>> Gguf<B> {
         self.index.tensors.get(name)
     }
 
-    /// Borrows a tensor.
+    /// The `STEM.scale` that belongs to the tensor `STEM.weight`, if it has one value, or one for each expert.
+    pub fn scale_of(&self, name: &str) -> Option<&TensorInfo> {
+        scale::scale_of(&self.index.tensors, self.info(name)?)
+    }
+
+    /// Borrows a tensor, with its [scale](Self::scale_of).
     ///
     /// # Errors
     ///
-    /// If the model has no such tensor, or its type is unknown.
+    /// As for [`tensor`](Gguf::tensor).
     pub fn view(&self, name: &str) -> Result<TensorView<'_>, GgufError> {
-        let (info, format) = self.find(name)?;
-        TensorView::new(format, self.bytes_of(info), info.shape())
-            .map_err(|cause| ErrorKind::View { name: name.into(), cause }.into())
+        let info = self.named(name)?;
+        let view = self.stored_view(info)?;
+        view.with_scale(self.factors(info)?.map_or(&[], |factors| factors)).map_err(no_view(info))
+    }
+
+    fn stored_view(&self, info: &TensorInfo) -> Result<TensorView<'_>, GgufError> {
+        TensorView::new(format_of(info)?, self.bytes_of(info), info.shape()).map_err(no_view(info))
+    }
+
+    /// The values of a tensor's scale. It is an error if the tensor is itself a scale.
+    fn factors(&self, info: &TensorInfo) -> Result<Option<&Arc<[f32]>>, GgufError> {
+        if let Some(weights) = scale::weights_of(&self.index.tensors, info) {
+            return Err(ErrorKind::AppliedScale { name: info.name().into(), weights: weights.name().into() }.into());
+        }
+        let Some(scale) = scale::scale_of(&self.index.tensors, info) else { return Ok(None) };
+        if let Some(factors) = scale.factors.get() {
+            return Ok(Some(factors));
+        }
+        let stored = self.stored_view(scale)?;
+        let mut factors = vec![
+            0.0;
+            within("the length of a scale", stored.shape().iter().product::<usize>() as u64, MAX_ARRAY_LEN)?
+                as usize
+        ];
+        stored.decode(&mut factors).map_err(no_view(scale))?;
+        Ok(Some(scale.factors.get_or_init(|| factors.into())))
     }
 
     /// Borrows a tensor's bytes as they are stored. Types that have no format, such as `I32` and `F64`, are had this way.
@@ -210,15 +257,18 @@ impl<B: AsRef<[u8]>> Gguf<B> {
         self.shards[info.shard].as_ref().get(info.range()).unwrap_or_default()
     }
 
-    fn find(&self, name: &str) -> Result<(&TensorInfo, Format), ErrorKind> {
-        let info = self.named(name)?;
-        Ok((info, info.format().ok_or_else(|| info.unknown_type())?))
-    }
-
     fn named(&self, name: &str) -> Result<&TensorInfo, ErrorKind> {
         let nearest = || self.index.tensors.nearest(name).map(String::from);
         self.info(name).ok_or_else(|| ErrorKind::MissingTensor { name: name.into(), nearest: nearest() })
     }
+}
+
+fn format_of(info: &TensorInfo) -> Result<Format, ErrorKind> {
+    info.format().ok_or_else(|| info.unknown_type())
+}
+
+fn no_view(info: &TensorInfo) -> impl Fn(kernel_api::Error) -> GgufError {
+    |cause| ErrorKind::View { name: info.name().into(), cause }.into()
 }
 
 impl<B> fmt::Debug for Gguf<B> {

@@ -1,6 +1,7 @@
 //! What the header says of one tensor.
 
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use kernel_api::Format;
 
@@ -24,6 +25,8 @@ pub struct TensorInfo {
     /// From the start of the shard's tensor data until [`Self::place`], and from the start of its file afterwards.
     pub(crate) offset: u64,
     pub(crate) shard: usize,
+    /// If the tensor is a scale, its values, once they have been needed.
+    pub(crate) factors: OnceLock<Arc<[f32]>>,
 }
 
 impl TensorInfo {
@@ -137,7 +140,7 @@ impl TensorInfo {
             let bytes = blocks.checked_mul(block_bytes).ok_or_else(overflow)?;
             byte_len = if shape.contains(&0) { 0 } else { bytes };
         }
-        Ok(Self { name, stored_name: None, shape, gguf_type, byte_len, offset: 0, shard: 0 })
+        Ok(Self { name, stored_name: None, shape, gguf_type, byte_len, offset: 0, shard: 0, factors: OnceLock::new() })
     }
 
     pub(crate) fn unknown_type(&self) -> ErrorKind {

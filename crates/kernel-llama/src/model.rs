@@ -21,7 +21,7 @@ pub struct Model {
     pub(crate) embeddings: Prepared,
     pub(crate) layers: Vec<Layer>,
     pub(crate) output_norm: Vec<f32>,
-    pub(crate) output: Linear,
+    pub(crate) output: Prepared,
     /// What divides the rotary frequency of each pair of a head's values.
     pub(crate) rotary_factors: Vec<f32>,
 }
@@ -58,9 +58,8 @@ impl Model {
         let output_norm = loader.vector("output_norm.weight", config.width)?;
         // A model with tied embeddings has no output matrix of its own.
         let tied = file.info(OUTPUT).is_none();
-        let weights = loader.matrix(if tied { EMBEDDINGS } else { OUTPUT }, shape)?;
-        let embeddings = if tied { weights.clone() } else { Prepared::unchanged(loader.tensor(EMBEDDINGS, &shape)?) };
-        let output = Linear { weights, scale: loader.scale("output")?, bias: None };
+        let output = loader.matrix(if tied { EMBEDDINGS } else { OUTPUT }, shape)?;
+        let embeddings = if tied { output.clone() } else { Prepared::unchanged(loader.tensor(EMBEDDINGS, &shape)?) };
         let rotary_factors = loader.rotary_factors(config.head_len / 2)?;
         loader.finish()?;
         Ok(Self { dispatcher, config, embeddings, layers, output_norm, output, rotary_factors })
@@ -97,24 +96,17 @@ impl Loader<'_> {
             value: self.linear(&name("attn_v"), [config.kv_len(), width])?,
             attention_output: self.linear(&name("attn_output"), [width, config.query_len()])?,
             feed_forward_norm: self.vector(&name("ffn_norm.weight"), width)?,
-            gate: self.linear(&name("ffn_gate"), [hidden, width])?.with_scaled_bias(),
-            up: self.linear(&name("ffn_up"), [hidden, width])?.with_scaled_bias(),
-            down: self.linear(&name("ffn_down"), [width, hidden])?.with_scaled_bias(),
+            gate: self.linear(&name("ffn_gate"), [hidden, width])?,
+            up: self.linear(&name("ffn_up"), [hidden, width])?,
+            down: self.linear(&name("ffn_down"), [width, hidden])?,
         })
     }
 
     fn linear(&mut self, stem: &str, shape: [usize; 2]) -> Result<Linear, Error> {
         Ok(Linear {
             weights: self.matrix(&format!("{stem}.weight"), shape)?,
-            scale: self.scale(stem)?,
             bias: self.optional(&format!("{stem}.bias"), shape[0])?,
         })
-    }
-
-    fn scale(&mut self, stem: &str) -> Result<Option<f32>, Error> {
-        // This one is for hardware that rounds activations to four bits. It is no part of the result.
-        self.used.insert(format!("{stem}.input_scale"));
-        Ok(self.optional(&format!("{stem}.scale"), 1)?.map(|scale| scale[0]))
     }
 
     fn rotary_factors(&mut self, pairs: usize) -> Result<Vec<f32>, Error> {
@@ -136,6 +128,9 @@ impl Loader<'_> {
             return Err(Error::Malformed(format!("{name} has shape {:?}, not {shape:?}", weights.shape())));
         }
         self.used.insert(name.to_owned());
+        self.used.extend(self.file.scale_of(name).map(|scale| scale.name().to_owned()));
+        // This one is for hardware that rounds activations to fewer bits. It is no part of the result.
+        self.used.insert(name.replace(".weight", ".input_scale"));
         Ok(weights)
     }
 

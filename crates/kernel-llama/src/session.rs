@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use kernel_dispatch::{Attention, Format, KvCache, Projection, Scope, TensorView, TensorViewMut};
+use kernel_dispatch::{Attention, Format, KvCache, Scope, TensorView, TensorViewMut};
 
 use crate::config::Config;
 use crate::math::{gated_silu, rms_norm};
@@ -130,8 +130,7 @@ impl<'m> Session<'m> {
         }
         rms_norm(dispatcher.executor(), self.state.values(), output_norm, config.epsilon, self.normed.resize(wanted));
         let y = TensorViewMut::from_slice(logits, &[wanted, self.model.vocabulary()])?;
-        dispatcher.matmul(self.normed.input()?, &output.weights, y, &mut self.scope)?;
-        output.after_product(dispatcher.executor(), logits);
+        dispatcher.matmul(self.normed.input()?, output, y, &mut self.scope)?;
         self.position += tokens.len();
         Ok(())
     }
@@ -145,14 +144,11 @@ impl<'m> Session<'m> {
 
         rms_norm(executor, state.values(), &layer.attention_norm, model.config.epsilon, normed.resize(tokens));
         let projections = &mut [
-            Projection::new(&layer.query.weights, queries.output(tokens)?),
-            Projection::new(&layer.key.weights, keys.output(tokens)?),
-            Projection::new(&layer.value.weights, values.output(tokens)?),
+            layer.query.projection(queries.output(tokens)?)?,
+            layer.key.projection(keys.output(tokens)?)?,
+            layer.value.projection(values.output(tokens)?)?,
         ];
         dispatcher.matmul_shared(normed.input()?, projections, scope)?;
-        layer.query.after_product(executor, queries.resize(tokens));
-        layer.key.after_product(executor, keys.resize(tokens));
-        layer.value.after_product(executor, values.resize(tokens));
         self.rotary.apply(executor, queries.resize(tokens), model.config.query_len(), start);
         self.rotary.apply(executor, keys.resize(tokens), model.config.kv_len(), start);
 
@@ -163,9 +159,8 @@ impl<'m> Session<'m> {
         let y = TensorViewMut::from_slice(mixed.resize(tokens), &shape)?;
         dispatcher.attention(queries.view(&shape)?, &Attention::cached(cache).causal(), y, scope)?;
 
-        let output = &layer.attention_output;
-        output.before_accumulating(executor, mixed.resize(tokens), state.resize(tokens));
-        dispatcher.matmul(mixed.input()?, &output.weights, state.output(tokens)?.accumulating(), scope)?;
+        let y = layer.attention_output.biased(state.output(tokens)?.accumulating())?;
+        dispatcher.matmul(mixed.input()?, &layer.attention_output.weights, y, scope)?;
         Ok(())
     }
     // end::attention_block[]
@@ -177,16 +172,11 @@ impl<'m> Session<'m> {
         let (executor, tokens) = (dispatcher.executor(), state.count);
 
         rms_norm(executor, state.values(), &layer.feed_forward_norm, model.config.epsilon, normed.resize(tokens));
-        let projections = &mut [
-            Projection::new(&layer.gate.weights, gate.output(tokens)?),
-            Projection::new(&layer.up.weights, up.output(tokens)?),
-        ];
+        let projections = &mut [layer.gate.projection(gate.output(tokens)?)?, layer.up.projection(up.output(tokens)?)?];
         dispatcher.matmul_shared(normed.input()?, projections, scope)?;
-        layer.gate.after_product(executor, gate.resize(tokens));
-        layer.up.after_product(executor, up.resize(tokens));
         gated_silu(executor, gate.resize(tokens), up.values(), model.config.hidden);
-        layer.down.before_accumulating(executor, gate.resize(tokens), state.resize(tokens));
-        dispatcher.matmul(gate.input()?, &layer.down.weights, state.output(tokens)?.accumulating(), scope)?;
+        let y = layer.down.biased(state.output(tokens)?.accumulating())?;
+        dispatcher.matmul(gate.input()?, &layer.down.weights, y, scope)?;
         Ok(())
     }
     // end::feed_forward_block[]

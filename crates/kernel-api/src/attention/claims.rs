@@ -4,14 +4,15 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::runtime::chunks::{RowRun, RowRuns};
+use crate::tensor::finish::Finish;
 use crate::tensor::frontier::Frontier;
 use crate::tensor::output::TensorViewMut;
-use crate::tensor::sink::{Byte, Delivery, ZERO};
+use crate::tensor::sink::{Byte, ZERO, deliver};
 
 /// An output whose blocks can each be claimed once, from any thread.
 pub(crate) struct BlockClaims<'a> {
     runs: RowRuns<'a, Byte>,
-    delivery: Delivery<'a>,
+    finish: Finish<'a>,
     row_len: usize,
     /// If the output was not initialised, the rows of its finished blocks.
     finished: Option<AtomicUsize>,
@@ -26,12 +27,12 @@ impl BlockClaims<'_> {
         work: impl FnOnce(&BlockClaims<'_>) -> R,
     ) -> R {
         let TensorViewMut { sink, geometry } = output;
-        let (delivery, row_len, finished) =
-            (*sink.delivery(), geometry.row_len(), sink.is_fresh().then(AtomicUsize::default));
+        let (finish, row_len, finished) =
+            (*sink.finish(), geometry.row_len(), sink.is_fresh().then(AtomicUsize::default));
         let axes = [0, 1].map(|axis| (geometry.shape()[axis], geometry.strides()[axis]));
         // SAFETY: blocks write only zeros and delivered sums.
-        let runs = RowRuns::new(unsafe { sink.lend() }, axes, row_len * delivery.size(), group, queries_per_block);
-        let claims = BlockClaims { runs, delivery, row_len, finished };
+        let runs = RowRuns::new(unsafe { sink.lend() }, axes, row_len * finish.size(), group, queries_per_block);
+        let claims = BlockClaims { runs, finish, row_len, finished };
         let result = work(&claims);
         if claims.finished.map(AtomicUsize::into_inner) == Some(geometry.rows()) {
             // SAFETY: a finished block is written throughout, no two share a row, and a fresh output has no gaps.
@@ -78,8 +79,8 @@ impl ClaimedBlock<'_> {
         if self.frontier.as_mut().is_some_and(|frontier| !frontier.advance(query, 0..row.len())) {
             self.zero_unwritten();
         }
-        // SAFETY: this is a row of the sink that the delivery came from.
-        unsafe { self.all.delivery.deliver(0, row, self.rows.row_mut(query)) };
+        // SAFETY: this is a row of the sink that the steps came from.
+        unsafe { deliver(&self.all.finish, 0, row, self.rows.row_mut(query)) };
     }
 
     /// Zeroes the rows of a fresh output that the kernel has left out.

@@ -39,6 +39,7 @@ impl<'a> AttentionInputs<'a> {
     pub fn new(queries: TensorView<'a>, attention: &'a Attention<'a>) -> Result<Self, Error> {
         let [tokens, positions, heads, key_heads] = attention.check_shapes(queries.shape())?;
         attention.check_options(tokens, positions)?;
+        attention.refuse_scales(&queries)?;
         let scale = attention.scale.unwrap_or_else(|| 1.0 / (queries.shape()[2].max(1) as f32).sqrt());
         Ok(Self { queries, attention, tokens, positions, heads, key_heads, scale })
     }

@@ -135,6 +135,16 @@ impl<'a> Attention<'a> {
         Ok([tokens, positions, heads, key_heads])
     }
 
+    pub(crate) fn refuse_scales(&self, queries: &TensorView<'_>) -> Result<(), Error> {
+        queries.refuse_scale("queries")?;
+        for (operand, rows) in [("keys", &self.keys), ("values", &self.values)] {
+            if let Rows::View(view) = rows {
+                view.refuse_scale(operand)?;
+            }
+        }
+        self.mask.iter().try_for_each(|mask| mask.refuse_scale("mask's values"))
+    }
+
     pub(crate) fn check_options(&self, tokens: usize, positions: usize) -> Result<(), Error> {
         let placed =
             [("causal masking", self.causal), ("window", self.window.is_some()), ("ALiBi", self.slopes.is_some())];

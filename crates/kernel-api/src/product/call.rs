@@ -5,13 +5,16 @@ use crate::key::kernel_key::Operation;
 use crate::limits::{MAX_PROJECTIONS, MAX_RANK};
 use crate::tensor::geometry::check_index;
 use crate::tensor::output::TensorViewMut;
+use crate::tensor::scale::Scale;
 use crate::tensor::view::TensorView;
 use crate::tensor::weights::WeightsRef;
 
 /// Weights, and the output that their product goes to.
 #[derive(Debug)]
 pub struct Projection<'v> {
+    /// The stored values, which are all that a kernel sees. Their sums are scaled as they are stored.
     pub(crate) weights: WeightsRef<'v>,
+    pub(crate) scale: Scale<'v>,
     pub(crate) output: TensorViewMut<'v>,
 }
 
@@ -19,7 +22,14 @@ impl<'v> Projection<'v> {
     /// Pairs weights with an output. Their shapes are checked by the call that they join.
     #[inline]
     pub fn new(weights: impl Into<WeightsRef<'v>>, output: impl Into<TensorViewMut<'v>>) -> Self {
-        Self { weights: weights.into(), output: output.into() }
+        let (weights, scale) = weights.into().split_scale();
+        Self { weights, scale, output: output.into() }
+    }
+
+    /// The same scale and output, with `weights` as the stored values.
+    #[inline]
+    pub fn with_stored<'a>(&'a mut self, weights: WeightsRef<'a>) -> Projection<'a> {
+        Projection { weights, scale: self.scale, output: (&mut self.output).into() }
     }
 
     /// The weights.
@@ -168,9 +178,11 @@ impl<'a, 'v> Call<'a, 'v> {
         })
     }
 
-    /// Stores finished sums in the first projection's output: see [`TensorViewMut::store`].
+    /// Stores finished sums from `column` on in one row of the first projection's output, counting rows through all
+    /// leading dimensions. A kernel stores each entry exactly once.
     pub fn store(&mut self, row: usize, column: usize, sums: &[f32]) -> Result<(), Error> {
-        self.projections[0].output.store(row, column, sums)
+        let scale = self.matrix_of(row).and_then(|matrix| self.projections[0].scale.of_matrix(matrix));
+        self.projections[0].output.store(row, column, sums, scale)
     }
 }
 
@@ -181,6 +193,7 @@ fn mismatch(operation: Operation, x: &TensorView<'_>, w: &WeightsRef<'_>, reason
 /// Checks the ranks and the row length.
 #[inline]
 fn check_operands(operation: Operation, x: &TensorView<'_>, w: &WeightsRef<'_>) -> Result<(), Error> {
+    x.refuse_scale("activations")?;
     let (weights, activations) = (w.shape()[w.shape().len() - 1], x.geometry.row_len());
     let reason = match (operation, x.shape().len(), w.shape().len()) {
         (Operation::Matmul, _, 2) | (Operation::BatchedMatmul, 2.., 2..) | (Operation::IndexedMatmul, 2..=3, 3) => {

@@ -7,8 +7,9 @@ use crate::limits::MAX_PROJECTIONS;
 use crate::product::call::Projection;
 use crate::product::tiling::{Grid, TileBounds};
 use crate::runtime::shares::Shares;
+use crate::tensor::finish::Finish;
 use crate::tensor::frontier::Frontier;
-use crate::tensor::sink::{Byte, ZERO};
+use crate::tensor::sink::{Byte, ZERO, deliver};
 
 /// A call's outputs, whose tiles can each be claimed once, from any thread.
 pub(crate) struct TileClaims<'a, 'v> {
@@ -60,7 +61,7 @@ impl<'v> TileClaims<'_, 'v> {
         assert!(bounds.columns.end <= output.geometry.row_len());
         let row_stride = output.geometry.flatten().map(|flat| flat.strides()[0]);
         let frontier = output.sink.is_fresh().then(|| Frontier::new(bounds.rows.clone(), bounds.columns.clone()));
-        ClaimedTile { start, row_stride, projection, all: self, bounds, frontier }
+        ClaimedTile { start, row_stride, projection, finish: *output.sink.finish(), all: self, bounds, frontier }
     }
 }
 
@@ -70,6 +71,8 @@ pub(crate) struct ClaimedTile<'a, 'v> {
     /// In bytes, if one stride reaches every row. That saves each store a division for each leading dimension.
     row_stride: Option<usize>,
     projection: &'a Projection<'v>,
+    /// The output's steps, and the scale of the tile's matrix.
+    finish: Finish<'v>,
     all: &'a TileClaims<'a, 'v>,
     bounds: TileBounds,
     /// `None` once the whole tile is initialised.
@@ -87,17 +90,26 @@ impl<'a, 'v> ClaimedTile<'a, 'v> {
         self.projection
     }
 
+    /// Says which matrix of the weights the tile multiplies, and so which factor of their scale its sums get.
+    #[inline]
+    pub(crate) fn scale_for(&mut self, matrix: usize) {
+        self.finish = self.finish.scaled(self.projection.scale.of_matrix(matrix));
+    }
+
     /// Panics outside the tile.
     #[inline(always)]
     pub(crate) fn store(&mut self, position: usize, column: usize, sums: &[f32]) {
         let Range { start, end } = self.bounds.columns;
         assert!(self.bounds.rows.contains(&position) && (start..=end).contains(&column) && sums.len() <= end - column);
-        let (columns, delivery) = (column..column + sums.len(), self.projection.output.sink.delivery());
+        let columns = column..column + sums.len();
         if self.frontier.as_mut().is_some_and(|frontier| !frontier.advance(position, columns.clone())) {
             self.zero_unwritten();
         }
-        // SAFETY: the assertion keeps the entries within the tile, which is part of the delivery's sink.
-        unsafe { delivery.deliver(column, sums, self.entries(position, columns)) };
+        // SAFETY: the assertion keeps the entries within the tile, which is part of the sink that the steps came from.
+        unsafe {
+            let (entries, finish) = self.entries(position, columns);
+            deliver(finish, column, sums, entries);
+        }
     }
 
     /// Zeroes the entries of a fresh output that the kernel has left out.
@@ -113,21 +125,24 @@ impl<'a, 'v> ClaimedTile<'a, 'v> {
     fn zero_unwritten(&mut self) {
         for (position, columns) in self.frontier.take().into_iter().flat_map(Frontier::unwritten) {
             // SAFETY: the frontier's rectangle is the tile.
-            unsafe { self.entries(position, columns) }.fill(ZERO);
+            unsafe { self.entries(position, columns) }.0.fill(ZERO);
         }
     }
 
+    /// Some entries of one row, and the steps that lead to them.
+    ///
     /// # Safety
     ///
     /// The entries must lie within the tile.
     #[inline(always)]
-    unsafe fn entries(&mut self, position: usize, columns: Range<usize>) -> &mut [Byte] {
+    unsafe fn entries(&mut self, position: usize, columns: Range<usize>) -> (&mut [Byte], &Finish<'v>) {
         let output = &self.projection.output;
-        let (row, size) = (self.all.grid.row(position), output.sink.delivery().size());
+        let (row, size) = (self.all.grid.row(position), self.finish.size());
         let offset = self.row_stride.map_or_else(|| output.geometry.row_offset(row), |stride| row * stride);
+        let (start, len) = (offset + columns.start * size, columns.len() * size);
         // SAFETY: the row and columns lie in the output's shape, which was checked against its buffer, and the buffer
         // is borrowed mutably for as long as `TileClaims` lives. The grid's tiles are disjoint, its positions map to
         // distinct rows, an output's rows do not overlap, and this tile was claimed once.
-        unsafe { std::slice::from_raw_parts_mut(self.start.add(offset + columns.start * size), columns.len() * size) }
+        (unsafe { std::slice::from_raw_parts_mut(self.start.add(start), len) }, &self.finish)
     }
 }

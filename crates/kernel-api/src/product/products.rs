@@ -141,7 +141,7 @@ impl<'a, 'v> Products<'a, 'v> {
         let workers = grid.workers.min(grid.tiles()).max(1);
         TileClaims::lend(projections, grid, |claims| {
             run_workers_with_scratch(executor, workers, tiling.scratch, scope, &|scratch| {
-                for claimed in claims.join() {
+                for mut claimed in claims.join() {
                     let first = rows.runs.row(claimed.bounds().rows.start);
                     let matrix = match operation {
                         Operation::Matmul | Operation::Attention => 0,
@@ -150,6 +150,7 @@ impl<'a, 'v> Products<'a, 'v> {
                         }
                         Operation::IndexedMatmul => ids[first] as usize,
                     };
+                    claimed.scale_for(matrix);
                     let mut tile = Tile { claimed, rows, matrix };
                     work(&mut tile, scratch);
                     tile.claimed.finish();

@@ -14,11 +14,12 @@ use crate::tensor::view::Element;
 /// Nothing can read an entry before it is written, and one that no kernel has stored is zero.
 ///
 /// ```
-/// use kernel_api::{OutputVec, TensorViewMut, f16};
+/// use kernel_api::{Call, OutputVec, Projection, TensorView, f16};
 ///
-/// let mut y = OutputVec::<f16>::new(&[2, 2])?;
-/// TensorViewMut::from(&mut y).with_bias(&[0.5, 0.25])?.store(0, 0, &[1.0, 2.0])?;
-/// assert_eq!(y.into_vec(), [1.5, 2.25, 0.0, 0.0].map(f16::from_f32_const));
+/// let (ones, mut y) = (TensorView::from_slice(&[1.0f32; 2], &[2, 1])?, OutputVec::<f16>::new(&[2, 2])?);
+/// // A kernel that stores only the first row.
+/// Call::matmul(ones, &mut [Projection::new(ones, &mut y)])?.store(0, 0, &[1.0, 2.0])?;
+/// assert_eq!(y.into_vec(), [1.0, 2.0, 0.0, 0.0].map(f16::from_f32_const));
 /// # Ok::<(), kernel_api::Error>(())
 /// ```
 pub struct OutputVec<T> {

@@ -100,6 +100,11 @@ impl Geometry {
         self.dims[..self.last()].iter().product()
     }
 
+    /// The axes before the last two, along which the matrices lie.
+    pub(crate) fn stack(&self) -> &[usize] {
+        &self.dims[..self.last().saturating_sub(1)]
+    }
+
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.shape().contains(&0)
@@ -221,7 +226,7 @@ impl Geometry {
         Ok((matrix, start..start + matrix.extent()))
     }
 
-    fn cannot_view(&self, to: &[usize], reason: &'static str) -> Error {
+    pub(crate) fn cannot_view(&self, to: &[usize], reason: &'static str) -> Error {
         Error::Reshape { from: self.shape().to_vec(), to: to.to_vec(), reason }
     }
 

@@ -1,5 +1,6 @@
 //! Operands: views, outputs and weights.
 
+pub(crate) mod finish;
 #[allow(unsafe_code)]
 pub(crate) mod fresh;
 pub(crate) mod frontier;
@@ -9,6 +10,7 @@ mod ndarray;
 pub(crate) mod output;
 pub(crate) mod packing;
 pub(crate) mod panels;
+pub(crate) mod scale;
 #[allow(unsafe_code)]
 pub(crate) mod sink;
 pub(crate) mod view;

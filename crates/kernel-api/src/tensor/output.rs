@@ -13,7 +13,7 @@ use crate::tensor::view::Element;
 /// Where a product goes: rows of f32, f16 or bf16 that do not overlap. Kernels can store into it but never read it, so
 /// its old contents reach a result only through [`accumulating`](Self::accumulating).
 ///
-/// An entry becomes `old + (sum + bias)`, in f32, and is then rounded to the output's type, with ties to even.
+/// An entry becomes `old + (sum · scale + bias)`, in f32, and is then rounded to the output's type, with ties to even.
 /// [`OutputVec`](crate::OutputVec) gives an output that needs no initialising.
 pub struct TensorViewMut<'a> {
     pub(crate) sink: Sink<'a>,
@@ -22,24 +22,14 @@ pub struct TensorViewMut<'a> {
 
 impl<'a> TensorViewMut<'a> {
     /// Views `values` as rows with no gaps. The length must match the shape exactly.
-    pub fn from_slice(values: &'a mut [f32], shape: &[usize]) -> Result<Self, Error> {
-        Self::from_elements(values, shape)
-    }
-
-    /// Views `values` with strides counted in values. The last stride must be 1, and rows must not overlap. The gaps
-    /// between rows are never written.
-    pub fn from_slice_strided(values: &'a mut [f32], shape: &[usize], strides: &[usize]) -> Result<Self, Error> {
-        Self::from_elements_strided(values, shape, strides)
-    }
-
-    /// As [`from_slice`](Self::from_slice), for f16 and bf16 too.
-    pub fn from_elements<T: Element>(values: &'a mut [T], shape: &[usize]) -> Result<Self, Error> {
+    pub fn from_slice<T: Element>(values: &'a mut [T], shape: &[usize]) -> Result<Self, Error> {
         let geometry = Geometry::packed(T::FORMAT, shape)?.check_buffer(size_of_val(values), true)?;
         Ok(Self { sink: Sink::new(values), geometry })
     }
 
-    /// As [`from_slice_strided`](Self::from_slice_strided), for f16 and bf16 too.
-    pub fn from_elements_strided<T: Element>(
+    /// Views `values` with strides counted in values. The last stride must be 1, and rows must not overlap. The gaps
+    /// between rows are never written.
+    pub fn from_slice_strided<T: Element>(
         values: &'a mut [T],
         shape: &[usize],
         strides: &[usize],
@@ -85,13 +75,12 @@ impl<'a> TensorViewMut<'a> {
         self.geometry.shape()
     }
 
-    /// Stores finished sums from `column` on in one row, counting rows through all leading dimensions. A kernel
-    /// stores each entry exactly once.
-    pub fn store(&mut self, row: usize, column: usize, sums: &[f32]) -> Result<(), Error> {
+    /// Stores finished sums from `column` on in one row, counting rows through all leading dimensions.
+    pub(crate) fn store(&mut self, row: usize, column: usize, sums: &[f32], scale: Option<f32>) -> Result<(), Error> {
         check_index("output row", row, self.geometry.rows())?;
         if let Some(last) = sums.len().checked_sub(1) {
             check_index("output column", column.saturating_add(last), self.geometry.row_len())?;
-            self.sink.store(self.geometry.row_offset(row), column, sums);
+            self.sink.store(self.geometry.row_offset(row), column, sums, scale);
         }
         Ok(())
     }

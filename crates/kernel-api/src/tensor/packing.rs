@@ -87,7 +87,7 @@ impl Packing {
         for (row, out) in out.chunks_exact_mut(row_bytes.max(1)).enumerate() {
             out.copy_from_slice(weights.row(row).expect("the rows are side by side"));
         }
-        let copy = Weights::shared(format, Arc::new(memory), 0, shape)?;
+        let copy = Weights::shared(format, Arc::new(memory), 0, shape)?.with_scale(weights.scale())?;
         Ok(Prepared::unchanged(weights.name.into_iter().fold(copy, Weights::named)))
     }
 
@@ -122,7 +122,7 @@ impl Packing {
                         // A kernel multiplies the padding too, and leftover bytes could be slow denormals.
                         out.fill(0);
                     }
-                    let rows = weights.matrix(matrix).and_then(|matrix| matrix.slice(0, rows));
+                    let rows = weights.stored().matrix(matrix).and_then(|matrix| matrix.slice(0, rows));
                     order.pack(&rows.expect("the panel lies in the tensor"), out);
                 }
             });

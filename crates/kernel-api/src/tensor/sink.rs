@@ -2,8 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use kernel_formats::Format;
-
+use crate::tensor::finish::{Finish, STAGE, Stage, Step};
 use crate::tensor::view::Element;
 
 /// A byte of an output. Only initialised values are ever written to one.
@@ -11,66 +10,36 @@ pub(crate) type Byte = MaybeUninit<u8>;
 
 pub(crate) const ZERO: Byte = Byte::new(0);
 
-/// The sums that are biased, added and rounded at a time, on the stack.
-const STAGE: usize = 256;
-
-/// What turns a finished sum into an entry: `round(old + (sum + bias))`.
-#[derive(Clone, Copy)]
-pub(crate) struct Delivery<'a> {
-    format: Format,
-    bias: Option<&'a [f32]>,
-    accumulate: bool,
+/// Writes all of `out`, which holds the entries of `sums` from `column` on in one row.
+///
+/// # Safety
+///
+/// `out` must be whole entries of a [`Sink`], and `finish` must accumulate only if that sink's does.
+#[inline(always)]
+pub(crate) unsafe fn deliver(finish: &Finish<'_>, column: usize, sums: &[f32], out: &mut [Byte]) {
+    if !finish.is_direct() {
+        // SAFETY: the caller's promise is the same.
+        unsafe { deliver_in_stages(finish, column, sums, out) };
+    } else if finish.accumulates() {
+        // SAFETY: a sink that accumulates is initialised throughout.
+        let out: &mut [f32] = bytemuck::cast_slice_mut(unsafe { out.assume_init_mut() });
+        out.iter_mut().zip(sums).for_each(|(out, sum)| *out += sum);
+    } else {
+        out.write_copy_of_slice(bytemuck::cast_slice(sums));
+    }
 }
 
-impl Delivery<'_> {
-    /// The bytes of one entry.
-    #[inline]
-    pub(crate) fn size(&self) -> usize {
-        self.format.block_bytes()
-    }
-
-    /// Writes all of `out`, which holds the entries of `sums` from `column` on in one row.
-    ///
-    /// # Safety
-    ///
-    /// `out` must be whole entries of the [`Sink`] that this came from.
-    #[inline(always)]
-    pub(crate) unsafe fn deliver(&self, column: usize, sums: &[f32], out: &mut [Byte]) {
-        if self.format != Format::F32 || self.bias.is_some() {
-            // SAFETY: the caller's promise is the same.
-            unsafe { self.deliver_in_stages(column, sums, out) };
-        } else if self.accumulate {
-            // SAFETY: a sink that accumulates is initialised throughout.
-            let out: &mut [f32] = bytemuck::cast_slice_mut(unsafe { out.assume_init_mut() });
-            out.iter_mut().zip(sums).for_each(|(out, sum)| *out += sum);
-        } else {
-            out.write_copy_of_slice(bytemuck::cast_slice(sums));
-        }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`deliver`](Self::deliver).
-    unsafe fn deliver_in_stages(&self, column: usize, sums: &[f32], out: &mut [Byte]) {
-        assert_eq!(out.len(), sums.len() * self.size());
-        let add = |values: &mut [f32], terms: &[f32]| values.iter_mut().zip(terms).for_each(|(to, term)| *to += term);
-        let (mut values, mut spare) = ([0.0; STAGE], [0.0f32; STAGE]);
-        for (index, (sums, out)) in sums.chunks(STAGE).zip(out.chunks_mut(STAGE * self.size())).enumerate() {
-            let values = &mut values[..sums.len()];
-            values.copy_from_slice(sums);
-            if let Some(bias) = self.bias {
-                add(values, &bias[column + index * STAGE..]);
-            }
-            if self.accumulate {
-                // SAFETY: a sink that accumulates is initialised throughout.
-                let old = unsafe { out.assume_init_ref() };
-                self.format.decode(old, &mut spare[..sums.len()]).expect("the lengths agree");
-                add(values, &spare);
-            }
-            let encoded = &mut bytemuck::cast_slice_mut(&mut spare)[..out.len()];
-            self.format.encode(values, encoded).expect("a dense format has an encoder");
-            out.write_copy_of_slice(encoded);
-        }
+/// # Safety
+///
+/// As for [`deliver`].
+unsafe fn deliver_in_stages(finish: &Finish<'_>, column: usize, sums: &[f32], out: &mut [Byte]) {
+    assert_eq!(out.len(), sums.len() * finish.size());
+    let mut stage = Stage::EMPTY;
+    for (index, (sums, out)) in sums.chunks(STAGE).zip(out.chunks_mut(STAGE * finish.size())).enumerate() {
+        // SAFETY: a sink that accumulates is initialised throughout.
+        let old = if finish.accumulates() { unsafe { out.assume_init_ref() } } else { &[] };
+        let entries = finish.entries(column + index * STAGE, sums, old, &mut stage);
+        out.write_copy_of_slice(entries);
     }
 }
 
@@ -79,14 +48,14 @@ pub(crate) struct Sink<'a> {
     bytes: &'a mut [Byte],
     /// How many of the first bytes are initialised. `None` if all always were.
     written: Option<&'a mut usize>,
-    delivery: Delivery<'a>,
+    finish: Finish<'a>,
 }
 
 impl<'a> Sink<'a> {
     pub(crate) fn new<T: Element>(values: &'a mut [T]) -> Self {
         // SAFETY: an `Element` is valid with any initialised bytes, and no others are written.
         let bytes = unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values)) };
-        Self { bytes, written: None, delivery: Delivery { format: T::FORMAT, bias: None, accumulate: false } }
+        Self { bytes, written: None, finish: Finish::to(T::FORMAT) }
     }
 
     /// Memory for an output with no gaps. The sink raises `written` as it initialises more.
@@ -97,26 +66,26 @@ impl<'a> Sink<'a> {
     pub(crate) unsafe fn fresh<T: Element>(values: &'a mut [MaybeUninit<T>], written: &'a mut usize) -> Self {
         // SAFETY: these are the same bytes, and neither type asks anything of them.
         let bytes = unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values)) };
-        Self { bytes, written: Some(written), delivery: Delivery { format: T::FORMAT, bias: None, accumulate: false } }
+        Self { bytes, written: Some(written), finish: Finish::to(T::FORMAT) }
     }
 
     #[inline]
     pub(crate) fn reborrow(&mut self) -> Sink<'_> {
-        Sink { bytes: self.bytes, written: self.written.as_deref_mut(), delivery: self.delivery }
+        Sink { bytes: self.bytes, written: self.written.as_deref_mut(), finish: self.finish }
     }
 
     #[inline]
-    pub(crate) fn delivery(&self) -> &Delivery<'a> {
-        &self.delivery
+    pub(crate) fn finish(&self) -> &Finish<'a> {
+        &self.finish
     }
 
     pub(crate) fn accumulate(&mut self) {
         self.initialize();
-        self.delivery.accumulate = true;
+        self.finish = self.finish.with(Step::Accumulate);
     }
 
     pub(crate) fn set_bias(&mut self, bias: &'a [f32]) {
-        self.delivery.bias = Some(bias);
+        self.finish = self.finish.with(Step::Bias(bias));
     }
 
     /// Zeroes all that has not been written.
@@ -131,13 +100,13 @@ impl<'a> Sink<'a> {
         }
     }
 
-    /// Delivers `sums` from `column` on in the row that starts `row_offset` bytes in.
-    pub(crate) fn store(&mut self, row_offset: usize, column: usize, sums: &[f32]) {
-        let size = self.delivery.size();
+    /// Delivers `sums` from `column` on in the row that starts `row_offset` bytes in, times `scale` if there is one.
+    pub(crate) fn store(&mut self, row_offset: usize, column: usize, sums: &[f32], scale: Option<f32>) {
+        let size = self.finish.size();
         let (start, end) = (row_offset + column * size, row_offset + (column + sums.len()) * size);
         self.zero_up_to(start);
         // SAFETY: these are entries of this sink.
-        unsafe { self.delivery.deliver(column, sums, &mut self.bytes[start..end]) };
+        unsafe { deliver(&self.finish.scaled(scale), column, sums, &mut self.bytes[start..end]) };
         if let Some(written) = self.written.as_deref_mut() {
             *written = end.max(*written);
         }

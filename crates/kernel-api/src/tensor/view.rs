@@ -9,6 +9,9 @@ use kernel_formats::{Format, MAX_BLOCK_LEN};
 use crate::error::Error;
 use crate::key::kernel_key::{Layout, OperandKey};
 use crate::tensor::geometry::{Geometry, check_index};
+use crate::tensor::scale::Scale;
+
+const MIXES_MATRICES: &str = "each of its matrices has a scale of its own, so they must stay apart";
 
 /// A dense value type: `f32`, [`f16`](struct@f16) or [`bf16`].
 pub trait Element: bytemuck::Pod + sealed::Sealed {
@@ -52,18 +55,21 @@ impl Element for bf16 {
 
 /// A borrowed tensor in any format, outermost dimension first. It is checked once, when made, and its bytes may
 /// start at any address.
+///
+/// Weights may have a [scale](Self::with_scale), which products and all decoding apply.
 #[derive(Clone, Copy)]
 pub struct TensorView<'a> {
     pub(crate) bytes: &'a [u8],
     pub(crate) geometry: Geometry,
     pub(crate) name: Option<&'a str>,
+    pub(crate) scale: Scale<'a>,
 }
 
 impl<'a> TensorView<'a> {
     /// Views `bytes` as rows in file order with no gaps. The length must match the shape exactly.
     pub fn new(format: Format, bytes: &'a [u8], shape: &[usize]) -> Result<Self, Error> {
         let geometry = Geometry::packed(format, shape)?.check_buffer(bytes.len(), true)?;
-        Ok(Self { bytes, geometry, name: None })
+        Ok(Self::plain(bytes, geometry))
     }
 
     /// Views `bytes` with strides in bytes. The last stride is from one block to the next, and 0 repeats an axis.
@@ -83,7 +89,48 @@ impl<'a> TensorView<'a> {
 
     fn within(bytes: &'a [u8], geometry: Geometry) -> Result<Self, Error> {
         let geometry = geometry.check_buffer(bytes.len(), false)?;
-        Ok(Self { bytes: &bytes[..geometry.extent()], geometry, name: None })
+        Ok(Self::plain(&bytes[..geometry.extent()], geometry))
+    }
+
+    #[inline]
+    fn plain(bytes: &'a [u8], geometry: Geometry) -> Self {
+        Self { bytes, geometry, name: None, scale: Scale::default() }
+    }
+
+    /// Makes the tensor's values its stored ones times a factor: one for all, or one for each matrix of
+    /// `[experts, n, k]`. This replaces any earlier scale. A product multiplies each finished sum by the factor, and
+    /// decoding multiplies each value.
+    ///
+    /// ```
+    /// let w = kernel_api::TensorView::from_slice(&[1.0f32, 2.0], &[2, 1, 1])?.with_scale(&[10.0, 100.0])?;
+    /// assert_eq!((w.get(&[1, 0, 0])?, w.stored().get(&[1, 0, 0])?), (200.0, 2.0));
+    /// # Ok::<(), kernel_api::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ScaleLength`] for any other number of factors but none.
+    pub fn with_scale(self, factors: &'a [f32]) -> Result<Self, Error> {
+        Ok(Self { scale: Scale::new(factors, &self.geometry)?, ..self })
+    }
+
+    /// The factors of the scale, of which there may be none.
+    #[inline]
+    pub fn scale(&self) -> &'a [f32] {
+        self.scale.0
+    }
+
+    /// The stored values: the same view without its scale.
+    #[inline]
+    #[must_use]
+    pub fn stored(&self) -> Self {
+        Self { scale: Scale::default(), ..*self }
+    }
+
+    /// Kernels read bytes, and only a product's sums are scaled afterwards.
+    #[inline]
+    pub(crate) fn refuse_scale(&self, operand: &'static str) -> Result<(), Error> {
+        if self.scale.is_none() { Ok(()) } else { Err(Error::Scaled { operand }) }
     }
 
     /// How the values are stored.
@@ -104,7 +151,7 @@ impl<'a> TensorView<'a> {
         self.geometry.strides()
     }
 
-    /// The bytes from the first value to the end of the last, gaps included.
+    /// The stored bytes from the first value to the end of the last, gaps included.
     #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
@@ -128,40 +175,55 @@ impl<'a> TensorView<'a> {
         let leading = self.shape().iter().zip(self.strides()).rev().skip(1);
         let strides = leading.filter(|&(&len, _)| len > 1).map(|(_, stride)| stride);
         let offsets = strides.fold(self.bytes.as_ptr().addr(), |all, stride| all | stride);
-        self.key() == OperandKey::F32 && (offsets.is_multiple_of(align_of::<f32>()) || self.bytes.is_empty())
+        let is_aligned = offsets.is_multiple_of(align_of::<f32>()) || self.bytes.is_empty();
+        self.key() == OperandKey::F32 && self.scale.is_none() && is_aligned
     }
 
     /// Swaps two axes, without copying.
     pub fn transpose(&self, a: usize, b: usize) -> Result<Self, Error> {
-        Ok(Self { geometry: self.geometry.transpose(a, b)?, ..*self })
+        let (geometry, stack) = (self.geometry.transpose(a, b)?, self.geometry.stack().len());
+        if self.scale.is_per_matrix() && (a < stack) != (b < stack) {
+            return Err(self.geometry.cannot_view(geometry.shape(), MIXES_MATRICES));
+        }
+        Ok(Self { geometry, ..*self })
     }
 
     /// Narrows one axis, without copying. Along a block format's rows, the range must cover whole blocks.
     pub fn slice(&self, axis: usize, range: Range<usize>) -> Result<Self, Error> {
-        Ok(self.part(self.geometry.slice(axis, range)?))
+        let part = self.geometry.slice(axis, range.clone())?;
+        let scale = match self.geometry.stack().get(axis) {
+            Some(&len) if len > 1 || range.is_empty() => self.scale.part(range),
+            _ => self.scale,
+        };
+        Ok(self.part(part, scale))
     }
 
     /// One matrix of a stack: the last two axes, at the `index`-th combination of the others.
     pub fn matrix(&self, index: usize) -> Result<Self, Error> {
-        Ok(self.part(self.geometry.matrix(index)?))
+        Ok(self.part(self.geometry.matrix(index)?, self.scale.part(index..index + 1)))
     }
 
-    fn part(&self, (geometry, bytes): (Geometry, Range<usize>)) -> Self {
-        Self { bytes: &self.bytes[bytes], geometry, name: self.name }
+    fn part(&self, (geometry, bytes): (Geometry, Range<usize>), scale: Scale<'a>) -> Self {
+        Self { bytes: &self.bytes[bytes], geometry, name: self.name, scale }
     }
 
     /// Gives a view with no gaps another shape, without copying.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self, Error> {
-        Ok(Self { geometry: self.geometry.reshape(shape)?, ..*self })
+        let geometry = self.geometry.reshape(shape)?;
+        if !self.scale.suits(&geometry) {
+            return Err(self.geometry.cannot_view(shape, MIXES_MATRICES));
+        }
+        Ok(Self { geometry, ..*self })
     }
 
-    /// The same values as `[rows, row length]`, or `None` if no single stride reaches every row.
+    /// The same values as `[rows, row length]`, or `None` if no single stride reaches every row, or each matrix has a
+    /// scale of its own.
     #[inline]
     pub fn flatten_rows(&self) -> Option<Self> {
-        Some(Self { geometry: self.geometry.flatten()?, ..*self })
+        Some(Self { geometry: self.geometry.flatten().filter(|_| !self.scale.is_per_matrix())?, ..*self })
     }
 
-    /// The bytes of one row, counting rows through all leading dimensions. `None` if there is no such row, or if the
+    /// The stored bytes of one row, counting rows through all leading dimensions. `None` if there is no such row, or if the
     /// layout is [`Layout::Strided`].
     #[inline]
     pub fn row(&self, row: usize) -> Option<&'a [u8]> {
@@ -185,10 +247,12 @@ impl<'a> TensorView<'a> {
             check_index("index", index, len)?;
             flat = flat * len + index;
         }
-        self.value(flat, &mut [0.0; MAX_BLOCK_LEN])
+        let mut value = [self.stored_value(flat, &mut [0.0; MAX_BLOCK_LEN])?];
+        self.scale.apply(&self.geometry, flat / self.geometry.row_len(), &mut value);
+        Ok(value[0])
     }
 
-    fn value(&self, flat: usize, block: &mut [f32; MAX_BLOCK_LEN]) -> Result<f32, Error> {
+    fn stored_value(&self, flat: usize, block: &mut [f32; MAX_BLOCK_LEN]) -> Result<f32, Error> {
         let format = self.format();
         let (offset, within) = self.geometry.locate(self.shape().len(), flat);
         format.decode(&self.bytes[offset..][..format.block_bytes()], &mut block[..format.block_len()])?;
@@ -218,9 +282,10 @@ impl<'a> TensorView<'a> {
                 self.decode_strided_row(row, out)?;
             } else {
                 for (column, out) in out.iter_mut().enumerate() {
-                    *out = self.value(row * len + column, &mut block)?;
+                    *out = self.stored_value(row * len + column, &mut block)?;
                 }
             }
+            self.scale.apply(&self.geometry, row, out);
         }
         Ok(())
     }
@@ -261,7 +326,7 @@ impl fmt::Debug for TensorView<'_> {
 /// A slice is a rank-1 view.
 impl<'a, T: Element> From<&'a [T]> for TensorView<'a> {
     fn from(values: &'a [T]) -> Self {
-        Self { bytes: bytemuck::cast_slice(values), geometry: Geometry::vector(T::FORMAT, values.len()), name: None }
+        Self::plain(bytemuck::cast_slice(values), Geometry::vector(T::FORMAT, values.len()))
     }
 }
 

@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::key::kernel_key::{Layout, OperandKey};
 use crate::tensor::geometry::{Geometry, check_index};
 use crate::tensor::panels::{PanelOrder, Panels};
+use crate::tensor::scale::Scale;
 use crate::tensor::view::TensorView;
 
 /// A tensor in file order that keeps its bytes alive. Clones share them.
@@ -20,6 +21,7 @@ pub struct Weights {
     range: Range<usize>,
     geometry: Geometry,
     name: Option<Arc<str>>,
+    scale: Arc<[f32]>,
     release: Option<Arc<dyn Fn(Range<usize>) + Send + Sync>>,
 }
 
@@ -46,13 +48,20 @@ impl Weights {
         if needed > actual {
             return Err(Error::BufferSize { format, shape: shape.to_vec(), needed, actual });
         }
-        Ok(Self { owner, range: offset..needed, geometry, name: None, release: None })
+        Ok(Self { owner, range: offset..needed, geometry, name: None, scale: Arc::default(), release: None })
     }
 
     /// Names the tensor in error messages.
     #[must_use]
     pub fn named(self, name: &str) -> Self {
         Self { name: Some(name.into()), ..self }
+    }
+
+    /// Gives the weights a scale, as [`TensorView::with_scale`] does. Their prepared form keeps it.
+    pub fn with_scale(self, factors: impl Into<Arc<[f32]>>) -> Result<Self, Error> {
+        let scale = factors.into();
+        Scale::new(&scale, &self.geometry)?;
+        Ok(Self { scale, ..self })
     }
 
     /// Says how to give back memory that can be had again, such as the pages of a read-only mapping of a file.
@@ -92,7 +101,8 @@ impl Weights {
     /// Borrows the tensor.
     #[inline]
     pub fn view(&self) -> TensorView<'_> {
-        TensorView { bytes: &(*self.owner).as_ref()[self.range.clone()], geometry: self.geometry, name: self.name() }
+        let bytes = &(*self.owner).as_ref()[self.range.clone()];
+        TensorView { bytes, geometry: self.geometry, name: self.name(), scale: Scale(&self.scale) }
     }
 }
 
@@ -116,13 +126,24 @@ pub struct Prepared(Form);
 #[derive(Clone)]
 enum Form {
     Unchanged(Weights),
-    Reordered { data: Arc<dyn Any + Send + Sync>, geometry: Geometry, name: Option<Arc<str>> },
+    Reordered { data: Arc<dyn Any + Send + Sync>, geometry: Geometry, name: Option<Arc<str>>, scale: Arc<[f32]> },
 }
 
 impl Prepared {
-    /// Wraps a kernel's own copy of `source`. The kernel finds it again with [`WeightsRef::prepared`].
+    /// Wraps a kernel's own copy of the stored values of `source`, whose scale it keeps. The kernel finds the copy
+    /// again with [`WeightsRef::prepared`].
     pub fn new(source: &TensorView<'_>, data: impl Any + Send + Sync) -> Self {
-        Self(Form::Reordered { data: Arc::new(data), geometry: source.geometry, name: source.name.map(Arc::from) })
+        let (name, scale) = (source.name.map(Arc::from), source.scale().into());
+        Self(Form::Reordered { data: Arc::new(data), geometry: source.geometry, name, scale })
+    }
+
+    /// Replaces the scale, as [`TensorView::with_scale`] does.
+    pub fn with_scale(mut self, factors: impl Into<Arc<[f32]>>) -> Result<Self, Error> {
+        let factors = factors.into();
+        Scale::new(&factors, self.geometry())?;
+        let (Form::Unchanged(Weights { scale, .. }) | Form::Reordered { scale, .. }) = &mut self.0;
+        *scale = factors;
+        Ok(self)
     }
 
     /// Stands for weights that gain nothing from another order.
@@ -159,11 +180,15 @@ impl Prepared {
         let Some(panels) = weights.readable_panels()? else { return weights.view.decode_rows(rows, out) };
         rows.iter().try_for_each(|&row| check_index("row", row as usize, geometry.rows()))?;
         Geometry::packed(Format::F32, &[rows.len(), geometry.row_len()])?.check_buffer(size_of_val(out), true)?;
-        let mut outs = out.chunks_exact_mut(geometry.row_len()).zip(rows);
-        outs.try_for_each(|(out, &row)| panels.decode_row(geometry, row as usize, out))
+        for (out, &row) in out.chunks_exact_mut(geometry.row_len()).zip(rows) {
+            panels.decode_row(geometry, row as usize, out)?;
+            weights.view.scale.apply(geometry, row as usize, out);
+        }
+        Ok(())
     }
 
-    /// Copies rows into `out` as the bytes that a file holds. Rows are counted through all leading dimensions.
+    /// Copies rows into `out` as the bytes that a file holds, which lack any scale. Rows are counted through all
+    /// leading dimensions.
     ///
     /// # Errors
     ///
@@ -243,6 +268,12 @@ impl<'a> WeightsRef<'a> {
         Some(((&*panels.order as &dyn Any).downcast_ref()?, panels.bytes()))
     }
 
+    /// The stored values, which are all that a kernel sees, and the scale.
+    #[inline]
+    pub(crate) fn split_scale(self) -> (Self, Scale<'a>) {
+        (Self { view: self.view.stored(), ..self }, self.view.scale)
+    }
+
     /// `None` if the weights are in file order.
     fn readable_panels(&self) -> Result<Option<&'a Panels>, Error> {
         let reason = "it cannot give back the rows of weights that it has prepared; keep the original weights too";
@@ -287,8 +318,8 @@ impl<'a> From<&'a Prepared> for WeightsRef<'a> {
     fn from(prepared: &'a Prepared) -> Self {
         match &prepared.0 {
             Form::Unchanged(weights) => weights.into(),
-            Form::Reordered { data, geometry, name } => Self {
-                view: TensorView { bytes: &[], geometry: *geometry, name: name.as_deref() },
+            Form::Reordered { data, geometry, name, scale } => Self {
+                view: TensorView { bytes: &[], geometry: *geometry, name: name.as_deref(), scale: Scale(scale) },
                 reordered: Some(&**data),
             },
         }

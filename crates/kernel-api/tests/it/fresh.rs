@@ -111,7 +111,7 @@ fn the_rows_that_an_attention_kernel_leaves_out_are_zero() {
 fn a_new_output_accumulates_from_zero() {
     let mut y = dirty(&[M, N]);
     for _ in 0..2 {
-        TensorViewMut::from(&mut y).accumulating().store(M - 1, 0, &[1.5; N]).unwrap();
+        crate::store(TensorViewMut::from(&mut y).accumulating(), M - 1, 0, &[1.5; N]).unwrap();
     }
     assert_eq!(y.into_vec(), [[0.0; N], [0.0; N], [0.0; N], [0.0; N], [3.0; N]].as_flattened());
 }

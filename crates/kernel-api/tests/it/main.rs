@@ -7,12 +7,13 @@ mod keys;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod outputs;
+mod scales;
 mod scope;
 mod tiles;
 mod views;
 mod weights;
 
-use kernel_api::TensorView;
+use kernel_api::{Call, Error, Projection, TensorView, TensorViewMut};
 
 /// 0, 1, 2 and so on, so that a value names its place in the buffer.
 fn ramp(len: usize) -> Vec<f32> {
@@ -39,4 +40,13 @@ fn indices(shape: &[usize]) -> Vec<Vec<usize>> {
 
 fn offset(index: &[usize], strides: &[usize]) -> usize {
     index.iter().zip(strides).map(|(index, stride)| index * stride).sum()
+}
+
+/// Stores sums as the kernel of a product would.
+fn store<'a>(output: impl Into<TensorViewMut<'a>>, row: usize, column: usize, sums: &[f32]) -> Result<(), Error> {
+    let output = output.into();
+    let (n, rows) = output.shape().split_last().unwrap();
+    let (x, w) =
+        (TensorView::from_slice::<f32>(&[], &[rows, &[0]].concat())?, TensorView::from_slice::<f32>(&[], &[*n, 0])?);
+    Call::matmul(x, &mut [Projection::new(w, output)])?.store(row, column, sums)
 }

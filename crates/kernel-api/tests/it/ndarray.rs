@@ -32,6 +32,6 @@ fn gaps_reversed_axes_and_scalars_are_errors() {
 fn an_output_array_must_be_in_standard_layout() {
     let mut array = Array2::zeros((2, 3));
     assert!(matches!(TensorViewMut::try_from(array.view_mut().reversed_axes()), Err(Error::Strides { .. })));
-    TensorViewMut::try_from(array.view_mut()).unwrap().store(1, 2, &[5.0]).unwrap();
+    crate::store(TensorViewMut::try_from(array.view_mut()).unwrap(), 1, 2, &[5.0]).unwrap();
     assert_eq!(array[[1, 2]], 5.0);
 }

@@ -3,14 +3,14 @@ use std::collections::HashSet;
 use fastrand::Rng;
 use kernel_api::{Error, TensorViewMut};
 
-use crate::{indices, offset};
+use crate::{indices, offset, store};
 
 #[test]
 fn stores_skip_the_gaps_between_rows() {
     let mut values = [9.0; 8];
     let mut y = TensorViewMut::from_slice_strided(&mut values, &[2, 3], &[4, 1]).unwrap();
-    y.store(0, 0, &[1.0, 2.0, 3.0]).unwrap();
-    y.store(1, 1, &[5.0, 6.0]).unwrap();
+    store(&mut y, 0, 0, &[1.0, 2.0, 3.0]).unwrap();
+    store(&mut y, 1, 1, &[5.0, 6.0]).unwrap();
     assert_eq!(values, [1.0, 2.0, 3.0, 9.0, 9.0, 5.0, 6.0, 9.0]);
 }
 
@@ -18,7 +18,7 @@ fn stores_skip_the_gaps_between_rows() {
 fn an_accumulating_output_adds_after_it_is_reborrowed() {
     let mut values = [10.0, 20.0];
     let mut y = TensorViewMut::from(&mut values).accumulating();
-    TensorViewMut::from(&mut y).store(0, 0, &[1.0, 2.0]).unwrap();
+    store(&mut y, 0, 0, &[1.0, 2.0]).unwrap();
     assert_eq!(values, [11.0, 22.0]);
 }
 
@@ -27,7 +27,7 @@ fn a_store_outside_the_output_writes_nothing() {
     let mut values = [0.0; 4];
     let mut y = TensorViewMut::from_slice(&mut values, &[2, 2]).unwrap();
     for (row, column) in [(2, 0), (0, 1), (0, usize::MAX)] {
-        assert!(matches!(y.store(row, column, &[1.0, 1.0]), Err(Error::OutOfRange { .. })));
+        assert!(matches!(store(&mut y, row, column, &[1.0, 1.0]), Err(Error::OutOfRange { .. })));
     }
     assert_eq!(values, [0.0; 4]);
 }

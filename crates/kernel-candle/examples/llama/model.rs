@@ -129,6 +129,10 @@ impl<T: Types> Loader<'_, T> {
         let found = self.file.view(&name)?;
         ensure!(found.shape() == shape, "{name} has shape {:?}, not {shape:?}", found.shape());
         self.used.insert(name.clone());
+        if let Some(scale) = self.file.scale_of(&name).filter(|_| T::APPLIES_SCALES) {
+            // The second is for hardware that rounds activations to fewer bits. It is no part of the result.
+            self.used.extend([scale.name().to_owned(), format!("{stem}.input_scale")]);
+        }
         read(&mut self.types, &name)
     }
 }

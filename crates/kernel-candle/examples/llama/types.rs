@@ -16,6 +16,8 @@ type Candle<T> = candle_core::Result<T>;
 pub trait Types {
     type MatMul: Module + Clone;
     type Cache;
+    /// Whether a matrix carries the `.scale` that a file may keep beside it.
+    const APPLIES_SCALES: bool;
 
     fn matrix(&mut self, name: &str) -> Result<Self::MatMul>;
     /// A matrix whose rows are only looked up.
@@ -39,6 +41,7 @@ pub struct Ours<'a> {
 impl Types for Ours<'_> {
     type MatMul = QMatMul;
     type Cache = KvCache;
+    const APPLIES_SCALES: bool = true;
 
     // tag::load[]
     fn matrix(&mut self, name: &str) -> Result<QMatMul> {
@@ -91,6 +94,7 @@ impl Stock {
 impl Types for Stock {
     type MatMul = quantized::QMatMul;
     type Cache = ConcatKvCache;
+    const APPLIES_SCALES: bool = false;
 
     fn matrix(&mut self, name: &str) -> Result<Self::MatMul> {
         Ok(quantized::QMatMul::from_qtensor(self.1.tensor(&mut self.0, name, &Device::Cpu)?)?)

@@ -69,3 +69,24 @@ fn an_id_that_names_no_row_is_refused_rather_than_wrapped() -> Result<()> {
     assert_refused(layer(Q8_0, &[2, 3, 32], 1).embedding(&Tensor::new(&[0u32], CPU)?), "not [2, 3, 32]");
     Ok(())
 }
+
+#[test]
+fn a_files_scale_reaches_products_experts_lookups_and_decoding() -> Result<()> {
+    let file = kernel_gguf::test_support::Writer::new()
+        .f32_tensor("one.weight", &[2, 1], &[1.0, 2.0])
+        .f32_tensor("one.scale", &[1], &[0.5])
+        .f32_tensor("each.weight", &[2, 1, 1], &[1.0, 2.0])
+        .f32_tensor("each.scale", &[2], &[10.0, 100.0]);
+    let model = kernel_gguf::Gguf::from_bytes(file.finish()).unwrap();
+    let [one, each] = ["one.weight", "each.weight"].map(|name| model.tensor(name).unwrap());
+    let (x, flat) = (Tensor::new(&[[3f32]], CPU)?, |y: Tensor| y.flatten_all()?.to_vec1::<f32>());
+    for layer in [QMatMul::from_weights(&one)?, QMatMul::from_weights_in_place(&one)] {
+        assert_eq!(flat(layer.forward(&x)?)?, [1.5, 3.0]);
+        assert_eq!(flat(layer.forward_via_f16(&x)?)?, [1.5, 3.0]);
+        assert_eq!(flat(layer.embedding(&Tensor::new(&[1u32], CPU)?)?)?, [1.0]);
+    }
+    let chosen = Tensor::new(&[[1u32, 0]], CPU)?;
+    assert_eq!(flat(QMatMul::from_weights(&each)?.indexed_moe_forward(&x, &chosen)?)?, [600.0, 30.0]);
+    assert_eq!(flat(kernel_candle::dequantize(&each)?)?, [10.0, 200.0]);
+    Ok(())
+}

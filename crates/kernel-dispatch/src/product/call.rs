@@ -64,12 +64,12 @@ impl Dispatcher {
         scope: &mut Scope,
     ) -> Result<(), Error> {
         checked_call(operation, x, ids, projection)?;
-        let (factors, output) = (Factors::new(operation, x, *projection.weights())?, projection.output());
+        let factors = Factors::new(operation, x, *projection.weights())?;
         self.search().call::<Product>(&factors, scope, |kernel, factors, scope| {
-            let mut projection = Projection::new(factors.w, &mut *output);
+            let mut projection = projection.with_stored(factors.w);
             self.run_product(kernel, &mut checked_call(operation, factors.x, ids, &mut projection)?, scope)
         })?;
-        trace::output_converted(output);
+        trace::output_converted(projection.output());
         Ok(())
     }
 

@@ -95,7 +95,9 @@ impl Dispatcher {
     fn copy_for(&self, kernel: &KernelInfo, weights: &Weights) -> Result<Option<Prepared>, Error> {
         if kernel.product_kernel()?.panel_order(weights.format()).is_none() {
             let _claim = Claim::new(weights.view().bytes().len())?;
-            return Ok(kernel.product_kernel()?.prepare(&weights.view())?.inspect(|_| weights.release()));
+            // A kernel that decodes the weights to copy them must get the stored values, as its sums are scaled.
+            let copy = kernel.product_kernel()?.prepare(&weights.view().stored())?.inspect(|_| weights.release());
+            return copy.map(|copy| copy.with_scale(weights.view().scale())).transpose();
         }
         let Some(packing) = worthwhile_packing(kernel, weights.format(), weights.shape())? else { return Ok(None) };
         let _claim = Claim::new(packing.bytes())?;

@@ -7,6 +7,7 @@ mod memory;
 mod outputs;
 mod prepared;
 mod products;
+mod scales;
 mod selection;
 mod shared;
 mod support;

@@ -31,7 +31,7 @@ fn check_against_the_formula<T: Element + PartialEq + std::fmt::Debug>(round: fn
 
         let gap = round(7.0);
         let mut y = Vec::from_iter(old.chunks(N).flat_map(|row| [row, &[gap]].concat()));
-        let output = TensorViewMut::from_elements_strided(&mut y, &[m, N], &[N + 1, 1]).unwrap();
+        let output = TensorViewMut::from_slice_strided(&mut y, &[m, N], &[N + 1, 1]).unwrap();
         dispatcher.matmul(x, &w, output.with_bias(&bias).unwrap().accumulating(), &mut scope).unwrap();
         let expected = Vec::from_iter(biased().zip(&old).map(|(new, &old)| round(widen(old) + new)));
         assert_eq!(y, Vec::from_iter(expected.chunks(N).flat_map(|row| [row, &[gap]].concat())));
@@ -65,7 +65,7 @@ fn each_shared_output_has_its_own_type_and_bias_and_each_conversion_is_traced() 
     let dispatcher = standard().strictness(Strictness::NoGather).build().unwrap();
     let (x, w, bias) = (activations(2 * K, 1), seeded(Format::Q4_0, &[N, K], 2), [0.5; N]);
     let (mut plain, mut brain) = (OutputVec::<f32>::new(&[2, N]).unwrap(), [bf16::NAN; 2 * N]);
-    let halves = TensorViewMut::from_elements(&mut brain, &[2, N]).unwrap().with_bias(&bias).unwrap();
+    let halves = TensorViewMut::from_slice(&mut brain, &[2, N]).unwrap().with_bias(&bias).unwrap();
     let (mut both, mut scope) = ([Projection::new(&w, &mut plain), Projection::new(&w, halves)], Scope::new());
     let mut call = || dispatcher.matmul_shared(view(&x, &[2, K]), &mut both, &mut scope).unwrap();
     assert_eq!(traced(&mut call).1.only("OutputConverted").get(["to", "bytes"]), ["BF16", "1200"]);

@@ -5,6 +5,7 @@ mod limits;
 mod metadata;
 #[cfg(target_os = "linux")]
 mod output;
+mod scales;
 mod shards;
 mod stored;
 mod tensors;

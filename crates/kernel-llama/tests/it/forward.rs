@@ -44,7 +44,9 @@ fn with_biases(tiny: Tiny) -> Tiny {
 }
 
 fn with_scales(tiny: Tiny) -> Tiny {
-    let tiny = tiny.companions("scale", |number, _| vec![0.5 + 0.04 * number as f32]).vector("output.scale", &[3.0]);
+    let tiny = tiny.companions("scale", |number, _| vec![0.5 + 0.04 * number as f32]);
+    let tiny = tiny.tensor("output.weight", &[VOCABULARY, WIDTH]).vector("output.scale", &[3.0]);
+    let tiny = tiny.vector("token_embd.scale", &[1.5]);
     tiny.companions("input_scale", |_, _| vec![9.0])
 }
 

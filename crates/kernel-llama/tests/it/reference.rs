@@ -11,8 +11,6 @@ struct Linear {
     matrix: Vec<Vec<f64>>,
     scale: f64,
     bias: Vec<f64>,
-    /// As llama.cpp's feed-forward block has it.
-    bias_first: bool,
 }
 
 fn vector(tiny: &Tiny, name: &str) -> Option<Vec<f64>> {
@@ -20,15 +18,15 @@ fn vector(tiny: &Tiny, name: &str) -> Option<Vec<f64>> {
 }
 
 fn linear(tiny: &Tiny, stem: &str) -> Linear {
-    let matrix = tiny.tensors.get(&format!("{stem}.weight")).unwrap_or(&tiny.tensors["token_embd.weight"]).rows();
+    let stem = if tiny.tensors.contains_key(&format!("{stem}.weight")) { stem } else { "token_embd" };
+    let matrix = tiny.tensors[&format!("{stem}.weight")].rows();
     let scale = vector(tiny, &format!("{stem}.scale")).map_or(1.0, |scale| scale[0]);
     let bias = vector(tiny, &format!("{stem}.bias")).unwrap_or(vec![0.0; matrix.len()]);
-    Linear { matrix, scale, bias, bias_first: stem.contains("ffn") }
+    Linear { matrix, scale, bias }
 }
 
-fn project(Linear { matrix, scale, bias, bias_first }: &Linear, x: &[f64]) -> Vec<f64> {
-    let each = matrix.iter().map(|row| dot(row, x)).zip(bias);
-    each.map(|(y, bias)| if *bias_first { (y + bias) * scale } else { y * scale + bias }).collect()
+fn project(Linear { matrix, scale, bias }: &Linear, x: &[f64]) -> Vec<f64> {
+    matrix.iter().zip(bias).map(|(row, bias)| dot(row, x) * scale + bias).collect()
 }
 
 fn norm(gains: &[Vec<f64>], x: &[f64]) -> Vec<f64> {
@@ -63,9 +61,10 @@ fn attend(queries: &[f64], keys: &[Vec<f64>], values: &[Vec<f64>]) -> Vec<f64> {
 /// `[tokens, vocabulary]`
 pub fn logits(tiny: &Tiny, tokens: &[u32]) -> Vec<f64> {
     let tensor = |name: &str| tiny.tensors.get(&format!("{name}.weight")).map(|tensor| tensor.rows());
-    let embeddings = tensor("token_embd").unwrap();
+    let Linear { matrix: embeddings, scale, .. } = linear(tiny, "token_embd");
     let factors = vector(tiny, "rope_freqs.weight").unwrap_or(vec![1.0; tiny.head_len / 2]);
-    let mut states: Vec<Vec<f64>> = tokens.iter().map(|&id| embeddings[id as usize].clone()).collect();
+    let mut states: Vec<Vec<f64>> =
+        tokens.iter().map(|&id| embeddings[id as usize].iter().map(|value| value * scale).collect()).collect();
     for layer in 0..LAYERS {
         let [attn_norm, ffn_norm] =
             ["attn_norm", "ffn_norm"].map(|part| tensor(&format!("blk.{layer}.{part}")).unwrap());

@@ -30,7 +30,8 @@ fn a_model_that_is_no_plain_llama_is_refused_by_name() {
         (tiny().tensor("rope_factors_long.weight", &[12]), "rope_factors_long.weight"),
         (tiny().tensor("blk.1.attn_q_norm.weight", &[24]), "blk.1.attn_q_norm.weight"),
         (tiny().tensor("blk.0.attn_qkv.weight", &[192, WIDTH]), "blk.0.attn_qkv.weight"),
-        (tiny().tensor("token_embd.scale", &[1]), "token_embd.scale"),
+        (tiny().tensor("token_embd.scale", &[2]), "token_embd.scale"),
+        (tiny().tensor("output.scale", &[1]), "output.scale"),
     ] {
         assert_says(tiny.load(1), words);
     }
