@@ -4,6 +4,7 @@
 mod attention;
 mod cases;
 mod contender;
+mod lineup;
 mod machine;
 mod model;
 mod operands;

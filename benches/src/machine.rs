@@ -9,8 +9,9 @@ use kernel_dispatch::Device;
 use kernel_snapshot::{Cpu, Limits};
 
 use crate::operands::COLD_BYTES;
+use crate::peak;
+use crate::providers::IdleCall;
 use crate::timing::{rounded, turn};
-use crate::{IdleCall, peak};
 
 pub(crate) fn cpu() -> Cpu {
     let listing = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();

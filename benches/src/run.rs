@@ -12,10 +12,10 @@ use kernel_snapshot::{Bound, Case, Cpu, FOLDER, FORMAT_VERSION, Limit, Limits, R
 
 use crate::cases::Job;
 use crate::operands::Pass;
-use crate::options::Subject;
+use crate::options::{Options, Subject};
 use crate::peers::Peers;
 use crate::timing::Measured;
-use crate::{Options, attention, cases, contender, machine, model, report, timing};
+use crate::{attention, cases, lineup, machine, model, report, timing};
 
 const COMPILER: &str = env!("COMPILER");
 
@@ -121,7 +121,7 @@ fn measure(options: &Options, cpu: &Cpu, threads: &[usize], jobs: &[Job]) -> Res
             machine::raise(&mut snapshot.limits);
             limits_measured = Instant::now();
         }
-        let gathered = (jobs[0].case.suite != Suite::Attention).then(|| contender::gather(jobs, &peers));
+        let gathered = (jobs[0].case.suite != Suite::Attention).then(|| lineup::gather(jobs, &peers));
         let products = gathered.transpose().with_context(|| jobs[0].case.to_string())?;
         for job in jobs {
             progress.set_message(job.case.to_string());

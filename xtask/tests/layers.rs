@@ -1,13 +1,11 @@
-//! The layered crates have no import circles, among files or among folders.
+//! No crate of the workspace has an import circle, among files or among folders.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
-
-/// The crates that are held to it.
-const LAYERED: &[&str] = &["kernel-api", "kernel-simd"];
 
 /// A path from the crate's root, as its segments.
 type ItemPath = Vec<String>;
@@ -17,17 +15,22 @@ type ItemPath = Vec<String>;
 struct Imports(BTreeMap<ItemPath, Vec<ItemPath>>);
 
 impl Imports {
-    fn read(&mut self, src: &Path, module: &[String]) {
-        let stem = if module.is_empty() { "lib".to_owned() } else { module.join("/") };
-        let text = fs::read_to_string(src.join(format!("{stem}.rs")))
-            .or_else(|_| fs::read_to_string(src.join(&stem).join("mod.rs")))
-            .unwrap_or_else(|error| panic!("the module {stem} has no file: {error}"));
+    /// Reads a module of the crate whose first file is `root`.
+    fn read(&mut self, root: &Path, module: &[String]) {
+        let stem = root.with_file_name(module.join("/"));
+        let places = if module.is_empty() {
+            vec![root.to_owned()]
+        } else {
+            vec![stem.with_extension("rs"), stem.join("mod.rs")]
+        };
+        let text = places.iter().find_map(|path| fs::read_to_string(path).ok());
+        let text = text.unwrap_or_else(|| panic!("the module {} has no file", stem.display()));
         self.0.insert(module.to_vec(), Vec::new());
-        self.scan(src, module, module, text.parse().unwrap());
+        self.scan(root, module, module, text.parse().unwrap());
     }
 
     /// Reads `code`, which stands in `module`: that of `file`, or one written inside it.
-    fn scan(&mut self, src: &Path, file: &[String], module: &[String], code: TokenStream) {
+    fn scan(&mut self, root: &Path, file: &[String], module: &[String], code: TokenStream) {
         let tokens: Vec<_> = code.into_iter().collect();
         let (mut rest, mut for_tests) = (&tokens[..], false);
         while let [first, after @ ..] = rest {
@@ -36,8 +39,8 @@ impl Imports {
                     let child = [module, &[name.to_string()]].concat();
                     match body {
                         _ if std::mem::take(&mut for_tests) => {}
-                        TokenTree::Group(body) => self.scan(src, file, &child, body.stream()),
-                        _ => self.read(src, &child),
+                        TokenTree::Group(body) => self.scan(root, file, &child, body.stream()),
+                        _ => self.read(root, &child),
                     }
                     after
                 }
@@ -49,7 +52,7 @@ impl Imports {
                 (TokenTree::Group(group), _) => {
                     for_tests |= group.to_string().replace(' ', "") == "[cfg(test)]";
                     for_tests &= group.delimiter() != Delimiter::Brace;
-                    self.scan(src, file, module, group.stream());
+                    self.scan(root, file, module, group.stream());
                     after
                 }
                 _ => {
@@ -116,10 +119,10 @@ fn follow<'a>(mut path: ItemPath, tokens: &'a [TokenTree], found: &mut Vec<ItemP
     rest
 }
 
-/// The imports that lie on a circle in the crate whose sources are in `src`.
-fn circular_imports(src: &Path) -> Vec<String> {
+/// The imports that lie on a circle in the crate whose first file is `root`.
+fn circular_imports(root: &Path) -> Vec<String> {
     let mut imports = Imports::default();
-    imports.read(src, &[]);
+    imports.read(root, &[]);
     let edges = imports.edges();
     let reaches = |start: &String, goal: &String| {
         let (mut seen, mut open) = (BTreeSet::new(), vec![start]);
@@ -132,12 +135,23 @@ fn circular_imports(src: &Path) -> Vec<String> {
 }
 
 #[test]
-fn the_layered_crates_have_no_import_circles() {
-    for name in LAYERED {
-        let circular =
-            circular_imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates").join(name).join("src"));
-        assert!(circular.is_empty(), "{name} has an import circle:\n{}", circular.join("\n"));
-    }
+fn no_library_program_or_example_has_an_import_circle() {
+    let metadata = Command::new(env!("CARGO")).args(["metadata", "--no-deps", "--format-version=1"]).output().unwrap();
+    let metadata: serde_json::Value = serde_json::from_slice(&metadata.stdout).unwrap();
+    let targets = metadata["packages"].as_array().unwrap().iter().flat_map(|each| each["targets"].as_array().unwrap());
+    let roots = targets.filter(|target| target["kind"][0] != "test").map(|target| target["src_path"].as_str().unwrap());
+    let roots = Vec::from_iter(roots.map(Path::new));
+    assert!(
+        ["kernel-api/src/lib.rs", "kernel-cli/src/main.rs"]
+            .iter()
+            .all(|end| roots.iter().any(|root| root.ends_with(end)))
+    );
+
+    let describe = |root: &&Path| {
+        circular_imports(root).into_iter().map(|cause| format!("{}: {cause}\n", root.display())).collect::<String>()
+    };
+    let circular: String = roots.iter().map(describe).collect();
+    assert!(circular.is_empty(), "these imports lie on circles:\n{circular}");
 }
 
 /// A crate in which `high::a` uses `low::c`, with `code` in `low::d`.
@@ -155,7 +169,7 @@ fn circles_with(code: &str) -> Vec<String> {
         fs::create_dir_all(src.path().join(path).parent().unwrap()).unwrap();
         fs::write(src.path().join(path), text).unwrap();
     }
-    circular_imports(src.path())
+    circular_imports(&src.path().join("lib.rs"))
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::{Case, Row, Snapshot};
+use crate::row::{Case, Row};
+use crate::snapshot::Snapshot;
 
 /// A fall smaller than this, beyond the spread of the timings, is noise.
 const MARGIN: f64 = 0.05;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use atomic_write_file::AtomicWriteFile;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cpu, FORMAT_VERSION, Snapshot};
+use crate::snapshot::{Cpu, FORMAT_VERSION, Snapshot};
 
 impl Cpu {
     /// The name of this model's snapshot, such as `amd-epyc-family-25-model-1.json`.

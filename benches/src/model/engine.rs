@@ -53,7 +53,7 @@ fn parse(printed: &[u8], case: &ModelCase) -> Result<Rates> {
             [best(Rates::PROMPT, 0)?, best(0, Rates::GENERATED)?]
         }
     };
-    let rates = super::rates(both);
+    let rates = super::rates::rates(both);
     ensure!(rates.are_speeds(), "its speeds, {both:?}, are not both above zero");
     Ok(rates)
 }

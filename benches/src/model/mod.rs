@@ -1,6 +1,7 @@
 //! `cargo xtask bench model`: whole models in other programs, on our kernels and without them.
 
 mod engine;
+mod rates;
 mod work;
 
 use std::io::{Write, stdout};
@@ -8,8 +9,9 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use kernel_snapshot::{ModelCase, ModelRow, ModelRun, Rates};
+use kernel_snapshot::{ModelCase, ModelRow, ModelRun};
 
+use self::rates::rates;
 use self::work::Work;
 use crate::{machine, report};
 
@@ -84,9 +86,4 @@ fn alternate(commands: [&str; 2], model: &Path, case: &ModelCase, rounds: NonZer
 fn highest(a: &ModelRun, b: &ModelRun) -> ModelRun {
     let both = [0, 1].map(|at| a.rates.both()[at].max(b.rates.both()[at]));
     ModelRun { rates: rates(both), peak_bytes: a.peak_bytes.max(b.peak_bytes) }
-}
-
-fn rates(both: [f64; 2]) -> Rates {
-    let [prompt_tokens_per_second, generated_tokens_per_second] = both.map(crate::timing::rounded);
-    Rates { prompt_tokens_per_second, generated_tokens_per_second }
 }

@@ -6,6 +6,8 @@ use anyhow::{Context, Result, ensure};
 use kernel_gguf::Gguf;
 use kernel_snapshot::{Limits, Rates};
 
+use super::rates::rates;
+
 /// The cost of one token. A prompt reads the weights once, and only its last token meets the output matrix.
 #[derive(Debug, Default)]
 pub(super) struct Work {
@@ -57,7 +59,7 @@ impl Work {
             let multiplying = operations.int8 / limits.int8_gops + operations.f32 / limits.f32_gops;
             1e9 / multiplying.max(bytes / limits.read_gb_per_second)
         };
-        super::rates([rate(self.bytes / Rates::PROMPT as f64, &self.prompt), rate(self.bytes, &self.generation)])
+        rates([rate(self.bytes / Rates::PROMPT as f64, &self.prompt), rate(self.bytes, &self.generation)])
     }
 }
 

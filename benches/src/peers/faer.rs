@@ -5,7 +5,7 @@ use std::rc::Rc;
 use faer::{Accum, MatMut, MatRef, Par};
 use kernel_snapshot::Peer;
 
-use super::DenseLibrary;
+use super::dense::DenseLibrary;
 
 pub(super) fn library() -> DenseLibrary {
     DenseLibrary { name: "faer", about: Peer { version: "0.24.0".into(), ..Peer::default() }, sgemm: Rc::new(sgemm) }

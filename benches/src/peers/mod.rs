@@ -1,5 +1,6 @@
 //! The other libraries that are measured.
 
+mod dense;
 #[cfg(feature = "faer")]
 mod faer;
 mod ggml;
@@ -7,27 +8,16 @@ mod ggml;
 mod openblas;
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use anyhow::Result;
-use kernel_dispatch::{Precision, Scope, Weights};
+use kernel_dispatch::Weights;
 use kernel_native::Native;
 use kernel_snapshot::{Peer, Suite};
 
-use crate::Options;
+use self::dense::DenseLibrary;
 use crate::cases::Job;
-use crate::contender::{Contender, Engine, Run};
-use crate::operands::{Floats, Pass};
-
-/// `y[m, n] = x[m, k] · w[n, k]ᵀ` on one thread, as `(x, w, y, [m, n, k])`.
-type Sgemm = Rc<dyn Fn(&[f32], &[f32], &mut [f32], [usize; 3])>;
-
-/// A library that multiplies f32 matrices.
-struct DenseLibrary {
-    name: &'static str,
-    about: Peer,
-    sgemm: Sgemm,
-}
+use crate::contender::Contender;
+use crate::options::Options;
 
 pub(crate) struct Peers {
     pub(crate) ggml: Option<Native>,
@@ -75,32 +65,8 @@ impl Peers {
             all.extend(ggml::contenders(native, job, copies)?);
         }
         for library in self.dense.iter().filter(|_| job.case.suite == Suite::F32) {
-            let mut weights = Floats::unwritten(job.case.n * job.case.k);
-            copies[0].view().decode(&mut weights)?;
-            all.push(Contender {
-                name: library.name,
-                build: library.about.version.clone(),
-                prepared: false,
-                untuned: false,
-                truth: (copies[0].clone(), Precision::Exact),
-                engine: Box::new(Dense { sgemm: library.sgemm.clone(), weights }),
-            });
+            all.push(library.contender(job, &copies[0])?);
         }
         Ok(all)
-    }
-}
-
-struct Dense {
-    sgemm: Sgemm,
-    weights: Floats,
-}
-
-impl Engine for Dense {
-    fn bind<'a>(&'a self, pass: &'a Pass<'_>, y: &'a mut [f32], _: &'a mut Scope) -> Result<Run<'a>> {
-        let case = &pass.job.case;
-        Ok(Box::new(move || {
-            (self.sgemm)(&pass.x, &self.weights, y, [case.m, case.n, case.k]);
-            Ok(())
-        }))
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use kernel_snapshot::Peer;
 use libloading::{Library, library_filename};
 
-use super::DenseLibrary;
+use super::dense::DenseLibrary;
 
 const ROW_MAJOR: c_int = 101;
 const AS_STORED: c_int = 111;

@@ -1,8 +1,12 @@
 //! What the provider offers: plain and indexed products in every built-in format.
 
-use kernel_api::{Capabilities, Format, KernelDescriptor, Layout, Operation, ProviderDescriptor, Target, Variant};
+use kernel_api::{
+    Capabilities, Format, KernelDescriptor, Layout, Operation, Precision, ProviderDescriptor, Target, Variant,
+};
 
-use crate::{NAME, Native};
+pub(crate) const NAME: &str = "native";
+
+pub(crate) const PRECISION: Precision = Precision::Custom("ggml");
 
 pub(crate) const TARGET: Target = Target::new("ggml", "any", Capabilities::NONE)
     .verified_by("On x86-64, against ggml 0.26 and the older ggml in conda-forge's llama.cpp.");
@@ -16,9 +20,8 @@ pub const DESCRIPTOR: ProviderDescriptor = ProviderDescriptor::new(NAME, 100, &[
     .with_source("crates/kernel-native/src/lib.rs")
     .with_explanation("explanation/perf/native-provider.adoc");
 
-const DENSE: &[Variant] = &[Variant::new(Layout::Contiguous, Native::PRECISION)];
-const QUANTIZED: &[Variant] =
-    &[Variant::new(Layout::Blocked, Native::PRECISION), Variant::new(Layout::Prepared, Native::PRECISION)];
+const DENSE: &[Variant] = &[Variant::new(Layout::Contiguous, PRECISION)];
+const QUANTIZED: &[Variant] = &[Variant::new(Layout::Blocked, PRECISION), Variant::new(Layout::Prepared, PRECISION)];
 
 const OPERATIONS: [Operation; 2] = [Operation::Matmul, Operation::IndexedMatmul];
 const FORMATS: usize = Format::ALL.len();

@@ -2,8 +2,8 @@
 
 use kernel_api::{Error, Format, TensorView};
 
-use crate::Native;
 pub use crate::ffi::{AttentionGraph, Graph, Repacked, Source};
+use crate::provider::Native;
 
 /// An empty graph with room for `products`. Build it once and compute it many times, as a C program would.
 pub fn graph<'a>(native: &Native, products: u16) -> Result<Graph<'a>, Error> {

@@ -1,18 +1,17 @@
 //! Graphs of products over borrowed memory. ggml aborts on a bad argument, so every one is checked here first.
 
-#[cfg(feature = "tools")]
-pub(super) mod attention;
-
 use std::ffi::c_int;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 
-use kernel_api::{Error, Layout, Scope, TensorView};
+use kernel_api::{Error, Scope, TensorView};
 
 use super::api::{F32, Handle, I32};
-use super::memory::{Buffer, Context, failed};
-use super::{Ggml, Repacked};
+use super::library::Ggml;
+use super::memory::{Buffer, Context, Repacked};
+use super::shapes::{check_size, matrices_of, repeats_an_expert, strides_of};
+use crate::error::{failed, require};
 
 /// The weights' memory and their view, the activations, the ids and the result.
 const TENSORS_PER_PRODUCT: usize = 5;
@@ -28,10 +27,10 @@ pub enum Source<'a> {
 
 /// Products that ggml computes in one run.
 pub struct Graph<'a> {
-    ggml: &'static Ggml,
-    handle: Handle,
-    context: Context,
-    buffers: Vec<Buffer>,
+    pub(super) ggml: &'static Ggml,
+    pub(super) handle: Handle,
+    pub(super) context: Context,
+    pub(super) buffers: Vec<Buffer>,
     room: usize,
     /// Invariant, so that every operand outlives the graph.
     operands: PhantomData<&'a mut &'a [u8]>,
@@ -114,7 +113,7 @@ impl<'a> Graph<'a> {
     /// # Safety
     ///
     /// The context has room for two tensors.
-    unsafe fn weights(&mut self, source: Source<'a>) -> Result<Handle, Error> {
+    pub(super) unsafe fn weights(&mut self, source: Source<'a>) -> Result<Handle, Error> {
         let view = match source {
             Source::InPlace(view) => view,
             Source::Repacked(w) => {
@@ -163,19 +162,6 @@ impl fmt::Debug for Graph<'_> {
     }
 }
 
-fn require(holds: bool, reason: &'static str) -> Result<(), Error> {
-    if holds { Ok(()) } else { Err(Error::Declined { reason }) }
-}
-
-/// A shape as `[matrices, n, k]`.
-pub(super) fn matrices_of(shape: &[usize]) -> Result<[usize; 3], Error> {
-    match *shape {
-        [n, k] => Ok([1, n, k]),
-        [matrices, n, k] => Ok([matrices, n, k]),
-        _ => Err(Error::Declined { reason: "ggml takes one matrix of weights, or one stack" }),
-    }
-}
-
 fn shape_of(source: &Source<'_>) -> Result<[usize; 3], Error> {
     let shape = match source {
         Source::InPlace(view) => matrices_of(view.shape())?,
@@ -187,34 +173,4 @@ fn shape_of(source: &Source<'_>) -> Result<[usize; 3], Error> {
 fn check_output(rows: usize, shape: [usize; 3], y: &[f32]) -> Result<(), Error> {
     check_size(rows, &shape)?;
     require(y.len() == rows * shape[1], "the output has another size than the product")
-}
-
-/// Parts of ggml index activations, outputs and the rows of each expert with a C `int`.
-pub(crate) fn check_size(rows: usize, weights: &[usize]) -> Result<(), Error> {
-    let fits = |&len: &usize| len.checked_mul(rows.max(1)).is_some_and(|count| c_int::try_from(count).is_ok());
-    require(weights.iter().all(fits), "the product is too large for ggml's 32-bit indices")
-}
-
-/// Whether one token names an expert twice. ggml's repacked kernel gives each expert room for one row a token, and
-/// would write past it.
-pub(crate) fn repeats_an_expert(ids: &[u32], used: usize) -> bool {
-    ids.chunks(used.max(1)).any(|token| (1..token.len()).any(|slot| token[..slot].contains(&token[slot])))
-}
-
-/// The strides of matrices and of rows, in bytes, if ggml can read the weights in place.
-pub(crate) fn strides_of(weights: &TensorView<'_>) -> Result<[usize; 2], Error> {
-    let (format, [matrices, n, k]) = (weights.format(), matrices_of(weights.shape())?);
-    require(weights.layout() != Layout::Strided, "ggml needs the values of a row side by side")?;
-    let (block, strides) = (format.block_bytes(), weights.strides());
-    let row_bytes = k / format.block_len() * block;
-    let row = if n > 1 { strides[strides.len() - 2] } else { row_bytes };
-    let matrix = if matrices > 1 { strides[0] } else { row.saturating_mul(n) };
-    let gapless = row_bytes.saturating_mul(n);
-    let apart = row >= row_bytes && matrix >= row_bytes && weights.bytes().len() >= gapless.saturating_mul(matrices);
-    require(apart, "ggml takes no rows of weights that repeat or overlap")?;
-    // ggml divides a stride by the block's size, and would read the wrong rows.
-    require(row.is_multiple_of(block) && matrix.is_multiple_of(block), "ggml needs strides of whole blocks")?;
-    // A C compiler may use aligned vector loads once it has stepped whole values to a boundary.
-    let aligned = !format.is_dense() || weights.bytes().as_ptr().addr().is_multiple_of(block);
-    require(aligned, "ggml needs dense weights aligned to their size").map(|()| [matrix, row])
 }

@@ -10,6 +10,7 @@ use kernel_api::{Error, Format};
 use super::api::{Base, Cpu, Feature, Handle, Type};
 use super::dylib::Dylib;
 use super::features::unrunnable;
+use crate::error::unavailable;
 use crate::search::Files;
 
 pub(crate) struct Ggml {
@@ -94,7 +95,7 @@ impl Ggml {
         format
             .gguf_type()
             .filter(|_| self.formats.contains(&format))
-            .ok_or_else(|| crate::unavailable(format!("ggml {} does not know {format}; use a newer one", self.version)))
+            .ok_or_else(|| unavailable(format!("ggml {} does not know {format}; use a newer one", self.version)))
     }
 }
 
@@ -140,12 +141,14 @@ fn max_threads(features: &[String]) -> usize {
 
 /// The name of ggml's function that decodes a row of `format`. F32 needs none.
 pub(super) fn decoder_name(format: Format) -> Option<String> {
-    match format.name() {
-        "F32" => None,
-        "F16" => Some("ggml_fp16_to_fp32_row".into()),
-        "BF16" => Some("ggml_bf16_to_fp32_row".into()),
-        name => Some(format!("dequantize_row_{}", name.to_lowercase().replace("_k", "_K"))),
-    }
+    let name = if format == Format::F16 {
+        "ggml_fp16_to_fp32_row".into()
+    } else if format == Format::BF16 {
+        "ggml_bf16_to_fp32_row".into()
+    } else {
+        format!("dequantize_row_{}", format.name().to_lowercase().replace("_k", "_K"))
+    };
+    (format != Format::F32).then_some(name)
 }
 
 /// ggml does not say how many types it has, and asking about one more reads past a table. So the decoder's symbol is

@@ -6,16 +6,13 @@ use std::ptr::null_mut;
 
 use kernel_api::{Error, Format, Layout, TensorView};
 
-use super::Ggml;
 use super::api::{F32, Handle, I32, InitParams, Type};
-use super::graph::{check_size, matrices_of};
+use super::library::Ggml;
+use super::shapes::{check_size, matrices_of};
+use crate::error::failed;
 
 /// ggml aborts on a buffer whose base is not a multiple of this.
 const BASE_ALIGNMENT: usize = 32;
-
-pub(super) fn failed(reason: impl Into<String>) -> Error {
-    Error::Failed { provider: crate::NAME, reason: reason.into() }
-}
 
 /// Room for the descriptions of tensors. Their data lies elsewhere.
 pub(super) struct Context {

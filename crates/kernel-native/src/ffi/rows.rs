@@ -4,10 +4,9 @@ use std::ffi::c_void;
 
 use kernel_api::{Error, Format, TensorView};
 
-use super::Ggml;
 use super::api::Type;
-use super::library::decoder_name;
-use super::memory::failed;
+use super::library::{Ggml, decoder_name};
+use crate::error::failed;
 
 type Decode = unsafe extern "C" fn(*const c_void, *mut f32, i64);
 type RequiresImportance = unsafe extern "C" fn(Type) -> bool;

@@ -4,10 +4,12 @@ use std::fmt;
 
 use kernel_api::{AlignedBytes, Attention, AttentionInputs, Error, Format, KvCache, Scope, TensorView};
 
-use super::{Graph, Source, check_size, require};
-use crate::ffi::Ggml;
-use crate::ffi::api::Handle;
-use crate::ffi::memory::{Buffer, failed};
+use super::api::Handle;
+use super::graph::{Graph, Source};
+use super::library::Ggml;
+use super::memory::Buffer;
+use super::shapes::check_size;
+use crate::error::{failed, require};
 
 type Fused = unsafe extern "C" fn(Handle, Handle, Handle, Handle, Handle, f32, f32, f32) -> Handle;
 type SoftMax = unsafe extern "C" fn(Handle, Handle, Handle, f32, f32) -> Handle;
