@@ -82,7 +82,7 @@ fn manifest(project: &Path, programs: &[PathBuf]) -> Result<String> {
         if path.ends_with("custom-format/src/lib.rs") {
             continue;
         }
-        let name = path.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        let name = path.to_lowercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         let is_test = !program.ends_with("src/lib.rs") && code.contains("#[test]");
         let target = if is_test { "[[test]]" } else { "[[example]]\ncrate-type = [\"lib\"]" };
         writeln!(manifest, "\n{target}\nname = \"{name}\"\npath = {}", serde_json::to_string(&path)?)?;
