@@ -1,8 +1,9 @@
 //! The table of built-in formats.
 
-use crate::integer::Unpacker;
+use crate::block::Unpacker;
+use crate::format::{Format, FormatSpec};
 use crate::unpack::{grid, k_quants, linear, lookup, ternary};
-use crate::{Format, FormatSpec, dense, f8, quantize};
+use crate::{dense, f8, quantize};
 
 /// Makes a constant of each row, and the list of them all.
 macro_rules! formats {

@@ -1,6 +1,6 @@
 //! Why bytes could not be decoded or values encoded.
 
-use crate::Format;
+use crate::format::Format;
 
 /// A request that a format cannot serve. Nothing has been written when one is returned.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -3,11 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use crate::integer::Unpacker;
-use crate::{FormatError, IntegerForm};
-
-/// The most values that a block of any format holds.
-pub const MAX_BLOCK_LEN: usize = 256;
+use crate::block::{MAX_BLOCK_LEN, Unpacker};
 
 type Decode = fn(&[u8], &mut [f32]);
 type Encode = fn(&[f32], &mut [u8]);
@@ -16,7 +12,7 @@ type Encode = fn(&[f32], &mut [u8]);
 const FOREIGN: u64 = 1 << 63;
 
 #[derive(Debug)]
-enum Decoder {
+pub(crate) enum Decoder {
     /// Converts any number of values.
     Dense(Decode),
     Integer(Unpacker),
@@ -48,8 +44,8 @@ pub struct FormatSpec {
     name: &'static str,
     block_len: usize,
     block_bytes: usize,
-    decoder: Decoder,
-    encoder: Option<Encode>,
+    pub(crate) decoder: Decoder,
+    pub(crate) encoder: Option<Encode>,
 }
 
 impl FormatSpec {
@@ -102,7 +98,7 @@ const fn fnv1a(mut hash: u64, mut bytes: &[u8]) -> u64 {
 
 /// How values are stored: a name, a block size and a decoder. Copying, comparing and hashing one cost next to nothing.
 #[derive(Clone, Copy)]
-pub struct Format(&'static FormatSpec);
+pub struct Format(pub(crate) &'static FormatSpec);
 
 impl Format {
     /// The format that `spec` describes.
@@ -164,57 +160,6 @@ impl Format {
     /// The storage that one value takes, its share of the scales included.
     pub fn bits_per_weight(self) -> f64 {
         8.0 * self.block_bytes() as f64 / self.block_len() as f64
-    }
-
-    /// The format as integers and steps. Each of the 25 built-in quantised formats has one.
-    pub const fn integer_form(self) -> Option<IntegerForm> {
-        match self.0.decoder {
-            Decoder::Integer(unpacker) => Some(IntegerForm::new(self, unpacker)),
-            Decoder::Dense(_) | Decoder::Foreign(_) => None,
-        }
-    }
-
-    /// Decodes whole blocks. `bytes` may start at any address.
-    ///
-    /// # Errors
-    ///
-    /// If `out` is not whole blocks, or `bytes` is not exactly those blocks.
-    pub fn decode(self, bytes: &[u8], out: &mut [f32]) -> Result<(), FormatError> {
-        self.check_lengths(out.len(), bytes.len())?;
-        match self.0.decoder {
-            Decoder::Dense(decode) => decode(bytes, out),
-            Decoder::Integer(unpacker) => IntegerForm::new(self, unpacker).decode(bytes, out),
-            Decoder::Foreign(decode) => {
-                for (block, out) in bytes.chunks_exact(self.block_bytes()).zip(out.chunks_exact_mut(self.block_len())) {
-                    decode(block, out);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Encodes whole blocks, without allocating. The dense formats, Q8_0, Q4_0, Q4_1, Q5_0 and Q5_1 get the bytes of
-    /// ggml's reference quantisers, and IQ4_NL a short search of its own. A quantised block with a value that is not
-    /// finite decodes as NaN. F8_E4M3 has no infinity, and turns whatever lies past ±448 into that.
-    ///
-    /// # Errors
-    ///
-    /// For any other format, if `values` is not whole blocks, or if `out` is not exactly their size.
-    pub fn encode(self, values: &[f32], out: &mut [u8]) -> Result<(), FormatError> {
-        let encode = self.0.encoder.ok_or(FormatError::NoEncoder { format: self })?;
-        self.check_lengths(values.len(), out.len())?;
-        encode(values, out);
-        Ok(())
-    }
-
-    fn check_lengths(self, values: usize, bytes: usize) -> Result<(), FormatError> {
-        if self.row_bytes(values) == Some(bytes) {
-            Ok(())
-        } else if values.is_multiple_of(self.block_len()) {
-            Err(FormatError::LengthMismatch { format: self, values, bytes })
-        } else {
-            Err(FormatError::PartialBlock { format: self, values })
-        }
     }
 }
 

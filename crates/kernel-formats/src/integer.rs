@@ -1,34 +1,8 @@
 //! The one formula that every quantised format fits.
 
-use crate::{Format, FormatError, MAX_BLOCK_LEN};
-
-/// The values that share one integer scale and minimum.
-const GROUP: usize = 16;
-/// The most float steps in a block: Q1_0 and NVFP4 have four.
-const MAX_STRETCHES: usize = 4;
-
-/// A format's function from one block to its integer form, and the facts that its result does not carry.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Unpacker {
-    /// Finds the scales at 1 and the minimums at 0, and is given exactly one block.
-    unpack: fn(&[u8], &mut IntegerBlock),
-    has_minimums: bool,
-    step_per_group: bool,
-}
-
-impl Unpacker {
-    pub(crate) const fn new(unpack: fn(&[u8], &mut IntegerBlock)) -> Self {
-        Self { unpack, has_minimums: false, step_per_group: false }
-    }
-
-    pub(crate) const fn with_minimums(self) -> Self {
-        Self { has_minimums: true, ..self }
-    }
-
-    pub(crate) const fn with_step_per_group(self) -> Self {
-        Self { step_per_group: true, ..self }
-    }
-}
+use crate::block::{GROUP, IntegerBlock, Unpacker};
+use crate::error::FormatError;
+use crate::format::{Decoder, Format};
 
 /// A quantised format read as `value = (d · scale) · code − dmin · minimum`, where only `d` and `dmin` are floats.
 ///
@@ -47,6 +21,16 @@ impl Unpacker {
 pub struct IntegerForm {
     format: Format,
     unpacker: Unpacker,
+}
+
+impl Format {
+    /// The format as integers and steps. Each of the 25 built-in quantised formats has one.
+    pub const fn integer_form(self) -> Option<IntegerForm> {
+        match self.0.decoder {
+            Decoder::Integer(unpacker) => Some(IntegerForm::new(self, unpacker)),
+            Decoder::Dense(_) | Decoder::Foreign(_) => None,
+        }
+    }
 }
 
 impl IntegerForm {
@@ -108,55 +92,5 @@ impl IntegerForm {
                 *out = codes.map(|code| step * f32::from(code) - offset);
             }
         }
-    }
-}
-
-/// One block in its [`IntegerForm`]. It is empty until a block is unpacked into it, and can be used again.
-#[derive(Clone, Debug)]
-pub struct IntegerBlock {
-    len: usize,
-    stretches: usize,
-    pub(crate) codes: [i8; MAX_BLOCK_LEN],
-    pub(crate) scales: [i16; MAX_BLOCK_LEN / GROUP],
-    pub(crate) minimums: [i16; MAX_BLOCK_LEN / GROUP],
-    pub(crate) d: [f32; MAX_STRETCHES],
-    pub(crate) dmin: f32,
-}
-
-impl Default for IntegerBlock {
-    fn default() -> Self {
-        Self { len: 0, stretches: 0, codes: [0; _], scales: [0; _], minimums: [0; _], d: [0.0; _], dmin: 0.0 }
-    }
-}
-
-impl IntegerBlock {
-    /// One signed code per value, with the format's zero point already taken off.
-    #[inline]
-    pub fn codes(&self) -> &[i8] {
-        &self.codes[..self.len]
-    }
-
-    /// One scale per 16 values: 1 where the format has none.
-    #[inline]
-    pub fn scales(&self) -> &[i16] {
-        &self.scales[..self.len / GROUP]
-    }
-
-    /// One minimum per 16 values: 0 where the format has none.
-    #[inline]
-    pub fn minimums(&self) -> &[i16] {
-        &self.minimums[..self.len / GROUP]
-    }
-
-    /// The step of the scales, once per [stretch](IntegerForm::stretch).
-    #[inline]
-    pub fn d(&self) -> &[f32] {
-        &self.d[..self.stretches]
-    }
-
-    /// The step of the minimums: 0 where the format has none.
-    #[inline]
-    pub fn dmin(&self) -> f32 {
-        self.dmin
     }
 }

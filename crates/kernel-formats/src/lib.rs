@@ -23,7 +23,9 @@
 #[cfg(target_endian = "big")]
 compile_error!("kernel-formats needs a little-endian target: weights are read in place, in GGUF's byte order");
 
+mod block;
 mod builtin;
+mod codec;
 mod dense;
 mod error;
 mod f8;
@@ -36,6 +38,7 @@ pub mod tables;
 mod tests;
 mod unpack;
 
+pub use block::{IntegerBlock, MAX_BLOCK_LEN};
 pub use error::FormatError;
-pub use format::{Format, FormatSpec, MAX_BLOCK_LEN};
-pub use integer::{IntegerBlock, IntegerForm};
+pub use format::{Format, FormatSpec};
+pub use integer::IntegerForm;

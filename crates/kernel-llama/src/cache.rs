@@ -4,8 +4,9 @@ use std::hint::black_box;
 
 use kernel_dispatch::{AlignedBytes, Format, KvCache, TensorView};
 
+use crate::buffer::zeroed;
 use crate::config::Config;
-use crate::{Error, zeroed};
+use crate::error::Error;
 
 /// A cache for each layer, filled with `positions` of zeros. Truncating one keeps its memory.
 pub(crate) fn filled(config: &Config, format: Format, positions: usize) -> Result<Vec<KvCache>, Error> {

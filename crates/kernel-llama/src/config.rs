@@ -2,7 +2,7 @@
 
 use kernel_gguf::Metadata;
 
-use crate::Error;
+use crate::error::Error;
 
 const ROTARY: &str = "only unscaled rotary embedding, over whole heads";
 

@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use kernel_dispatch::{Dispatcher, Prepared, Strictness, Weights};
 use kernel_gguf::{Gguf, TensorInfo};
 
+use crate::buffer::zeroed;
 use crate::config::Config;
+use crate::error::Error;
 use crate::linear::Linear;
-use crate::{Error, zeroed};
 
 const EMBEDDINGS: &str = "token_embd.weight";
 const OUTPUT: &str = "output.weight";

@@ -2,8 +2,9 @@
 
 use kernel_dispatch::Executor;
 
+use crate::buffer::zeroed;
+use crate::error::Error;
 use crate::math::for_each_row;
-use crate::{Error, zeroed};
 
 /// The cosine and sine by which each pair of a head's values turns at each position.
 pub(crate) struct Rotary {

@@ -5,10 +5,13 @@ use std::ops::Range;
 
 use kernel_dispatch::{Attention, Format, KvCache, Scope, TensorView, TensorViewMut};
 
+use crate::buffer::zeroed;
+use crate::cache;
 use crate::config::Config;
+use crate::error::Error;
 use crate::math::{gated_silu, rms_norm};
+use crate::model::Model;
 use crate::rotary::Rotary;
-use crate::{Error, Model, cache, zeroed};
 
 /// The most tokens that pass through the layers together, which bounds the buffers.
 const STEP: usize = 512;

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use kernel_gguf::Metadata;
 
-use crate::Error;
+use crate::error::Error;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {

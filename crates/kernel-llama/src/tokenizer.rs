@@ -9,7 +9,7 @@ use kernel_gguf::{Array, Gguf, Metadata};
 use rten_text::models::{Bpe, BpeOptions, Model, char_to_byte};
 use rten_text::pre_tokenizers::{GPT2_REGEX, PreTokenizer, Sequence, Split, SplitDelimiterBehavior, SplitOptions};
 
-use crate::Error;
+use crate::error::Error;
 use crate::token_kinds::{self, Kind};
 
 /// The pattern that Llama 3's vocabulary was trained with.

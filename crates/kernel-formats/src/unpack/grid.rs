@@ -7,7 +7,7 @@ use std::array::from_fn;
 use half::f16;
 
 use super::{f16_at, field, u16_at, u32_at};
-use crate::IntegerBlock;
+use crate::block::IntegerBlock;
 use crate::tables::{
     IQ1_GRID, IQ2_LEVELS, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID, IQ3_S_GRID, IQ3_S_LEVELS, IQ3_XXS_GRID, IQ3_XXS_LEVELS,
 };

@@ -1,7 +1,7 @@
 //! The K formats: 256 values under one float step, with an integer scale for each 16 or 32.
 
 use super::{f16_at, planes};
-use crate::IntegerBlock;
+use crate::block::IntegerBlock;
 
 /// `scales(16) codes(64) d(2) dmin(2)`. A byte of `scales` serves 16 values: the scale in its low nibble and the minimum
 /// in its high one. The codes are 2-bit planes of 32.

@@ -1,7 +1,7 @@
 //! Formats with one step per block and evenly spaced codes.
 
 use super::{f16_at, field, planes};
-use crate::IntegerBlock;
+use crate::block::IntegerBlock;
 
 /// `d(2) signs(16)`: 128 values, one bit each in order. A set bit is +1 and a clear one −1.
 pub(crate) fn q1_0(block: &[u8], out: &mut IntegerBlock) {

@@ -1,7 +1,7 @@
 //! Formats whose 4-bit codes index a table of 16 values.
 
 use super::{f16_at, field, planes};
-use crate::IntegerBlock;
+use crate::block::IntegerBlock;
 use crate::tables::{FP4_VALUES, IQ4_VALUES};
 
 /// `d(2) codes(16)`: values 0..16 in the low nibbles and 16..32 in the high ones.

@@ -1,7 +1,7 @@
 //! Formats of 256 values that are each −1, 0 or 1 times the step.
 
 use super::{f16_at, planes};
-use crate::IntegerBlock;
+use crate::block::IntegerBlock;
 
 /// `digits(32) digits(16) digits(4) d(2)`. A byte is a fraction of 256 whose leading base-3 digits are codes around 1:
 /// five digits in the first two runs and four in the last. Each run gives all its first digits, then all its second.
