@@ -93,9 +93,9 @@ pub(crate) fn all(threads: &[usize]) -> Vec<Job> {
 
 fn formats_of(dispatcher: &Dispatcher, operation: Operation) -> Vec<Format> {
     let mut formats = Vec::new();
-    for key in dispatcher.all_kernels().map(|kernel| kernel.key()).filter(|key| key.operation() == operation) {
-        if !formats.contains(&key.weights().format()) {
-            formats.push(key.weights().format());
+    for key in dispatcher.kernels().map(|kernel| kernel.key()).filter(|key| key.operation() == operation) {
+        if !formats.contains(&key.format()) {
+            formats.push(key.format());
         }
     }
     formats.sort_by_key(|format| Format::ALL.iter().position(|built_in| built_in == format));

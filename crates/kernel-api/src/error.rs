@@ -2,10 +2,12 @@
 
 use kernel_formats::{Format, FormatError};
 
-use crate::key::kernel_key::{KernelKey, OperandKey, Operation};
+use crate::key::kernel_key::KernelKey;
+use crate::key::operand::OperandKey;
+use crate::key::operation::Operation;
 use crate::limits::MAX_RANK;
 
-/// Why a view could not be made or a product could not be computed.
+/// Why a view could not be made or a call could not be computed.
 ///
 /// A call with one output leaves it untouched, unless its kernel breaks the contract of
 /// [`Kernel::run`](crate::Kernel::run). A call with several outputs may have completed some of them.
@@ -59,12 +61,12 @@ pub enum Error {
     /// An indexed product has the wrong number of ids.
     #[error("{tokens} tokens with {used} experts each need {} ids, not {ids}", tokens.saturating_mul(*used))]
     IdCount { tokens: usize, used: usize, ids: usize },
-    /// An operand of attention, or what is appended to a cache, has a shape that does not suit the others.
-    #[error("the shape of the {operand} is {actual:?}, but attention needs {expected}")]
-    AttentionShape { operand: &'static str, actual: Vec<usize>, expected: String },
-    /// An option of attention is out of range, or does not suit the operands.
-    #[error("attention cannot use the {option}: {reason}")]
-    AttentionOption { option: &'static str, reason: String },
+    /// An operand has a shape that does not suit the others.
+    #[error("the shape of the {operand} is {actual:?}, but {operation} needs {expected}")]
+    OperandShape { operation: Operation, operand: &'static str, actual: Vec<usize>, expected: String },
+    /// An option is out of range, or does not suit the operands.
+    #[error("{operation} cannot use the {option}: {reason}")]
+    InvalidOption { operation: Operation, option: &'static str, reason: String },
     /// A call needs more scratch memory than its [`Scope`](crate::Scope) allows.
     #[error("this call needs {needed} bytes of scratch, but its scope is limited to {limit}; raise the limit")]
     ScratchLimit { needed: usize, limit: usize },

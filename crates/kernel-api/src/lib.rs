@@ -17,40 +17,36 @@
 
 // Each line uses only the lines below it, and imports by module path rather than through the names exported here.
 //
-//   provider/   descriptors, and the kernel and provider traits
-//   product/    calls and tiles. Each kind of operation has a folder at this level.
-//   attention/  options, the cache, calls and blocks
+//   provider.rs the provider trait, and discovery
+//   ops/        a folder for each family of operations, with its calls, and what all families have in common
 //   tensor/     views, outputs, weights
 //   runtime/    memory, executor, device
 //   error.rs
-//   key/        keys, which errors name
+//   key/        operations, keys and descriptors
 //   limits.rs
-mod attention;
 mod error;
 mod key;
 mod limits;
-mod product;
+mod ops;
 mod provider;
 mod runtime;
 mod tensor;
 
-pub use attention::cache::KvCache;
-pub use attention::call::{AttentionCall, QueryBlock};
-pub use attention::inputs::AttentionInputs;
-pub use attention::options::Attention;
 pub use error::Error;
 pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use inventory as __inventory;
 pub use kernel_formats::{Format, FormatError, FormatSpec, MAX_BLOCK_LEN};
+pub use key::descriptor::{KernelDescriptor, Promise, ProviderDescriptor, Target, Variant};
 pub use key::hardware::{Capabilities, Placement};
-pub use key::kernel_key::{KernelKey, Layout, OperandKey, Operation, Precision};
+pub use key::kernel_key::KernelKey;
+pub use key::operand::{Layout, OperandKey};
+pub use key::operation::Operation;
+pub use key::precision::Precision;
+pub use key::signature::Signature;
 pub use limits::MAX_RANK;
-pub use product::call::{Call, Projection};
-pub use product::products::{Products, Tile};
-pub use product::tiling::Tiling;
-pub use provider::descriptor::{KernelDescriptor, Promise, ProviderDescriptor, Target, Variant};
-pub use provider::kernel::{AttentionKernel, Kernel, Provider, Registration};
+pub use ops::*;
+pub use provider::{Offer, Provider, Registration};
 pub use runtime::aligned::AlignedBytes;
 pub use runtime::device::Device;
 pub use runtime::executor::{Executor, Serial, for_each_chunk};

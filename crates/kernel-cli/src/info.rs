@@ -75,7 +75,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
 fn tiers(dispatcher: &Dispatcher) -> Vec<Tier> {
     let tier_of = |kernel: &KernelInfo| (kernel.provider(), kernel.target().map_or("", |target| target.name()));
     let operation_of = |kernel: &KernelInfo| (kernel.key().operation().name(), kernel.key().precision().name());
-    let tiers = grouped(dispatcher.all_kernels(), tier_of).into_iter().map(|((provider, tier), kernels)| Tier {
+    let tiers = grouped(dispatcher.kernels(), tier_of).into_iter().map(|((provider, tier), kernels)| Tier {
         provider,
         tier,
         priority: kernels[0].priority(),
@@ -88,7 +88,7 @@ fn tiers(dispatcher: &Dispatcher) -> Vec<Tier> {
 }
 
 fn formats_of(kernels: Vec<&KernelInfo>) -> Vec<&'static str> {
-    grouped(kernels, |kernel| kernel.key().weights().format().name()).into_iter().map(|(format, _)| format).collect()
+    grouped(kernels, |kernel| kernel.key().format().name()).into_iter().map(|(format, _)| format).collect()
 }
 
 /// The kernels that share each key, in the order that the keys first appear.

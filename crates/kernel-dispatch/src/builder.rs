@@ -4,13 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use kernel_api::{
-    AttentionKernel, Capabilities, Device, Error, Executor, Kernel, KernelKey, Operation, Placement, Precision,
-    Provider, Registration,
+    Capabilities, Device, Error, Executor, Kernel, KernelKey, Placement, Precision, Provider, Registration,
 };
 
 use crate::cap::TierCap;
 use crate::search::Strictness;
-use crate::table::{AnyKernel, KernelInfo, Rejection, Table};
+use crate::table::{KernelInfo, Rejection, Table};
 use crate::{Dispatcher, Scalar, trace};
 
 /// The environment variable that caps the tier when the builder does not.
@@ -68,14 +67,9 @@ impl Builder {
     }
 
     /// Adds one kernel, whose provider is shown as `custom`. Between equals, the one registered last wins.
+    /// A kernel of another family than the products comes wrapped in [`Serving`](crate::Serving).
     pub fn register(mut self, key: KernelKey, priority: i32, kernel: impl Kernel + 'static) -> Self {
-        self.kernels.push(KernelInfo::custom(key, priority, AnyKernel::Product(Arc::new(kernel))));
-        self
-    }
-
-    /// As [`register`](Self::register), for a key of [`Operation::Attention`].
-    pub fn register_attention(mut self, key: KernelKey, priority: i32, kernel: impl AttentionKernel + 'static) -> Self {
-        self.kernels.push(KernelInfo::custom(key, priority, AnyKernel::Attention(Arc::new(kernel))));
+        self.kernels.push(KernelInfo::custom(key, priority, Arc::new(kernel)));
         self
     }
 
@@ -127,16 +121,11 @@ impl Builder {
     /// # Errors
     ///
     /// [`Error::UnknownTier`] if the tier cap names no target of an installed or built-in provider. A provider that is
-    /// unavailable is no error: [`Dispatcher::plan`] gives its reason. [`Error::Unavailable`] if a kernel for products
-    /// was registered under a key of attention, or the reverse.
+    /// unavailable is no error: [`Dispatcher::plan`] gives its reason. [`Error::Unavailable`] if a kernel was registered
+    /// under a key of another family.
     pub fn build(self) -> Result<Dispatcher, Error> {
-        let misplaced = |info: &&KernelInfo| info.kernel().is_ok() == (info.key().operation() == Operation::Attention);
-        if let Some(info) = self.kernels.iter().find(misplaced) {
-            let reason = format!(
-                "{} has the wrong kind of kernel; `register` is for products, and `register_attention` for attention",
-                info.key()
-            );
-            return Err(Error::Unavailable { provider: info.provider(), reason });
+        for info in &self.kernels {
+            check_family(info.usable()?, info.key(), info.provider())?;
         }
         let cap = self.cap()?;
         Ok(self.build_capped(cap))
@@ -204,7 +193,7 @@ fn enumerate(provider: &dyn Provider, priority: i32, limits: &Limits, all: &mut 
         let excluded =
             limits.reject(target.placement(), target.capabilities(), |cap| cap.excludes_target(provider, target));
         let mut traced = false;
-        all.extend(descriptor.all_kernels().flat_map(|kernel| kernel.keys(target)).map(|key| {
+        all.extend(descriptor.kernels().iter().flat_map(|kernel| kernel.keys(target)).map(|key| {
             let kernel = match &excluded {
                 Some(rejection) => Err(rejection.clone()),
                 None => supply(provider, &key).map_err(|error| {
@@ -219,11 +208,16 @@ fn enumerate(provider: &dyn Provider, priority: i32, limits: &Limits, all: &mut 
     }
 }
 
-fn supply(provider: &dyn Provider, key: &KernelKey) -> Result<AnyKernel, Error> {
-    match key.operation() {
-        Operation::Attention => provider.attention_kernel(key).map(AnyKernel::Attention),
-        _ => provider.kernel(key).map(AnyKernel::Product),
+fn supply(provider: &dyn Provider, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
+    let kernel = provider.kernel(key)?;
+    check_family(&*kernel, key, provider.descriptor().name()).map(|()| kernel)
+}
+
+fn check_family(kernel: &dyn Kernel, key: &KernelKey, provider: &'static str) -> Result<(), Error> {
+    if kernel.can_compute(key.operation()) {
+        return Ok(());
     }
+    Err(Error::Unavailable { provider, reason: format!("its kernel for {key} is of another family of operations") })
 }
 
 fn built_in_providers() -> Vec<Box<dyn Provider>> {

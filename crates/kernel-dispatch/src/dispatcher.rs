@@ -1,16 +1,16 @@
-//! The dispatcher and what it was built with. Each family of operations adds its calls in its own folder.
+//! The dispatcher and what it was built with. Each family of operations adds its calls in `ops/`.
 
 use std::fmt;
 use std::sync::Arc;
 
-use kernel_api::{Device, Executor, KernelKey, Operation, Precision};
+use kernel_api::{Device, Executor, Precision};
 
 use crate::builder::Builder;
 use crate::search::{Search, Strictness};
-use crate::table::{KernelInfo, Table, slot};
+use crate::table::{KernelInfo, Table};
 use crate::trace;
 
-/// Runs each product on the best kernel that is installed. Clones share their kernels and threads, and any number of
+/// Runs each call on the best kernel that is installed. Clones share their kernels and threads, and any number of
 /// threads may call one at once, each with its own [`Scope`](crate::Scope).
 ///
 /// A call with one output leaves it untouched when it returns an error.
@@ -53,29 +53,8 @@ impl Dispatcher {
         Self { precision, ..self.clone() }
     }
 
-    /// The first kernel that a call with this key's operation, operands, placement and precision would try, or `None`
-    /// if only the reference kernel is left. If the key names capabilities, the kernel must require exactly those.
-    pub fn find(&self, key: &KernelKey) -> Option<&KernelInfo> {
-        let default = key.precision() == Precision::default_for(key.weights().format());
-        let request = if default && self.precision_for(key.operation()) != key.precision() {
-            Precision::default()
-        } else {
-            key.precision()
-        };
-        let any_capabilities = key.capabilities().iter().next().is_none();
-        self.table.matches(slot(key), request).find(|info| {
-            info.key().placement() == key.placement()
-                && (any_capabilities || info.key().capabilities() == key.capabilities())
-        })
-    }
-
-    /// The kernels for products that the device and the tier cap allow, best first. The reference kernel is not listed.
+    /// The kernels that the device and the tier cap allow, best first. The reference kernel is not listed.
     pub fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
-        self.table.kernels.iter().filter(|info| info.kernel().is_ok())
-    }
-
-    /// As [`kernels`](Self::kernels), with the kernels for attention among them.
-    pub fn all_kernels(&self) -> impl Iterator<Item = &KernelInfo> {
         self.table.kernels.iter().filter(|info| info.exclusion().is_none())
     }
 
@@ -89,7 +68,7 @@ impl Dispatcher {
         self.table.cap
     }
 
-    /// The threads that products run on. An engine can run its own loops there, with
+    /// The threads that kernels run on. An engine can run its own loops there, with
     /// [`for_each_chunk`](crate::for_each_chunk).
     pub fn executor(&self) -> &dyn Executor {
         &*self.executor
@@ -100,25 +79,9 @@ impl Dispatcher {
         self.precision
     }
 
-    /// Which slow paths are errors.
-    pub fn strictness(&self) -> Strictness {
-        self.strictness
-    }
-
     #[inline]
     pub(crate) fn search(&self) -> Search<'_> {
         Search::new(&self.table, self.precision, self.strictness)
-    }
-
-    #[inline]
-    pub(crate) fn search_for(&self, operation: Operation) -> Search<'_> {
-        Search::new(&self.table, self.precision_for(operation), self.strictness)
-    }
-
-    /// The dispatcher's precision is that of weights, and attention has none.
-    #[inline]
-    pub(crate) fn precision_for(&self, operation: Operation) -> Precision {
-        if operation == Operation::Attention { Precision::Exact } else { self.precision }
     }
 
     pub(crate) fn table(&self) -> &Table {

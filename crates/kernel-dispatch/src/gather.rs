@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use kernel_api::{Error, Format, Layout, MAX_RANK, OperandKey, Scope, TensorView};
+use kernel_api::{Error, Format, Layout, MAX_RANK, OperandKey, Operation, Scope, TensorView};
 
 /// A copy that the dispatcher makes of one operand, before it looks for a kernel again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ impl Adapter {
         if self.from.format() == Format::F32 { "gather" } else { "convert" }
     }
 
-    /// `activations`, `weights` or `queries`.
+    /// The operand's name, such as `activations`, `weights` or `queries`.
     pub fn operand(&self) -> &'static str {
         self.operand
     }
@@ -42,28 +42,30 @@ impl fmt::Display for Adapter {
 
 /// A copy that has not been made yet.
 pub(crate) struct Gather<'a> {
-    operand: &'static str,
+    operation: Operation,
+    /// Among the operation's operands.
+    place: usize,
     view: TensorView<'a>,
 }
 
 impl<'a> Gather<'a> {
     /// `None` if a copy would change nothing.
-    pub(crate) fn unless_packed_f32(operand: &'static str, view: TensorView<'a>) -> Option<Self> {
-        (view.format() != Format::F32 || !is_packed(&view)).then_some(Self { operand, view })
+    pub(crate) fn unless_packed_f32(operation: Operation, place: usize, view: TensorView<'a>) -> Option<Self> {
+        (view.format() != Format::F32 || !is_packed(&view)).then_some(Self { operation, place, view })
     }
 
     /// `None` if a copy of these dense values would change nothing but their format.
-    pub(crate) fn unless_packed(operand: &'static str, view: TensorView<'a>) -> Option<Self> {
-        (!is_packed(&view)).then_some(Self { operand, view })
+    pub(crate) fn unless_packed(operation: Operation, place: usize, view: TensorView<'a>) -> Option<Self> {
+        (!is_packed(&view)).then_some(Self { operation, place, view })
     }
 
-    pub(crate) fn operand(&self) -> &'static str {
-        self.operand
+    pub(crate) fn place(&self) -> usize {
+        self.place
     }
 
     pub(crate) fn adapter(&self) -> Adapter {
         let bytes = packed_strides(&self.view).1.saturating_mul(size_of::<f32>());
-        Adapter { operand: self.operand, from: self.view.key(), bytes }
+        Adapter { operand: self.operation.operands()[self.place], from: self.view.key(), bytes }
     }
 
     /// Lends the copy to `work`. It has the operand's shape, and a repeated axis is stored once.

@@ -47,17 +47,17 @@
 //! | `ndarray` | Conversions from ndarray's views |
 #![deny(unsafe_code)]
 
-mod attention;
 mod builder;
+mod call;
 mod cap;
 mod dispatcher;
 mod gather;
 mod memory;
+mod ops;
 mod plan;
 #[cfg(not(target_family = "wasm"))]
 #[allow(unsafe_code)]
 mod pool;
-mod product;
 #[cfg(feature = "rayon")]
 mod rayon;
 mod search;

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use kernel_api::{Error, KernelKey, Scope};
+use kernel_api::{Error, KernelKey, Scope, Signature};
 
 use crate::dispatcher::Dispatcher;
 use crate::gather::Adapter;
-use crate::search::{Family, Steps};
-use crate::table::{self, Fit, KernelInfo, Rejection, Slot, fit};
+use crate::search::{Dispatched, Steps};
+use crate::table::{Fit, KernelInfo, Rejection, fit, is_near};
 
 /// What a call would do. It prints as a short report.
 #[derive(Clone, Debug)]
@@ -34,7 +34,7 @@ impl Plan {
         &self.adapters
     }
 
-    /// Every other kernel for this operation and weight format, best first, with the reason why it would not serve.
+    /// Every other kernel for this operation and these formats of the stored operands, best first, with the reason why it would not serve.
     pub fn rejected(&self) -> &[(KernelInfo, Rejection)] {
         &self.rejected
     }
@@ -71,8 +71,8 @@ struct Notes {
     chosen_at: Option<*const KernelInfo>,
 }
 
-impl<F: Family> Steps<F> for Notes {
-    fn accepted(&mut self, info: &KernelInfo, _: &F::Operands<'_>, _: &mut Scope) -> Result<(), Error> {
+impl<F: Dispatched> Steps<F> for Notes {
+    fn accepted(&mut self, info: &KernelInfo, _: &F::Inputs<'_>, _: &mut Scope) -> Result<(), Error> {
         (self.chosen, self.chosen_at) = (Some(info.clone()), Some(std::ptr::from_ref(info)));
         Ok(())
     }
@@ -87,30 +87,24 @@ impl<F: Family> Steps<F> for Notes {
 }
 
 impl Dispatcher {
-    /// The plan for operands in `slot`, or for the error that checking them gave.
-    pub(crate) fn plan_for<F: Family>(&self, slot: Slot, operands: Result<F::Operands<'_>, Error>) -> Plan {
-        let (operation, activations, weights) = slot;
-        let request = KernelKey::new(operation, activations, weights)
-            .with_precision(self.precision_for(operation))
-            .with_placement(self.device().placement());
+    /// The plan for operands with this signature, or for the error that checking them gave.
+    pub(crate) fn plan_for<F: Dispatched>(&self, signature: Signature, inputs: Result<F::Inputs<'_>, Error>) -> Plan {
+        let request = self.search().request(signature).with_placement(self.device().placement());
         let mut notes = Notes::default();
-        let routed = operands
-            .and_then(|operands| self.search_for(operation).route::<F>(&operands, &mut Scope::new(), &mut notes));
+        let routed = inputs.and_then(|inputs| self.search().route::<F>(&inputs, &mut Scope::new(), &mut notes));
         let outcome = routed.map(|()| notes.chosen.take().expect("a search that succeeds has accepted a kernel"));
-        let slots = [slot, outcome.as_ref().map_or(slot, |kernel| table::slot(kernel.key()))];
-        let related = |key: &KernelKey| {
-            key.operation() == operation && slots.iter().any(|slot| slot.2.format() == key.weights().format())
-        };
+        let tried = [signature, outcome.as_ref().map_or(signature, |kernel| *kernel.key().signature())];
+        let related = |key: &KernelKey| tried.iter().any(|signature| is_near(signature, key.signature()));
         let others = self.table().kernels.iter().filter(|&info| related(info.key()) && notes.chosen_at != Some(info));
-        let rejected = others.map(|info| (info.clone(), self.rejection(info, &slots, &notes))).collect();
+        let rejected = others.map(|info| (info.clone(), self.rejection(info, &tried, &notes))).collect();
         Plan { request, outcome, adapters: notes.adapters, rejected }
     }
 
-    fn rejection(&self, info: &KernelInfo, slots: &[Slot], notes: &Notes) -> Rejection {
-        let asked = fit(self.precision_for(info.key().operation()), info.key());
+    fn rejection(&self, info: &KernelInfo, tried: &[Signature], notes: &Notes) -> Rejection {
+        let asked = fit(self.precision(), info.key());
         if let Some(&(_, reason)) = notes.declined.iter().rfind(|(declined, _)| std::ptr::eq(*declined, info)) {
             Rejection::Declined(reason)
-        } else if !slots.contains(&table::slot(info.key())) {
+        } else if !tried.contains(info.key().signature()) {
             Rejection::Operands
         } else if asked != Some(Fit::Asked) {
             Rejection::Precision

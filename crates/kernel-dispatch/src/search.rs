@@ -7,13 +7,13 @@
 //! fall back to the reference kernel
 //! ```
 //!
-//! A [`Family`] says what the operands are, and [`Steps`] what is done with the kernel that accepts them.
+//! A [`Dispatched`] family says what the operands are, and [`Steps`] what is done with the kernel that accepts them.
 
-use kernel_api::{Error, KernelKey, Layout, Precision, Scope, TensorView};
+use kernel_api::{Error, Family, KernelKey, Layout, OperandKey, Precision, Products, Scope, Signature};
 
 use crate::gather::{Adapter, Gather};
-use crate::table::{KernelInfo, Slot, Table};
-use crate::trace;
+use crate::table::{KernelInfo, Table, asked};
+use crate::trace::Extent;
 
 /// Which slow paths are errors.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,32 +28,31 @@ pub enum Strictness {
     NoGather,
 }
 
-/// Operations that share a call type and a kernel trait, as the three products do.
-pub(crate) trait Family {
-    /// What decides a call's kernel, with its shapes checked. The output is no part of it.
-    type Operands<'a>;
-
-    /// The part of a key that the operands decide.
-    fn slot(operands: &Self::Operands<'_>) -> Slot;
-
-    /// Asks a kernel that matches the slot. [`Error::Declined`] moves the search on.
-    fn accepts(kernel: &KernelInfo, operands: &Self::Operands<'_>) -> Result<(), Error>;
+/// A family that the dispatcher has calls for.
+pub(crate) trait Dispatched: Family {
+    /// The size of a call, for its span.
+    fn extent(call: &Self::Call<'_>) -> Extent;
 
     /// The next copy to make, among those for whose result a kernel `is_registered`. A copy is never copied again.
-    fn next_gather<'a>(operands: &Self::Operands<'a>, is_registered: impl Fn(Slot) -> bool) -> Option<Gather<'a>>;
-
-    /// The operands with `copy` in the place of the one that `gather` names.
-    fn with_copy<'a>(
-        operands: &'a Self::Operands<'_>,
-        gather: &Gather<'_>,
-        copy: TensorView<'a>,
-    ) -> Result<Self::Operands<'a>, Error>;
+    ///
+    /// By default it is of the first operand that is not aligned rows of f32, if a kernel takes all such as rows.
+    fn next_gather<'a>(inputs: &Self::Inputs<'a>, is_registered: impl Fn(Signature) -> bool) -> Option<Gather<'a>> {
+        let signature = Self::signature(inputs);
+        let gathers = || {
+            (0..signature.operands().len()).filter_map(|place| {
+                let view = Self::copyable(inputs, place).filter(|view| Products::accepts(view).is_err())?;
+                Gather::unless_packed_f32(signature.operation(), place, view)
+            })
+        };
+        let copied = gathers().fold(signature, |all, gather| all.with_operand(gather.place(), OperandKey::F32));
+        gathers().next().filter(|_| is_registered(copied))
+    }
 }
 
 /// What happens at each step of a search. By default nothing does, and the first kernel that accepts ends it.
-pub(crate) trait Steps<F: Family> {
+pub(crate) trait Steps<F: Dispatched> {
     /// A kernel has accepted the operands. It can still decline them here, and the search goes on.
-    fn accepted(&mut self, _: &KernelInfo, _: &F::Operands<'_>, _: &mut Scope) -> Result<(), Error> {
+    fn accepted(&mut self, _: &KernelInfo, _: &F::Inputs<'_>, _: &mut Scope) -> Result<(), Error> {
         Ok(())
     }
 
@@ -68,31 +67,7 @@ pub(crate) trait Steps<F: Family> {
 /// The steps of a search that only asks whether a kernel would serve.
 pub(crate) struct Dry;
 
-impl<F: Family> Steps<F> for Dry {}
-
-/// The steps of a real call: they are traced, and the function runs the kernel.
-struct Traced<R>(R);
-
-impl<F: Family, R> Steps<F> for Traced<R>
-where
-    R: FnMut(&KernelInfo, &F::Operands<'_>, &mut Scope) -> Result<(), Error>,
-{
-    fn accepted(&mut self, kernel: &KernelInfo, operands: &F::Operands<'_>, scope: &mut Scope) -> Result<(), Error> {
-        self.0(kernel, operands, scope)
-    }
-
-    fn declined(&mut self, kernel: &KernelInfo, reason: &'static str) {
-        trace::kernel_declined(kernel, reason);
-    }
-
-    fn gathered(&mut self, adapter: Adapter) {
-        trace::adapter_inserted(&adapter);
-    }
-
-    fn fell_back(&mut self, key: &KernelKey) {
-        trace::reference_fallback(key);
-    }
-}
+impl<F: Dispatched> Steps<F> for Dry {}
 
 /// One search through a dispatcher's kernels.
 pub(crate) struct Search<'t> {
@@ -108,31 +83,28 @@ impl<'t> Search<'t> {
         Self { table, precision, strictness, last_decline: None }
     }
 
-    /// Makes a call: `run` gets each kernel that accepts, until one does not decline.
-    pub(crate) fn call<F: Family>(
-        self,
-        operands: &F::Operands<'_>,
-        scope: &mut Scope,
-        run: impl FnMut(&KernelInfo, &F::Operands<'_>, &mut Scope) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        self.route::<F>(operands, scope, &mut Traced(run))
+    /// The key of operands in the precision that is asked for.
+    pub(crate) fn request(&self, signature: Signature) -> KernelKey {
+        KernelKey::of(signature).with_precision(asked(self.precision, signature.operation()))
     }
 
     /// The whole search.
-    pub(crate) fn route<F: Family>(
+    pub(crate) fn route<F: Dispatched>(
         mut self,
-        operands: &F::Operands<'_>,
+        inputs: &F::Inputs<'_>,
         scope: &mut Scope,
         steps: &mut impl Steps<F>,
     ) -> Result<(), Error> {
-        if self.gathering(operands, scope, steps)? {
+        if self.gathering::<F>(inputs, scope, steps)? {
             return Ok(());
         }
-        let (operation, activations, weights) = F::slot(operands);
-        let key = KernelKey::new(operation, activations, weights).with_precision(self.precision);
-        if self.strictness == Strictness::Lenient && weights.layout() != Layout::Prepared {
+        let key = self.request(F::signature(inputs));
+        let is_readable = key.operands().iter().all(|operand| operand.layout() != Layout::Prepared);
+        if let Some(reference) =
+            self.table.reference(key).filter(|_| is_readable && self.strictness == Strictness::Lenient)
+        {
             steps.fell_back(&key);
-            return steps.accepted(&self.table.reference(key), operands, scope);
+            return steps.accepted(&reference, inputs, scope);
         }
         let key = key.with_placement(self.table.device.placement());
         let mut registered = self.table.describe(&key);
@@ -143,13 +115,13 @@ impl<'t> Search<'t> {
     }
 
     /// The search's first step alone: the kernel that would read the operands where they lie.
-    pub(crate) fn in_place<F: Family>(mut self, operands: &F::Operands<'_>) -> Result<Option<&'t KernelInfo>, Error> {
-        self.first_to_serve::<F>(operands, &mut Scope::new(), &mut Dry)
+    pub(crate) fn in_place<F: Dispatched>(mut self, inputs: &F::Inputs<'_>) -> Result<Option<&'t KernelInfo>, Error> {
+        self.first_to_serve::<F>(inputs, &mut Scope::new(), &mut Dry)
     }
 
     /// The copy that the search makes when no kernel reads the operands in place.
-    pub(crate) fn next_gather<'a, F: Family>(&self, operands: &F::Operands<'a>) -> Option<Gather<'a>> {
-        F::next_gather(operands, |slot| self.table.matches(slot, self.precision).next().is_some())
+    pub(crate) fn next_gather<'a, F: Dispatched>(&self, inputs: &F::Inputs<'a>) -> Option<Gather<'a>> {
+        F::next_gather(inputs, |signature| self.table.matches(signature, self.precision).next().is_some())
     }
 
     /// Fails if strict mode forbids the copy.
@@ -163,31 +135,31 @@ impl<'t> Search<'t> {
     }
 
     /// Whether a registered kernel served, in place or after gathers. It recurses once for each operand at most.
-    fn gathering<F: Family>(
+    fn gathering<F: Dispatched>(
         &mut self,
-        operands: &F::Operands<'_>,
+        inputs: &F::Inputs<'_>,
         scope: &mut Scope,
         steps: &mut impl Steps<F>,
     ) -> Result<bool, Error> {
-        if self.first_to_serve(operands, scope, steps)?.is_some() {
+        if self.first_to_serve::<F>(inputs, scope, steps)?.is_some() {
             return Ok(true);
         }
-        let Some(gather) = self.next_gather::<F>(operands) else { return Ok(false) };
+        let Some(gather) = self.next_gather::<F>(inputs) else { return Ok(false) };
         let adapter = self.permit(&gather)?;
         gather.with_copy(scope, |copy, scope| {
             steps.gathered(adapter);
-            self.gathering(&F::with_copy(operands, &gather, copy)?, scope, steps)
+            self.gathering::<F>(&F::with_copy(inputs, gather.place(), copy)?, scope, steps)
         })
     }
 
-    fn first_to_serve<F: Family>(
+    fn first_to_serve<F: Dispatched>(
         &mut self,
-        operands: &F::Operands<'_>,
+        inputs: &F::Inputs<'_>,
         scope: &mut Scope,
         steps: &mut impl Steps<F>,
     ) -> Result<Option<&'t KernelInfo>, Error> {
-        for kernel in self.table.matches(F::slot(operands), self.precision) {
-            match F::accepts(kernel, operands).and_then(|()| steps.accepted(kernel, operands, scope)) {
+        for kernel in self.table.matches(F::signature(inputs), self.precision) {
+            match F::accepts(kernel.usable()?, inputs).and_then(|()| steps.accepted(kernel, inputs, scope)) {
                 Err(Error::Declined { reason }) => {
                     steps.declined(kernel, reason);
                     self.last_decline = Some((kernel.provider(), reason));

@@ -5,10 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use kernel_api::{
-    AttentionKernel, Device, Error, Format, Kernel, KernelKey, OperandKey, Operation, Placement, Precision, Target,
-};
-use kernel_scalar::Reference;
+use kernel_api::{Device, Error, Format, Kernel, KernelKey, Operation, Placement, Precision, Signature, Target};
 use rustc_hash::FxHashMap;
 
 /// Why a kernel does not serve a call.
@@ -48,13 +45,6 @@ impl fmt::Display for Rejection {
     }
 }
 
-/// A kernel, by the trait that it implements.
-#[derive(Clone)]
-pub(crate) enum AnyKernel {
-    Product(Arc<dyn Kernel>),
-    Attention(Arc<dyn AttentionKernel>),
-}
-
 /// One key of one provider.
 #[derive(Clone)]
 pub struct KernelInfo {
@@ -62,7 +52,7 @@ pub struct KernelInfo {
     provider: &'static str,
     priority: i32,
     target: Option<&'static Target>,
-    kernel: Result<AnyKernel, Rejection>,
+    kernel: Result<Arc<dyn Kernel>, Rejection>,
 }
 
 impl KernelInfo {
@@ -71,12 +61,12 @@ impl KernelInfo {
         provider: &'static str,
         priority: i32,
         target: &'static Target,
-        kernel: Result<AnyKernel, Rejection>,
+        kernel: Result<Arc<dyn Kernel>, Rejection>,
     ) -> Self {
         Self { key, provider, priority, target: Some(target), kernel }
     }
 
-    pub(crate) fn custom(key: KernelKey, priority: i32, kernel: AnyKernel) -> Self {
+    pub(crate) fn custom(key: KernelKey, priority: i32, kernel: Arc<dyn Kernel>) -> Self {
         Self { key, provider: "custom", priority, target: None, kernel: Ok(kernel) }
     }
 
@@ -104,43 +94,25 @@ impl KernelInfo {
         self.target
     }
 
-    /// The kernel, or why this dispatcher can never choose it for a product. For a kernel of attention that is
-    /// [`Rejection::Operands`].
-    pub fn kernel(&self) -> Result<&dyn Kernel, &Rejection> {
-        match self.kernel.as_ref()? {
-            AnyKernel::Product(kernel) => Ok(&**kernel),
-            AnyKernel::Attention(_) => Err(&Rejection::Operands),
-        }
-    }
-
     /// Why this dispatcher can never choose the kernel.
     pub(crate) fn exclusion(&self) -> Option<&Rejection> {
         self.kernel.as_ref().err()
     }
 
-    /// The kernel, as one that attends.
+    /// The kernel, which declines if it is excluded.
     #[inline]
-    pub(crate) fn attention_kernel(&self) -> Result<&dyn AttentionKernel, Error> {
-        match &self.kernel {
-            Ok(AnyKernel::Attention(kernel)) => Ok(&**kernel),
-            _ => Err(Error::Declined { reason: "it cannot attend on this device" }),
-        }
-    }
-
-    /// The kernel, as one that multiplies.
-    #[inline]
-    pub(crate) fn product_kernel(&self) -> Result<&dyn Kernel, Error> {
-        self.kernel().map_err(|_| Error::Declined { reason: "it cannot multiply on this device" })
+    pub(crate) fn usable(&self) -> Result<&dyn Kernel, Error> {
+        self.kernel.as_deref().map_err(|_| Error::Declined { reason: "it cannot run on this device" })
     }
 
     /// Whether one run of this kernel can also carry a projection that `other` would serve.
     pub(crate) fn shares_with(&self, other: &Self) -> bool {
-        let family = |info: &Self| {
+        let kind = |info: &Self| {
             (info.provider, info.key.placement(), info.key.capabilities(), info.key.precision(), info.key.activations())
         };
         // Kernels that were registered alone have nothing in common but a name.
-        let related = std::ptr::eq(self, other) || (self.target.is_some() && family(self) == family(other));
-        related && [self, other].iter().all(|info| info.kernel().is_ok_and(Kernel::shares_activations))
+        let related = std::ptr::eq(self, other) || (self.target.is_some() && kind(self) == kind(other));
+        related && [self, other].iter().all(|info| info.usable().is_ok_and(Kernel::shares_activations))
     }
 }
 
@@ -165,8 +137,14 @@ pub(crate) enum Fit {
     Finer,
 }
 
-pub(crate) fn fit(request: Precision, key: &KernelKey) -> Option<Fit> {
-    let format = key.weights().format();
+/// What a dispatcher's precision asks of an operation.
+#[inline]
+pub(crate) fn asked(precision: Precision, operation: Operation) -> Precision {
+    if operation.has_precisions() { precision } else { Precision::Exact }
+}
+
+pub(crate) fn fit(precision: Precision, key: &KernelKey) -> Option<Fit> {
+    let (request, format) = (asked(precision, key.operation()), key.format());
     let rounds = || !format.is_dense() || (request == Precision::Bf16 && format == Format::BF16);
     match (request, key.precision()) {
         (Precision::Int8, Precision::Bf16) => None,
@@ -176,19 +154,19 @@ pub(crate) fn fit(request: Precision, key: &KernelKey) -> Option<Fit> {
     }
 }
 
-/// The part of a key that a call's operands decide.
-pub(crate) type Slot = (Operation, OperandKey, OperandKey);
-
-pub(crate) fn slot(key: &KernelKey) -> Slot {
-    (key.operation(), key.activations(), key.weights())
+/// Whether the two have the same operation, and the same formats for all operands but the first.
+pub(crate) fn is_near(a: &Signature, b: &Signature) -> bool {
+    let mut others = a.operands().iter().zip(b.operands()).skip(1);
+    a.operation() == b.operation() && others.all(|(a, b)| a.format() == b.format())
 }
 
 pub(crate) struct Table {
     /// Best first, with those that can never be chosen.
     pub(crate) kernels: Vec<KernelInfo>,
     /// Indices of the kernels that can be chosen, in order.
-    usable: FxHashMap<Slot, Vec<usize>>,
-    reference: Arc<Reference>,
+    usable: FxHashMap<Signature, Vec<usize>>,
+    /// The kernel of last resort for each operation.
+    references: FxHashMap<Operation, Arc<dyn Kernel>>,
     pub(crate) device: Device,
     pub(crate) cap: Option<&'static str>,
     /// Whether preparing has run out of memory, which is said once.
@@ -201,40 +179,39 @@ impl Table {
         kernels.sort_by_cached_key(|info| {
             Reverse((info.priority, info.target.map_or(0, Target::tier), info.key.capabilities().iter().count()))
         });
-        let mut usable = FxHashMap::<Slot, Vec<usize>>::default();
+        let mut usable = FxHashMap::<Signature, Vec<usize>>::default();
         for (index, info) in kernels.iter().enumerate().filter(|(_, info)| info.kernel.is_ok()) {
-            usable.entry(slot(&info.key)).or_default().push(index);
+            usable.entry(*info.key.signature()).or_default().push(index);
         }
-        Self { kernels, usable, reference: Arc::new(Reference), device, cap, short_of_memory: AtomicBool::new(false) }
+        let references =
+            Operation::ALL.iter().filter_map(|&each| Some((each, kernel_scalar::reference(each)?))).collect();
+        Self { kernels, usable, references, device, cap, short_of_memory: AtomicBool::new(false) }
     }
 
     /// The kernels that match, in the order that they are tried.
     #[inline]
-    pub(crate) fn matches(&self, slot: Slot, request: Precision) -> impl Iterator<Item = &KernelInfo> {
-        let indices = self.usable.get(&slot).map_or(&[][..], Vec::as_slice);
+    pub(crate) fn matches(&self, signature: Signature, precision: Precision) -> impl Iterator<Item = &KernelInfo> {
+        let indices = self.usable.get(&signature).map_or(&[][..], Vec::as_slice);
         let with_fit = move |wanted| {
             let kernels = indices.iter().map(|&index| &self.kernels[index]);
-            kernels.filter(move |info| fit(request, &info.key) == Some(wanted))
+            kernels.filter(move |info| fit(precision, &info.key) == Some(wanted))
         };
         with_fit(Fit::Asked).chain(with_fit(Fit::Finer))
     }
 
     /// The reference kernel, under the key of one call.
-    pub(crate) fn reference(&self, key: KernelKey) -> KernelInfo {
-        let kernel = match key.operation() {
-            Operation::Attention => AnyKernel::Attention(self.reference.clone()),
-            _ => AnyKernel::Product(self.reference.clone()),
-        };
-        KernelInfo { provider: "reference", ..KernelInfo::custom(key, i32::MIN, kernel) }
+    pub(crate) fn reference(&self, key: KernelKey) -> Option<KernelInfo> {
+        let kernel = self.references.get(&key.operation())?.clone();
+        Some(KernelInfo { provider: "reference", ..KernelInfo::custom(key, i32::MIN, kernel) })
     }
 
     /// What is registered, for the error of a call with this key: its nearest kernels in full, and the rest in brief.
     pub(crate) fn describe(&self, key: &KernelKey) -> String {
         let (mut near, mut others) = (Vec::<&KernelInfo>::new(), Vec::<(Operation, Vec<&str>)>::new());
         for info in self.kernels.iter().filter(|info| info.kernel.is_ok()) {
-            let (operation, format) = (info.key.operation(), info.key.weights().format());
-            if (operation, format) == (key.operation(), key.weights().format()) {
-                let variant = |info: &KernelInfo| (info.provider, slot(&info.key), info.key.precision());
+            let (operation, format) = (info.key.operation(), info.key.format());
+            if is_near(info.key.signature(), key.signature()) {
+                let variant = |info: &KernelInfo| (info.provider, *info.key.signature(), info.key.precision());
                 if near.iter().all(|better| variant(better) != variant(info)) {
                     near.push(info);
                 }

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::fmt;
 
-use kernel_api::{Error, Format, KernelKey, Layout, TensorViewMut, WeightsRef};
+use kernel_api::{Error, Format, KernelKey, Layout, MAX_RANK, TensorViewMut, WeightsRef};
 use tracing::{Level, Span};
 
 use crate::gather::Adapter;
@@ -18,23 +18,27 @@ macro_rules! event {
 }
 
 /// The size of one run of a kernel.
-pub(crate) struct Extent<const N: usize> {
-    pub(crate) shape: [usize; N],
+pub(crate) struct Extent {
+    /// The sizes that the family's page in the manual names, and then `None`.
+    shape: [Option<usize>; MAX_RANK],
     /// Of the stored operands, in file order.
-    pub(crate) bytes: u64,
+    bytes: u64,
     pub(crate) projections: usize,
+}
+
+impl Extent {
+    pub(crate) fn new(shape: &[usize], bytes: u64) -> Self {
+        Self { shape: std::array::from_fn(|axis| shape.get(axis).copied()), bytes, projections: 1 }
+    }
 }
 
 /// `extent` is called only if a subscriber wants the span.
 #[inline]
-pub(crate) fn kernel_run<const N: usize>(info: &KernelInfo, extent: impl FnOnce() -> Extent<N>) -> Span {
+pub(crate) fn kernel_run(info: &KernelInfo, extent: impl FnOnce() -> Extent) -> Span {
     let extent = LazyCell::new(extent);
     let shape = fmt::from_fn(|f| {
-        extent
-            .shape
-            .iter()
-            .enumerate()
-            .try_for_each(|(axis, len)| write!(f, "{}{len}", if axis == 0 { "" } else { "x" }))
+        let mut sizes = extent.shape.iter().flatten().enumerate();
+        sizes.try_for_each(|(axis, len)| write!(f, "{}{len}", if axis == 0 { "" } else { "x" }))
     });
     tracing::debug_span!(
         target: TARGET,

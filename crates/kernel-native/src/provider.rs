@@ -94,7 +94,7 @@ impl Provider for Native {
         if !keys.any(|listed| listed == *key) {
             return Err(unavailable(format!("it has no kernel for {key}")));
         }
-        self.ggml.type_of(key.weights().format())?;
+        self.ggml.type_of(key.format())?;
         Ok(Arc::new(kernel::GgmlKernel::new(self.ggml)))
     }
 

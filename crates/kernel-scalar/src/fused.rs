@@ -1,7 +1,5 @@
 //! Entering code that is compiled with fused multiply-add. Without the feature, `mul_add` is a slow library call.
 
-use crate::exact::{Panel, Sums, add_products};
-
 /// Proof that this processor has fused multiply-add.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Fma(());
@@ -10,15 +8,6 @@ pub(crate) struct Fma(());
 impl Fma {
     pub(crate) fn detect() -> Option<Self> {
         std::arch::is_x86_feature_detected!("fma").then_some(Self(()))
-    }
-
-    pub(crate) fn add_products(self, rows: &[&[f32]], panel: &Panel, sums: &mut [Sums]) {
-        #[target_feature(enable = "fma")]
-        fn enabled(rows: &[&[f32]], panel: &Panel, sums: &mut [Sums]) {
-            add_products::<true>(rows, panel, sums);
-        }
-        // SAFETY: `self` exists only if the feature was detected.
-        unsafe { enabled(rows, panel, sums) }
     }
 
     /// Runs `work`, which gets the feature as far as it is inlined.
@@ -36,10 +25,6 @@ impl Fma {
 impl Fma {
     pub(crate) fn detect() -> Option<Self> {
         cfg!(target_arch = "aarch64").then_some(Self(()))
-    }
-
-    pub(crate) fn add_products(self, rows: &[&[f32]], panel: &Panel, sums: &mut [Sums]) {
-        add_products::<true>(rows, panel, sums);
     }
 
     pub(crate) fn enter<R>(self, work: impl FnOnce() -> R) -> R {

@@ -14,13 +14,12 @@
 //! ```
 #![deny(unsafe_code)]
 
-mod attention;
-mod exact;
 #[allow(unsafe_code)]
 mod fused;
-mod int8;
+mod ops;
 mod provider;
-mod reference;
+mod request;
+mod wide;
 
-pub use provider::{DESCRIPTOR, Scalar};
-pub use reference::Reference;
+pub use ops::product::Reference;
+pub use provider::{DESCRIPTOR, Scalar, reference};

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use kernel_api::{
-    AttentionKernel, Capabilities, Device, Error, Format, Kernel, KernelDescriptor, KernelKey, Layout, OperandKey,
-    Operation, Precision, Promise, Provider, ProviderDescriptor, Registration, Target, Variant,
+    Capabilities, Device, Error, Format, Kernel, KernelDescriptor, KernelKey, Layout, OperandKey, Operation, Precision,
+    Promise, Provider, ProviderDescriptor, Registration, Target, Variant,
 };
-use kernel_scalar::{DESCRIPTOR, Reference, Scalar};
+use kernel_scalar::{DESCRIPTOR, Scalar, reference};
 use kernel_testkit::{Conformance, CountingAllocator};
 
 #[global_allocator]
@@ -22,7 +22,7 @@ fn assert_conforms(suite: Conformance<'_>) {
 
 #[test]
 fn scalar_keeps_every_promise() {
-    assert!(DESCRIPTOR.all_kernels().all(|kernel| kernel.promises() == Promise::STANDARD));
+    assert!(DESCRIPTOR.kernels().iter().all(|kernel| kernel.promises() == Promise::STANDARD));
     assert_conforms(Conformance::new(&Scalar));
 }
 
@@ -55,12 +55,8 @@ impl Provider for AnyKey {
         self.0
     }
 
-    fn kernel(&self, _: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
-        Ok(Arc::new(Reference))
-    }
-
-    fn attention_kernel(&self, _: &KernelKey) -> Result<Arc<dyn AttentionKernel>, Error> {
-        Ok(Arc::new(Reference))
+    fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
+        Ok(reference(key.operation()).expect("every operation has a reference kernel"))
     }
 }
 
@@ -75,16 +71,14 @@ fn reference_is_accurate_for_any_pair_of_formats_and_layouts() {
         (OperandKey::F32, strided(Format::Q4_0)),
     ];
     let mut kernels = Vec::new();
-    let mut attention = Vec::new();
     for (x, w) in pairs {
-        let variants = &*vec![Variant::new(w.layout(), Precision::Exact).with_activations(x)].leak();
+        let variants = &*vec![Variant::new(w.layout(), Precision::Exact).with_operand(0, x)].leak();
         let describe = |&operation| KernelDescriptor::new(operation, w.format(), variants, file!());
-        attention.push(describe(&Operation::Attention).with_promises(&[Promise::NoAllocation]));
         kernels
             .extend(Operation::ALL.iter().map(describe).map(|kernel| kernel.with_promises(&[Promise::NoAllocation])));
     }
     let descriptor = ProviderDescriptor::new("reference", 0, TARGETS, kernels.leak());
-    let descriptor = Box::leak(Box::new(descriptor.with_attention_kernels(attention.leak())));
+    let descriptor = Box::leak(Box::new(descriptor));
     let report = Conformance::new(&AnyKey(descriptor)).run();
     report.assert_passed();
     assert_eq!(report.declined(), [""; 0]);

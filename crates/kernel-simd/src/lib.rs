@@ -35,5 +35,4 @@ mod cpu;
 #[allow(unsafe_code)]
 mod isa;
 
-pub use provider::descriptor::DESCRIPTOR;
-pub use provider::simd::Simd;
+pub use provider::simd::{DESCRIPTOR, Simd};

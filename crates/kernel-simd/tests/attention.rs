@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 
 use kernel_api::{
-    Attention, AttentionCall, AttentionInputs, Capabilities, Executor, Format, KernelKey, OperandKey, Operation,
-    Precision, Provider, Scope, TensorView, TensorViewMut,
+    Attention, AttentionCall, AttentionFamily, AttentionInputs, Capabilities, Executor, Family, Format, KernelKey,
+    OperandKey, Operation, Precision, Provider, Scope, TensorView, TensorViewMut,
 };
 use kernel_scalar::Scalar;
 use kernel_simd::{DESCRIPTOR, Simd};
@@ -35,7 +35,7 @@ struct Outcome {
 
 /// Causal attention with sinks, for tokens, positions, heads, key heads and length.
 fn attend(provider: &dyn Provider, key: &KernelKey, shape: [usize; 5], threads: usize) -> Outcome {
-    let ([tokens, positions, heads, key_heads, length], format) = (shape, key.weights().format());
+    let ([tokens, positions, heads, key_heads, length], format) = (shape, key.format());
     let [keys, values] = [1, 2].map(|seed| weights(format, positions * key_heads, length, seed));
     let view = |bytes| TensorView::new(format, bytes, &[positions, key_heads, length]).unwrap();
     let (queries, sinks) = (activations(tokens * heads * length, 3), activations(heads, 4));
@@ -44,7 +44,7 @@ fn attend(provider: &dyn Provider, key: &KernelKey, shape: [usize; 5], threads: 
     let inputs = AttentionInputs::new(TensorView::from_slice(&queries, &shape).unwrap(), &attention).unwrap();
     let mut call = AttentionCall::new(inputs, TensorViewMut::from_slice(&mut out, &shape).unwrap()).unwrap();
     let (mut scope, executor) = (Scope::new(), Threads { threads, stages: Mutex::default() });
-    provider.attention_kernel(key).unwrap().run(&mut call, &mut scope, &executor).unwrap();
+    AttentionFamily::run(&*provider.kernel(key).unwrap(), &mut call, &mut scope, &executor).unwrap();
     // The first token sees one value, which in a quantised format has some zeros.
     assert!(out.iter().all(|value| value.is_finite()));
     assert!(out[out.len() - length..].iter().all(|value| value.is_normal()));
@@ -57,7 +57,7 @@ fn checked(format: Format, shape: [usize; 5], threads: usize) -> Outcome {
     let key = KernelKey::new(Operation::Attention, OperandKey::F32, OperandKey::stored(format));
     let key = key.with_precision(Precision::Exact);
     let mut keys = DESCRIPTOR.targets().iter().rev().map(|tier| key.with_capabilities(tier.capabilities()));
-    let best = keys.find(|key| Simd.attention_kernel(key).is_ok()).unwrap();
+    let best = keys.find(|key| Simd.kernel(key).is_ok()).unwrap();
     let class = if best.capabilities().contains("fma") { Capabilities::new(&["fma"]) } else { Capabilities::NONE };
     let outcome = attend(&Simd, &best, shape, threads);
     assert!(outcome.bits == attend(&Scalar, &key.with_capabilities(class), shape, 1).bits, "{best} at {shape:?}");

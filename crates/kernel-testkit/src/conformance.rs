@@ -1,25 +1,12 @@
 //! The suite: every key of a provider's descriptor, through every case that applies to it.
 
-mod attention;
-mod cases;
-mod digests;
-mod executors;
-mod operand;
-mod product;
-mod report;
-mod trial;
-mod values;
+use kernel_api::{Error, Format, KernelKey, Provider, Target};
 
-use std::sync::Arc;
+use crate::harness::exam::{Exam, Size, Subject, Suite};
+use crate::harness::report::{Report, TargetReport};
+use crate::ops::SUITES;
 
-use kernel_api::{Error, Format, Kernel, KernelKey, Layout, Operation, Precision, Promise, Provider, Scope, Target};
-use kernel_measure::Rng;
-
-use report::TargetReport;
-pub use report::{Failure, Report};
-use trial::{Stop, Trial};
-
-/// Holds a provider to the contracts, and to the [`Promise`]s in its descriptor, on each target that it can run.
+/// Holds a provider to the contracts, and to the [`Promise`](kernel_api::Promise)s in its descriptor, on each target that it can run.
 ///
 /// | Cases | What they vary |
 /// |---|---|
@@ -32,7 +19,7 @@ use trial::{Stop, Trial};
 ///
 /// Every buffer lies beside a guard page, so a stray access ends the process. Results must be accurate, as in
 /// [`check_sample`](crate::check_sample), and nothing else may be written. A kernel may decline unusual strides, if
-/// [`Kernel::accepts`] agrees. One with a [`Precision::Custom`] gets moderate values, and may decline anything.
+/// its `accepts` agrees. One with a precision of its own gets moderate values, and may decline anything.
 ///
 /// Kernels of attention get cases of their own, on the same guarded buffers and executors: head lengths and groups,
 /// every option and pair of formats, NaN at hidden positions, the paged cache, and scratch that must not grow as tokens
@@ -50,26 +37,6 @@ pub struct Conformance<'a> {
     formats: Option<Vec<Format>>,
     size: Size,
     seed: u64,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Size {
-    Digests,
-    Quick,
-    Full,
-}
-
-/// One key that the provider can run, and what it promises there.
-struct Subject {
-    key: KernelKey,
-    kernel: Arc<dyn Kernel>,
-    promises: &'static [Promise],
-}
-
-impl Subject {
-    fn is_custom(&self) -> bool {
-        matches!(self.key.precision(), Precision::Custom(_))
-    }
 }
 
 impl<'a> Conformance<'a> {
@@ -115,9 +82,12 @@ impl<'a> Conformance<'a> {
             }
         }
         for &format in self.formats.iter().flatten() {
-            if !descriptor.all_kernels().any(|kernel| kernel.format() == format) {
+            if !descriptor.kernels().iter().any(|kernel| kernel.format() == format) {
                 report.faults.push(format!("the provider has no kernel for {format}"));
             }
+        }
+        for operation in descriptor.kernels().iter().map(|kernel| kernel.operation()) {
+            assert!(SUITES.iter().any(|suite| suite.operations.contains(&operation)), "{operation} has no suite");
         }
         for target in descriptor.targets() {
             if self.targets.as_ref().is_none_or(|names| names.iter().any(|name| name == target.name())) {
@@ -132,77 +102,45 @@ impl<'a> Conformance<'a> {
 
     fn run_target(&self, target: &Target, report: &mut Report) {
         let mut summary = TargetReport::new(target.name());
-        let (mut subjects, mut attending) = (Vec::new(), Vec::new());
-        for descriptor in self.provider.descriptor().all_kernels() {
-            for key in descriptor.keys(target) {
-                let promises = descriptor.promises();
-                let supplied = if key.operation() == Operation::Attention {
-                    let kernel = self.provider.attention_kernel(&key);
-                    kernel.map(|kernel| attending.push(attention::Subject { key, kernel, promises }))
-                } else {
-                    self.provider.kernel(&key).map(|kernel| subjects.push(Subject { key, kernel, promises }))
-                };
-                match supplied {
-                    Ok(()) => {}
-                    Err(_) if !self.selects(&key) => {}
-                    Err(Error::Unavailable { reason, .. }) => summary.add_unavailable(key, reason),
-                    Err(error) => report.faults.push(format!("asking for {key} gave: {error}")),
-                }
+        for suite in SUITES {
+            let subjects = self.subjects(suite, target, &mut summary, &mut report.faults);
+            for subject in subjects.iter().filter(|subject| self.selects(&subject.key)) {
+                report
+                    .failures
+                    .extend(Exam::new(subject, &subjects, self.size, self.seed, &mut summary).run(suite).err());
             }
-        }
-        for subject in subjects.iter().filter(|subject| self.selects(&subject.key)) {
-            report.failures.extend(self.run_key(subject, &subjects, &mut summary).err());
-        }
-        for subject in attending.iter().filter(|subject| self.selects(&subject.key)) {
-            report.failures.extend(self.run_attention(subject, &mut summary).err());
         }
         report.targets.push(summary);
     }
 
+    /// The family's keys that the provider can run on this target.
+    fn subjects(
+        &self,
+        suite: &Suite,
+        target: &Target,
+        summary: &mut TargetReport,
+        faults: &mut Vec<String>,
+    ) -> Vec<Subject> {
+        let mut subjects = Vec::new();
+        let descriptors = self.provider.descriptor().kernels().iter();
+        for descriptor in descriptors.filter(|descriptor| suite.operations.contains(&descriptor.operation())) {
+            for key in descriptor.keys(target) {
+                match self.provider.kernel(&key) {
+                    Ok(kernel) if kernel.can_compute(key.operation()) => {
+                        subjects.push(Subject { key, kernel, promises: descriptor.promises() });
+                    }
+                    _ if !self.selects(&key) => {}
+                    Ok(_) => faults.push(format!("the kernel for {key} is of another family")),
+                    Err(Error::Unavailable { reason, .. }) => summary.add_unavailable(key, reason),
+                    Err(error) => faults.push(format!("asking for {key} gave: {error}")),
+                }
+            }
+        }
+        subjects
+    }
+
     fn selects(&self, key: &KernelKey) -> bool {
-        self.formats.as_ref().is_none_or(|formats| formats.contains(&key.weights().format()))
-    }
-
-    fn failure(&self, key: KernelKey, case: String, reason: String) -> Failure {
-        Failure { key: Box::new(key), case, seed: self.seed, reason }
-    }
-
-    /// It depends on the seed and the key alone, so that a filtered run repeats a failure.
-    fn rng_for(&self, key: &KernelKey) -> Rng {
-        let mix = |seed: u64, byte: u8| Rng::new(seed ^ u64::from(byte)).next_u64();
-        Rng::new(key.to_string().bytes().fold(self.seed, mix))
-    }
-
-    fn run_key(&self, subject: &Subject, peers: &[Subject], summary: &mut TargetReport) -> Result<(), Failure> {
-        let key = subject.key;
-        let failure = |case, reason| self.failure(key, case, reason);
-        if self.size == Size::Digests {
-            match Stop::catching(|| digests::check(subject, peers)) {
-                Ok(cases) => summary.add_passed(cases),
-                Err(Stop::Failed(reason)) => return Err(failure("the products for the digest".to_owned(), reason)),
-                Err(_) => summary.add_unavailable(key, "it has no committed digest".to_owned()),
-            }
-            return Ok(());
-        }
-        let (mut rng, mut scope, mut passed) = (self.rng_for(&key), dirty_scope(), 0);
-        for case in cases::for_key(&key, self.size == Size::Full, &mut rng) {
-            let trial = Trial { subject, peers, case: &case };
-            match Stop::catching(|| trial.run(&mut scope, &mut rng)) {
-                Ok(()) => passed += 1,
-                Err(Stop::DoesNotApply) => {}
-                Err(Stop::Declined) => *summary.declined.entry(case.name).or_default() += 1,
-                Err(Stop::Failed(reason)) => return Err(failure(case.to_string(), reason)),
-            }
-        }
-        match passed {
-            // Another library may reorder a format on some processors only.
-            0 if subject.is_custom() && key.weights().layout() == Layout::Prepared => {
-                summary.add_unavailable(key, "no weights were prepared".to_owned());
-            }
-            0 => return Err(failure("every case".to_owned(), "the kernel served none".to_owned())),
-            _ => summary.add_passed(passed),
-        }
-        Ok(())
+        self.formats.as_ref().is_none_or(|formats| formats.contains(&key.format()))
     }
 }
 
@@ -210,17 +148,4 @@ impl std::fmt::Debug for Conformance<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Conformance({}, seed {})", self.provider.descriptor().name(), self.seed)
     }
-}
-
-/// A scope whose first few buffers hold NaNs, as they might after another call.
-fn dirty_scope() -> Scope {
-    fn soil(scope: &mut Scope, depth: usize) -> Result<(), Error> {
-        scope.with_scratch(1 << 16, |bytes: &mut [u8], scope| {
-            bytes.fill(0xff);
-            if depth > 1 { soil(scope, depth - 1) } else { Ok(()) }
-        })
-    }
-    let mut scope = Scope::new();
-    soil(&mut scope, 3).expect("the scope has no limit");
-    scope
 }

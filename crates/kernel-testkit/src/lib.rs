@@ -16,16 +16,18 @@
 
 #[allow(unsafe_code)]
 mod allocator;
-mod attention;
 mod conformance;
 #[allow(unsafe_code)]
 mod guarded;
+mod harness;
+mod ops;
 #[allow(unsafe_code)]
 mod waits;
 
 pub use allocator::{CountingAllocator, count_allocations};
-pub use conformance::{Conformance, Failure, Report};
+pub use conformance::Conformance;
 pub use guarded::Guarded;
+pub use harness::report::{Failure, Report};
 #[doc(inline)]
 pub use kernel_measure::formula::formula;
 pub use kernel_measure::{Inaccurate, Rng, activations, check_sample, weights};

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{adoc, links};
 
-/// An operation on a format of weights, or of keys: a row of the matrix.
+/// An operation on a format of its stored operand: a row of the matrix.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Kernel {
     pub operation: Operation,
@@ -27,7 +27,7 @@ impl Kernel {
 
     /// What `provider` has for it.
     pub fn descriptors(self, provider: &ProviderDescriptor) -> impl Iterator<Item = &'static KernelDescriptor> + use<> {
-        provider.all_kernels().filter(move |descriptor| Self::of(descriptor) == self)
+        provider.kernels().iter().filter(move |descriptor| Self::of(descriptor) == self)
     }
 }
 
@@ -46,13 +46,13 @@ impl Catalogue {
             let name = provider.name();
             ensure!(!provider.targets().is_empty(), "the {name} provider has no targets");
             let optional = [provider.source(), provider.explanation()].into_iter().filter(|path| !path.is_empty());
-            for path in optional.chain(provider.all_kernels().map(KernelDescriptor::source)) {
+            for path in optional.chain(provider.kernels().iter().map(KernelDescriptor::source)) {
                 ensure!(
                     links::is_plain_path(path),
                     "the {name} provider names `{path}`, which is no plain relative path"
                 );
             }
-            for kernel in provider.all_kernels() {
+            for kernel in provider.kernels().iter() {
                 if !formats.contains(&kernel.format()) {
                     formats.push(kernel.format());
                 }
@@ -86,7 +86,7 @@ impl Catalogue {
             })
         });
         let kernels = self.providers.iter().flat_map(|provider| {
-            provider.all_kernels().map(|kernel| {
+            provider.kernels().iter().map(|kernel| {
                 json!({
                     "provider": provider.name(), "operation": kernel.operation().name(),
                     "format": kernel.format().name(), "variants": variants(provider, kernel),
@@ -120,21 +120,17 @@ fn array(name: &str, records: impl Iterator<Item = Value>) -> String {
     format!("\"{name}\": [\n{}\n]", records.map(line).collect::<Vec<_>>().join(",\n"))
 }
 
-/// The operations that these providers have: the products in their usual order, then the others.
+/// The operations that these providers have.
 pub fn operations(providers: &[ProviderDescriptor]) -> Vec<Operation> {
-    let mut operations = Vec::new();
-    for kernel in providers.iter().flat_map(ProviderDescriptor::all_kernels) {
-        if !operations.contains(&kernel.operation()) {
-            operations.push(kernel.operation());
-        }
-    }
-    operations.sort_by_key(|operation| Operation::ALL.iter().position(|each| each == operation).unwrap_or(usize::MAX));
-    operations
+    let served: Vec<_> =
+        providers.iter().flat_map(ProviderDescriptor::kernels).map(KernelDescriptor::operation).collect();
+    Operation::ALL.iter().copied().filter(|operation| served.contains(operation)).collect()
 }
 
 /// The operand whose format tells an operation's kernels apart, as a heading.
-pub fn stored_operand(operation: Operation) -> &'static str {
-    if operation == Operation::Attention { "Keys" } else { "Weights" }
+pub fn stored_operand(operation: Operation) -> String {
+    let (initial, rest) = operation.operands()[operation.stored_operand()].split_at(1);
+    initial.to_uppercase() + rest
 }
 
 /// The kernel's keys on the provider's first target, without the capabilities if other targets require others.
@@ -144,14 +140,36 @@ pub fn keys(provider: &ProviderDescriptor, kernel: &KernelDescriptor) -> impl It
     kernel.keys(first).map(move |key| if shared { key } else { key.with_capabilities(Capabilities::NONE) })
 }
 
-/// The layouts and precisions that the kernel serves, such as `blocked int8`.
+/// The layouts and precisions that the kernel serves, such as `blocked int8`, each with the formats that its other
+/// operands may have, unless those are rows of f32 alone.
 pub fn variants(provider: &ProviderDescriptor, kernel: &KernelDescriptor) -> Vec<String> {
-    let describe = |key: KernelKey| {
-        let variant = format!("{} {}", key.weights().layout(), key.precision());
-        match key.activations() {
-            activations if activations == OperandKey::F32 => variant,
-            activations => format!("{variant} with {activations} activations"),
-        }
+    let (names, stored) = (kernel.operation().operands(), kernel.operation().stored_operand());
+    let keys: Vec<_> = keys(provider, kernel).collect();
+    let variant = |key: &KernelKey| (key.operands()[stored].layout(), key.precision());
+    let describe = |(layout, precision)| {
+        let others = (0..names.len()).filter(|&place| place != stored).filter_map(|place| {
+            let alike = keys.iter().filter(|key| variant(key) == (layout, precision));
+            let operands = unique(alike.map(|key| key.operands()[place]));
+            let spelled: Vec<_> = operands.iter().map(spell).collect();
+            (operands != [OperandKey::F32]).then(|| format!(" with {} in {}", names[place], spelled.join(" / ")))
+        });
+        format!("{layout} {precision}{}", others.collect::<String>())
     };
-    keys(provider, kernel).map(describe).collect()
+    unique(keys.iter().map(variant)).into_iter().map(describe).collect()
+}
+
+/// The format, with the layout unless it is that of a file.
+fn spell(operand: &OperandKey) -> String {
+    let (format, layout) = (operand.format(), operand.layout());
+    if *operand == OperandKey::stored(format) { format.to_string() } else { format!("{layout} {format}") }
+}
+
+pub fn unique<T: PartialEq>(values: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = Vec::new();
+    for value in values {
+        if !seen.contains(&value) {
+            seen.push(value);
+        }
+    }
+    seen
 }

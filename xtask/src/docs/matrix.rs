@@ -11,7 +11,7 @@ use super::speeds::{self, Speeds, Throughput};
 
 const LEGEND: &str = "\
 Each cell has the provider's priority in small type, and links to the source.
-A *figure* is measured, in GOPS (10^9^ multiplications or additions a second) on one thread.
+A *figure* is measured, in GOPS (10^9^ multiplications or additions a second) on one thread, with the shapes of products as `m × n × k`.
 ● is present but not measured, ○ is present but xref:#targets[has never run as real instructions], and – is absent.
 ";
 
@@ -81,9 +81,6 @@ fn conditions(catalogue: &Catalogue, speeds: &Speeds, operation: Operation) -> S
     });
     match speeds::unique(notes).concat() {
         notes if notes.is_empty() => notes,
-        notes if operation == Operation::Attention => format!("Measured with causal masking:\n\n{notes}\n"),
-        notes => {
-            format!("Measured in the default precision and the faster layout, with shapes as `m × n × k`:\n\n{notes}\n")
-        }
+        notes => format!("Measured in the default precision and the faster layout:\n\n{notes}\n"),
     }
 }

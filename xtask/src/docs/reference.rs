@@ -12,9 +12,8 @@ const MATRIX: &str = "xref:reference/kernels-status-matrix.adoc[status matrix]";
 
 const KEYS: &str = "\
 A kernel has one key for each variant and target, and the first is shown.
-A variant changes the key's layout and precision; a target gives its placement and adds its capabilities.
+A variant changes the key's layouts, its precision or its other operands' formats; a target gives its placement and adds its capabilities.
 Throughput is on one thread, with the shapes of products as `m × n × k`.
-Attention is listed by the format of its keys, and takes values in any format of a cache.
 ";
 
 pub fn generate(out: &mut Generated, catalogue: &Catalogue, speeds: &Speeds) -> Result<()> {
@@ -88,12 +87,12 @@ fn provider_page(provider: &ProviderDescriptor, speeds: &Speeds) -> String {
     page.extend(facts.iter().filter(|(_, fact)| !fact.is_empty()).map(|(name, fact)| format!("* *{name}:* {fact}\n")));
     page += &format!("\n== Targets\n\n{}\n== Kernels\n\n{KEYS}", targets_table(alone));
     for operation in catalogue::operations(alone) {
-        let rows = provider.all_kernels().filter(|kernel| kernel.operation() == operation).map(|kernel| {
+        let rows = provider.kernels().iter().filter(|kernel| kernel.operation() == operation).map(|kernel| {
             let (name, complexity) = (text(kernel.format().name()), text(kernel.complexity()));
             [vec![name], details(provider, kernel, speeds), vec![complexity]].concat()
         });
         let table =
-            adoc::table(&[&[catalogue::stored_operand(operation)], &DETAILS[..], &["Complexity"]].concat(), rows);
+            adoc::table(&[&[&*catalogue::stored_operand(operation)], &DETAILS[..], &["Complexity"]].concat(), rows);
         page += &format!("\n=== {operation}\n\n{table}");
     }
     page
@@ -101,8 +100,8 @@ fn provider_page(provider: &ProviderDescriptor, speeds: &Speeds) -> String {
 
 /// What all of a provider's kernels promise.
 fn promises(provider: &ProviderDescriptor) -> String {
-    let kept = |promise: &&Promise| provider.all_kernels().all(|kernel| kernel.promises().contains(promise));
-    let shared = provider.all_kernels().take(1).flat_map(KernelDescriptor::promises).filter(kept);
+    let kept = |promise: &&Promise| provider.kernels().iter().all(|kernel| kernel.promises().contains(promise));
+    let shared = provider.kernels().iter().take(1).flat_map(KernelDescriptor::promises).filter(kept);
     let words = shared.map(|promise| match promise {
         Promise::SameBits => "xref:reference/guarantees.adoc#numbers[the same bits]".to_owned(),
         Promise::NoAllocation => "no allocation in a warm call".to_owned(),
@@ -146,7 +145,7 @@ fn kernel_partial(kernel: Kernel, catalogue: &Catalogue, speeds: &Speeds) -> Str
 fn coverage(catalogue: &Catalogue) -> String {
     let served = |format: Format| -> Vec<String> {
         let cell = |provider: &ProviderDescriptor| {
-            let kernels = provider.all_kernels().filter(|kernel| kernel.format() == format);
+            let kernels = provider.kernels().iter().filter(|kernel| kernel.format() == format);
             let operations: Vec<_> =
                 kernels.map(|kernel| (kernel.operation().name(), catalogue::variants(provider, kernel))).collect();
             let lines = operations.chunk_by(|a, b| a.1 == b.1).map(|alike| {

@@ -9,6 +9,7 @@ use kernel_snapshot::{Case, Row, Snapshot, Suite, Timing};
 
 use super::adoc;
 use super::catalogue::Kernel;
+pub use super::catalogue::unique;
 
 /// Stands in for a table that no snapshot can fill.
 pub const NOT_MEASURED: &str = "Not measured yet: `cargo xtask bench` records these figures.\n";
@@ -102,16 +103,6 @@ pub fn distinct<'a, T: PartialEq>(rows: &[&'a Row], field: impl Fn(&'a Case) -> 
     unique(rows.iter().map(|row| field(&row.case)))
 }
 
-pub fn unique<T: PartialEq>(values: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = Vec::new();
-    for value in values {
-        if !seen.contains(&value) {
-            seen.push(value);
-        }
-    }
-    seen
-}
-
 /// The values of `m`, ascending.
 pub fn batch_sizes(rows: &[&Row]) -> Vec<usize> {
     let mut sizes = distinct(rows, |case| case.m);
@@ -128,7 +119,7 @@ pub fn shape(case: &Case) -> String {
     let Case { m, n, k, batch, matrices, .. } = case;
     match (batch, matrices) {
         _ if case.suite == Suite::Attention => {
-            format!("{m} of {n} positions ({batch} heads on {matrices}, of length {k})")
+            format!("{m} of {n} positions (causal, {batch} heads on {matrices}, of length {k})")
         }
         (1, 1) => format!("{m} × {n} × {k}"),
         _ => format!("{m} × {n} × {k} ({batch} a token, {matrices} matrices)"),

@@ -190,7 +190,15 @@ fn a_slow_moment_of_bare_ggml_raises_no_ratio() {
 fn attention_kernels_and_their_figures_reach_every_page() {
     const EXACT: &[Variant] = &[Variant::new(Layout::Contiguous, Precision::Exact)];
     const ATTENTION: &[KernelDescriptor] = &[KernelDescriptor::new(Operation::Attention, Format::F16, EXACT, "a.rs")];
-    let (root, providers) = (repository(), [SAMPLED.with_attention_kernels(ATTENTION)]);
+    let (root, providers) = (
+        repository(),
+        [ProviderDescriptor::new(
+            SAMPLED.name(),
+            SAMPLED.priority(),
+            SAMPLED.targets(),
+            [SAMPLED.kernels(), ATTENTION].concat().leak(),
+        )],
+    );
     let out = generated(root.path(), &providers);
     assert_has(&out, "partials/generated/attention.adoc", "Not measured yet");
     assert_has(&out, "pages/reference/kernels/index.adoc", "include::partial$kernels/attention-f16.adoc[]");
@@ -206,7 +214,7 @@ fn attention_kernels_and_their_figures_reach_every_page() {
     let row = "|F16 |5 |1002 |8, 2, 100 |50 |40 |10.0 |20 |2.50× |50% |f32";
     assert_has(&out, "partials/generated/attention.adoc", row);
     assert_has(&out, MATRIX, "[F16] |^50^ link:{source-url}/a.rs[*50*]");
-    assert_has(&out, MATRIX, "at 5 of 1002 positions (8 heads on 2, of length 100)");
+    assert_has(&out, MATRIX, "at 5 of 1002 positions (causal, 8 heads on 2, of length 100)");
 }
 
 #[test]

@@ -27,9 +27,9 @@ impl Storage {
     /// For bytes that will all be written at once.
     pub(crate) fn for_weights(bytes: usize) -> Result<Self, Error> {
         #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
-        if (super::slab::LARGEST_PAGE..HUGE_PAGE).contains(&bytes) {
-            static SLABS: super::slab::Slabs = super::slab::Slabs::new();
-            let piece = SLABS.take(bytes).map_err(|_| Error::OutOfMemory { bytes })?;
+        if (super::arena::LARGEST_PAGE..HUGE_PAGE).contains(&bytes) {
+            static ARENAS: super::arena::Arenas = super::arena::Arenas::new();
+            let piece = ARENAS.take(bytes).map_err(|_| Error::OutOfMemory { bytes })?;
             return Ok(Self { memory: Box::new(piece), range: 0..bytes });
         }
         Self::zeroed(bytes)

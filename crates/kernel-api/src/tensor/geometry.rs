@@ -5,7 +5,7 @@ use std::ops::Range;
 use kernel_formats::Format;
 
 use crate::error::Error;
-use crate::key::kernel_key::Layout;
+use crate::key::operand::Layout;
 use crate::limits::MAX_RANK;
 
 /// Where each value of a tensor lies. Construction checks that neither the value count nor any offset overflows.
@@ -314,4 +314,13 @@ pub(crate) fn check_rank(rank: usize) -> Result<(), Error> {
 #[inline]
 pub(crate) fn check_index(what: &'static str, index: usize, len: usize) -> Result<(), Error> {
     if index < len { Ok(()) } else { Err(Error::OutOfRange { what, index, len }) }
+}
+
+/// Checks that a copy of an operand has the operand's shape.
+#[inline]
+pub(crate) fn check_copy(operand: &[usize], copy: &[usize]) -> Result<(), Error> {
+    if operand == copy {
+        return Ok(());
+    }
+    Err(Error::Reshape { from: operand.to_vec(), to: copy.to_vec(), reason: "a copy has the shape of its operand" })
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use kernel_formats::Format;
 
 use crate::error::Error;
-use crate::key::kernel_key::Layout;
+use crate::key::operand::Layout;
 use crate::tensor::geometry::{Geometry, check_index};
 use crate::tensor::sink::Sink;
 use crate::tensor::view::Element;

@@ -1,9 +1,9 @@
 //! Making prepared weights:
 //!
 //! ```text
-//! for each slab of a few megabytes
+//! for each round of a few megabytes
 //!   for each panel, on the executor's threads: pack its rows
-//!   release the slab's source, so that the two copies are never resident together
+//!   release the round's source, so that the two copies are never resident together
 //! ```
 
 use std::fmt;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 use kernel_formats::Format;
 
 use crate::error::Error;
-use crate::key::kernel_key::Layout;
+use crate::key::operand::Layout;
 use crate::runtime::executor::{Executor, Serial, for_each_chunk};
 use crate::runtime::storage::Storage;
 use crate::tensor::geometry::Geometry;
@@ -21,7 +21,7 @@ use crate::tensor::panels::{PanelGrid, PanelOrder, Panels, STRETCH_BYTES};
 use crate::tensor::view::TensorView;
 use crate::tensor::weights::{Prepared, Weights};
 
-const SLAB_BYTES: usize = 2 << 20;
+const ROUND_BYTES: usize = 2 << 20;
 
 /// Enough work to be worth waking a thread.
 const TASK_BYTES: usize = 128 << 10;
@@ -112,9 +112,9 @@ impl Packing {
         weights.matrix(0)?.slice(0, 0..1)?;
         let (out, Self { order, grid, .. }) = (room(weights, memory.as_mut(), self.bytes())?, self);
         let task = TASK_BYTES.div_ceil(grid.panel_bytes());
-        let tasks = (SLAB_BYTES / (task * grid.panel_bytes())).max(executor.threads()).max(1);
-        let slab = task.saturating_mul(tasks).min(grid.panels);
-        for (out, first) in out.chunks_mut(slab * grid.panel_bytes()).zip((0..).step_by(slab)) {
+        let tasks = (ROUND_BYTES / (task * grid.panel_bytes())).max(executor.threads()).max(1);
+        let round = task.saturating_mul(tasks).min(grid.panels);
+        for (out, first) in out.chunks_mut(round * grid.panel_bytes()).zip((0..).step_by(round)) {
             for_each_chunk(executor, out, task * grid.panel_bytes(), |index, out| {
                 for (out, panel) in out.chunks_exact_mut(grid.panel_bytes()).zip(first + index * task..) {
                     let (matrix, rows) = grid.source_of(panel);
@@ -126,7 +126,7 @@ impl Packing {
                     order.pack(&rows.expect("the panel lies in the tensor"), out);
                 }
             });
-            release(grid.file_offset(first)..grid.file_offset(grid.panels.min(first + slab)));
+            release(grid.file_offset(first)..grid.file_offset(grid.panels.min(first + round)));
         }
         Ok(Prepared::new(weights, Panels { order, grid, memory: Box::new(memory) }))
     }

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use kernel_formats::{Format, MAX_BLOCK_LEN};
 
 use crate::error::Error;
-use crate::key::kernel_key::{Layout, OperandKey};
+use crate::key::operand::{Layout, OperandKey};
 use crate::tensor::geometry::{Geometry, check_index};
 use crate::tensor::scale::Scale;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use kernel_formats::Format;
 
 use crate::error::Error;
-use crate::key::kernel_key::{Layout, OperandKey};
+use crate::key::operand::{Layout, OperandKey};
 use crate::tensor::geometry::{Geometry, check_index};
 use crate::tensor::panels::{PanelOrder, Panels};
 use crate::tensor::scale::Scale;

@@ -1,5 +1,6 @@
 use kernel_api::{
-    Call, Error, Executor, Format, Kernel, Layout, Operation, Projection, Scope, TensorView, TensorViewMut, Weights,
+    Call, Error, Executor, Format, Kernel, Layout, Operation, ProductInputs, Projection, Scope, TensorView,
+    TensorViewMut, Weights,
 };
 
 use crate::{decoded, q8_ramp, ramp};
@@ -74,11 +75,12 @@ fn each_operation_refuses_the_wrong_ranks() {
 }
 
 #[test]
-fn a_call_carries_one_to_eight_projections() {
+fn a_kernel_takes_one_to_eight_projections() {
     let mut outputs = [[0.0]; Call::MAX_PROJECTIONS + 1];
     let mut all: Vec<_> = outputs.iter_mut().map(|y| Projection::new(zeros(&[1, 4]), y)).collect();
     assert_eq!(Call::matmul(zeros(&[4]), &mut all[1..]).unwrap().all_weights().len(), 8);
-    assert!(Call::matmul(zeros(&[4]), &mut all).is_err());
+    let too_many = Call::matmul(zeros(&[4]), &mut all).unwrap().with_products(&mut Scope::new(), |_, _| Ok(()));
+    assert!(matches!(too_many, Err(Error::Declined { .. })));
     assert!(Call::matmul(zeros(&[4]), &mut []).is_err());
 }
 
@@ -106,7 +108,7 @@ fn batches_broadcast_on_either_side_and_group_heads() {
 #[test]
 fn a_broadcast_that_overflows_is_an_error() {
     let huge = 1 << (usize::BITS / 2);
-    let result = Call::normalize(Operation::BatchedMatmul, zeros(&[huge, 1, 1, 1]), &zeros(&[huge, 1, 1]).into());
+    let result = ProductInputs::new(Operation::BatchedMatmul, zeros(&[huge, 1, 1, 1]), zeros(&[huge, 1, 1]).into());
     assert!(matches!(result, Err(Error::Overflow { .. })));
 }
 
@@ -137,13 +139,13 @@ fn blocks_stay_on_their_axis_when_a_call_changes_the_rank() {
     let (bytes, w) = (q8_ramp(2), zeros(&[1, 1, 32]).into());
     let row = TensorView::new(Format::Q8_0, &bytes, &[2, 32]).unwrap();
     for (operation, shape) in [(Operation::IndexedMatmul, [2, 1, 32]), (Operation::BatchedMatmul, [1, 2, 32])] {
-        let x = Call::normalize(operation, row, &w).unwrap();
+        let x = *ProductInputs::new(operation, row, w).unwrap().activations();
         assert_eq!((x.shape(), x.layout(), decoded(&x)), (&shape[..], Layout::Blocked, ramp(64)));
         let flat = x.flatten_rows().unwrap();
         assert_eq!((flat.layout(), decoded(&flat)), (Layout::Blocked, ramp(64)));
     }
-    let across = Call::normalize(Operation::IndexedMatmul, row.transpose(0, 1).unwrap(), &zeros(&[1, 1, 2]).into());
-    assert_eq!(decoded(&across.unwrap())[..4], [0.0, 32.0, 1.0, 33.0]);
+    let across = ProductInputs::new(Operation::IndexedMatmul, row.transpose(0, 1).unwrap(), zeros(&[1, 1, 2]).into());
+    assert_eq!(decoded(across.unwrap().activations())[..4], [0.0, 32.0, 1.0, 33.0]);
 
     let leading = TensorView::new(Format::Q8_0, &bytes, &[1, 2, 32]).unwrap().transpose(0, 1).unwrap();
     assert_eq!((leading.layout(), decoded(&leading)), (Layout::Blocked, ramp(64)));
@@ -160,4 +162,18 @@ fn a_kernel_accepts_all_prepares_nothing_and_shares_nothing_unless_it_says_so() 
     let view = zeros(&[2, 2]);
     assert_eq!(Plain.accepts(&view, &view.into()), Ok(()));
     assert!(Plain.prepare(&view).unwrap().is_none() && !Plain.shares_activations());
+}
+
+#[test]
+fn a_part_of_a_call_takes_only_a_copy_of_its_activations_and_some_of_its_projections() {
+    let mut outputs = [[0.0]; 3];
+    let mut all: Vec<_> = outputs.iter_mut().map(|y| Projection::new(zeros(&[1, 4]), y)).collect();
+    let mut call = Call::matmul(zeros(&[4]), &mut all).unwrap();
+    call.part(zeros(&[4]), 1..3).unwrap().store(0, 0, &[7.0]).unwrap();
+    assert!([&[5][..], &[2, 4]].iter().all(|shape| call.part(zeros(shape), 0..1).is_err()));
+    assert!([1..1, 2..4].into_iter().all(|range| call.part(zeros(&[4]), range).is_err()));
+    let other = ProductInputs::new(Operation::Matmul, zeros(&[4]), zeros(&[2, 4]).into()).unwrap();
+    assert!(matches!(call.with_inputs(&other, |_| Ok(())), Err(Error::Reshape { .. })));
+    drop(all);
+    assert_eq!(outputs, [[0.0], [7.0], [0.0]]);
 }

@@ -94,7 +94,7 @@ fn a_descriptor_gives_one_key_for_each_variant_on_a_target() {
         &[Target::new("big", "sm90", AVX2).with_placement(GPU).with_tier(3).modelled_by("a model")];
     const VARIANTS: &[Variant] = &[
         Variant::new(Layout::Blocked, Precision::Int8),
-        Variant::new(Layout::Prepared, Precision::Exact).with_activations(HALVES),
+        Variant::new(Layout::Prepared, Precision::Exact).with_operand(0, HALVES),
     ];
     const KERNELS: &[KernelDescriptor] =
         &[KernelDescriptor::new(Operation::Matmul, Format::Q8_0, VARIANTS, "k.rs").with_promises(Promise::STANDARD)];
@@ -110,9 +110,21 @@ fn a_descriptor_gives_one_key_for_each_variant_on_a_target() {
     assert_eq!((provider.name(), provider.priority()), ("gpu", 7));
     assert_eq!([provider.availability(), provider.source(), provider.explanation()], ["a", "s", "e"]);
     assert_eq!((kernel.source(), kernel.complexity(), kernel.promises()), ("k.rs", "O(m·n·k)", Promise::STANDARD));
-    assert_eq!((kernel.variants(), kernel.with_complexity("O(1)").complexity()), (VARIANTS, "O(1)"));
+    assert!(expected.iter().all(|key| kernel.declares(key)) && !kernel.declares(&prepared));
     assert_eq!((target.name(), target.architecture(), target.tier()), ("big", "sm90", 3));
     assert_eq!((target.verification(), target.has_run()), ("a model", false));
     let verified = target.verified_by("qemu");
     assert_eq!((verified.verification(), verified.has_run()), ("qemu", true));
+}
+
+#[test]
+fn a_key_holds_as_many_operands_as_its_operation_has() {
+    let [keys, values] = [Format::Q8_0, Format::F16].map(OperandKey::stored);
+    assert_eq!(Q8_0.operands(), [OperandKey::F32, keys]);
+    let alike = KernelKey::new(Operation::Attention, OperandKey::F32, keys);
+    assert_eq!((alike.operands(), alike.format()), (&[OperandKey::F32, keys, keys][..], Format::Q8_0));
+    assert_eq!(
+        KernelKey::of(alike.signature().with_operand(2, values)).to_string(),
+        "attention(Float32/Dense(4B) contiguous × Float32/Q8_0 blocked × Float16/Dense(2B) contiguous) @host"
+    );
 }

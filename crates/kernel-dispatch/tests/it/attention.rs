@@ -1,8 +1,9 @@
 //! Attention through the dispatcher: worked examples, errors, plans, traces and the cache.
 
 use kernel_dispatch::{
-    Attention, AttentionCall, AttentionKernel, Dispatcher, Error, Executor, Format, KernelKey, KvCache, OperandKey,
-    Operation, Precision, Rejection, Scope, Strictness, TensorView, bf16, f16,
+    Attention, AttentionCall, AttentionFamily, AttentionInputs, Dispatcher, Error, Executor, FamilyKernel, Format,
+    KernelKey, KvCache, OperandKey, Operation, Precision, Rejection, Scope, Serving, Signature, Strictness, TensorView,
+    bf16, f16,
 };
 use kernel_testkit::{activations, count_allocations};
 
@@ -10,7 +11,10 @@ use crate::support::*;
 use crate::traces::traced;
 
 const HIDDEN: f32 = f32::NEG_INFINITY;
-const KEY: KernelKey = KernelKey::new(Operation::Attention, OperandKey::F32, OperandKey::stored(Format::Q8_0));
+const KEY: KernelKey = KernelKey::of(
+    Signature::new(Operation::Attention, OperandKey::F32, OperandKey::stored(Format::Q8_0))
+        .with_operand(2, OperandKey::stored(Format::F16)),
+);
 
 /// Attends into an output full of NaN, and checks that an error leaves it so.
 fn attend(dispatcher: &Dispatcher, q: TensorView<'_>, attention: Attention<'_>, len: usize) -> Result<Vec<f32>, Error> {
@@ -93,8 +97,7 @@ fn what_does_not_fit_is_a_typed_error_in_the_call_and_in_its_plan() {
     let caps = [0.0, -1.0, 1e-40, f32::INFINITY, f32::NAN].map(|cap| (q, good.soft_cap(cap), "soft cap"));
     for (q, attention, culprit) in cases.into_iter().chain(caps) {
         let error = attend(&dispatcher, q, attention, 8).unwrap_err();
-        let (Error::AttentionShape { operand: named, .. } | Error::AttentionOption { option: named, .. }) = error
-        else {
+        let (Error::OperandShape { operand: named, .. } | Error::InvalidOption { option: named, .. }) = error else {
             panic!("{error}")
         };
         assert_eq!(named, culprit);
@@ -111,13 +114,12 @@ fn a_call_is_exact_and_traced_whatever_the_precision_for_weights() {
     let (q, k, v) =
         (activations(3 * 4 * 32, 1), seeded(Format::Q8_0, &[5, 2, 32], 2), seeded(Format::F16, &[5, 2, 8], 3));
     let (q, attention) = (view(&q, &[3, 4, 32]), Attention::new(k.view(), v.view()));
-    assert_eq!(KEY.to_string(), "attention(Float32/Dense(4B) contiguous × Float32/Q8_0 blocked) @host");
     for precision in [Precision::Int8, Precision::Exact, Precision::Custom("other")] {
         let dispatcher = standard().precision(precision).strictness(Strictness::NoGather).build().unwrap();
         let plan = dispatcher.plan_attention(q, &attention);
         let kernel = plan.kernel().unwrap();
         assert_eq!((plan.request(), kernel.key().precision()), (&KEY, Precision::Exact));
-        assert_eq!(dispatcher.find(&KEY).unwrap().key(), kernel.key());
+        assert_eq!(kernel.key().signature(), KEY.signature());
         assert!(plan.rejected().iter().all(|(_, why)| !matches!(why, Rejection::Precision | Rejection::Operands)));
 
         let (result, traces) = traced(|| attend(&dispatcher, q, attention, 8));
@@ -179,7 +181,11 @@ fn other_formats_and_strides_fall_to_the_reference_kernel() {
 /// Stores each query's number and its key head's.
 struct Numbers;
 
-impl AttentionKernel for Numbers {
+impl FamilyKernel<AttentionFamily> for Numbers {
+    fn accepts(&self, _: &AttentionInputs<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
     fn run(&self, call: &mut AttentionCall<'_>, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error> {
         call.for_each_block(3, 1, 0, scope, executor, |block, _| {
             block.queries().for_each(|query| block.store(query, &[(10 * block.key_head() + query) as f32]));
@@ -189,23 +195,22 @@ impl AttentionKernel for Numbers {
 
 #[test]
 fn a_kernel_of_the_callers_own_can_be_registered() {
-    let dispatcher = standard().register_attention(KEY, 100, Numbers).build().unwrap();
-    let (k, v) = (seeded(Format::Q8_0, &[2, 2, 32], 1), seeded(Format::F32, &[2, 2, 1], 2));
+    let dispatcher = standard().register(KEY, 100, Serving::new(Numbers)).build().unwrap();
+    let (k, v) = (seeded(Format::Q8_0, &[2, 2, 32], 1), seeded(Format::F16, &[2, 2, 1], 2));
     let result = attend(&dispatcher, view(&[0.0; 256], &[2, 4, 32]), Attention::new(k.view(), v.view()), 1);
     assert_eq!(result.unwrap(), [0.0, 1.0, 10.0, 11.0, 2.0, 3.0, 12.0, 13.0]);
 }
 
 #[test]
-fn what_is_for_products_refuses_attention_and_lists_none_of_its_kernels() {
+fn one_list_has_the_kernels_of_all_families_and_none_serves_another() {
     let dispatcher = standard().build().unwrap();
     let plan = dispatcher.plan(Operation::Attention, &[0.0f32; 32], &seeded(Format::Q8_0, &[1, 32], 1));
     assert!(matches!(plan.kernel(), Err(Error::Operands { operation: Operation::Attention, .. })));
-    for builder in [bare().register(KEY, 0, Fill(1.0)), bare().register_attention(Q8_0, 0, Numbers)] {
-        assert!(builder.build().unwrap_err().to_string().contains("`register_attention` for attention"));
+    for builder in [bare().register(KEY, 0, Fill(1.0)), bare().register(Q8_0, 0, Serving::new(Numbers))] {
+        assert!(builder.build().unwrap_err().to_string().contains("is of another family"));
     }
-    assert!(dispatcher.kernels().all(|info| info.kernel().is_ok() && Operation::ALL.contains(&info.key().operation())));
-    assert!(dispatcher.all_kernels().any(|info| info.key() == &KEY));
-    assert!(!Operation::ALL.contains(&Operation::Attention));
+    assert!(dispatcher.kernels().any(|info| info.key() == &KEY));
+    assert!(Operation::ALL.iter().all(|&each| dispatcher.kernels().any(|info| info.key().operation() == each)));
 }
 
 /// What a cache of one head and 32 values holds: with a window of 1, each token gets its own value.
@@ -241,7 +246,7 @@ fn a_refused_append_changes_nothing() {
     let shapes: [[&[usize]; 2]; 4] =
         [[&[1, 1, 32], &[2, 1, 32]], [&[1, 2, 32], &[1, 2, 32]], [&[1, 1, 32], &[1, 1, 64]], [&[32], &[32]]];
     for [keys, values] in shapes {
-        assert!(matches!(cache.append(of(keys), of(values)), Err(Error::AttentionShape { .. })));
+        assert!(matches!(cache.append(of(keys), of(values)), Err(Error::OperandShape { .. })));
         assert_eq!(contents(&cache), [1.0; 64]);
     }
 }
@@ -291,8 +296,7 @@ fn a_cache_of_many_megabytes_keeps_every_row() {
         cache.append(view, view).unwrap();
     }
     let (attention, queries, mut found) = (Attention::cached(&cache), row(0), row(0));
-    let inputs =
-        kernel_dispatch::AttentionInputs::new(TensorView::from_slice(&queries, &shape).unwrap(), &attention).unwrap();
+    let inputs = AttentionInputs::new(TensorView::from_slice(&queries, &shape).unwrap(), &attention).unwrap();
     for position in 0..positions {
         for (key_head, out) in found.chunks_mut(256).enumerate() {
             inputs.decode_value(key_head, position, out).unwrap();

@@ -193,7 +193,9 @@ impl Kernel for Tags {
 #[test]
 fn prepare_asks_the_kernel_that_would_serve_and_otherwise_changes_nothing() {
     let key = |operation| KernelKey::new(operation, OperandKey::F32, Q8_0.weights());
-    let builder = Operation::ALL.iter().fold(standard(), |builder, &op| builder.register(key(op), 100, Tags(op)));
+    let builder = <kernel_dispatch::ProductFamily as kernel_dispatch::Family>::OPERATIONS
+        .iter()
+        .fold(standard(), |builder, &op| builder.register(key(op), 100, Tags(op)));
     let dispatcher = builder.build().unwrap();
     let tag = |shape: &[usize]| {
         WeightsRef::from(&dispatcher.prepare(&seeded(Format::Q8_0, shape, 1)).unwrap()).prepared::<Operation>().copied()

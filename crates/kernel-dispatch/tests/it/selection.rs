@@ -252,16 +252,18 @@ fn weights_prepared_for_another_kernel_are_an_error() {
 }
 
 #[test]
-fn find_gives_the_best_match_or_the_one_with_the_capabilities_named() {
+fn a_precision_of_a_providers_own_serves_the_default_but_never_exact() {
     let own = F32.with_precision(Precision::Custom("own"));
     let dispatcher = toy_device().install(Toy).register(own, 0, Fill(7.0)).build().unwrap();
-    let find = |key| dispatcher.find(&key).map(|kernel| (kernel.target().unwrap().name(), kernel.priority()));
-    assert_eq!(find(Q8_0), Some(("wide", 10)));
-    assert_eq!(find(Q8_0.with_capabilities(Capabilities::new(&["a"]))), Some(("narrow", 10)));
-    assert_eq!(find(Q8_0.with_precision(Precision::Exact)), None);
-    assert_eq!(find(Q8_0.with_placement(Placement::new("gpu"))), None);
-    assert_eq!(dispatcher.find(&F32).unwrap().key(), &own);
-    assert!(dispatcher.with_precision(Precision::Exact).find(&F32).is_none());
+    let chosen = |dispatcher: &Dispatcher, format| {
+        let plan = dispatcher.plan(Operation::Matmul, &[0.0f32; 32], &seeded(format, &[1, 32], 1));
+        plan.kernel().unwrap().clone()
+    };
+    let best = chosen(&dispatcher, Format::Q8_0);
+    assert_eq!((best.target().unwrap().name(), best.priority()), ("wide", 10));
+    assert_eq!(chosen(&dispatcher, Format::F32).key(), &own);
+    let exact = dispatcher.with_precision(Precision::Exact);
+    assert_eq!([Format::Q8_0, Format::F32].map(|format| chosen(&exact, format).provider()), ["reference"; 2]);
 }
 
 #[test]

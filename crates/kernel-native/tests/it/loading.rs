@@ -93,13 +93,15 @@ fn it_has_kernels_for_just_the_formats_that_the_library_knows() {
 #[test]
 #[ignore = "needs ggml: KERNELS_GGML=$(cargo xtask ggml) cargo test -p kernel-native -- --ignored"]
 fn it_wins_at_its_own_priority_but_never_serves_exact() {
-    let chosen = |dispatcher: &Dispatcher, key| dispatcher.find(&key).unwrap().provider();
+    let w = kernel_dispatch::TensorView::new(Format::Q4_K, &[0; 144], &[1, 256]).unwrap();
+    let chosen =
+        |dispatcher: &Dispatcher| dispatcher.plan(Operation::Matmul, &[0.0f32; 256], w).kernel().unwrap().provider();
     let first = Dispatcher::builder().default_providers().install(native()).build().unwrap();
-    assert_eq!(chosen(&first, key(Format::Q4_K)), "native");
-    assert_ne!(chosen(&first, key(Format::Q4_K).with_precision(Precision::Exact)), "native");
+    assert_eq!(chosen(&first), "native");
+    assert_ne!(chosen(&first.with_precision(Precision::Exact)), "native");
 
     let last = Dispatcher::builder().default_providers().install_at(native(), -1).build().unwrap();
-    assert_ne!(chosen(&last, key(Format::Q4_K)), "native");
+    assert_ne!(chosen(&last), "native");
 }
 
 #[test]

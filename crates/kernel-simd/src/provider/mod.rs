@@ -1,7 +1,6 @@
 //! The provider: its descriptors, and handing out the kernels of the tiers that this CPU may use.
 
 mod admission;
-pub(crate) mod descriptor;
 #[cfg(test)]
 mod modelled;
 pub(crate) mod simd;

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use kernel_api::{AttentionKernel, Capabilities, Error, Kernel, KernelKey, Provider, ProviderDescriptor, Target};
+use kernel_api::{Capabilities, Error, Kernel, KernelKey, Provider, ProviderDescriptor, Target};
 use kernel_testkit::{Conformance, CountingAllocator};
 
-use super::descriptor::{ATTENTION_KERNELS, KERNELS};
+use super::simd::DESCRIPTOR;
 use crate::cpu::tiers::{ModelTier, Tier};
-use crate::ops::attention::kernel::SimdAttention;
-use crate::ops::product::kernel::SimdKernel;
+use crate::ops::OFFERS;
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
@@ -18,15 +17,11 @@ struct Modelled(ModelTier);
 impl Provider for Modelled {
     fn descriptor(&self) -> &'static ProviderDescriptor {
         const TARGETS: &[Target] = &[Target::new("model", "any", Capabilities::new(&["fma"]))];
-        &const { ProviderDescriptor::new("model", 0, TARGETS, &KERNELS).with_attention_kernels(&ATTENTION_KERNELS) }
+        &const { ProviderDescriptor::new("model", 0, TARGETS, DESCRIPTOR.kernels()) }
     }
 
     fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
-        Ok(Arc::new(SimdKernel::new(Tier::Model(self.0), key.precision())))
-    }
-
-    fn attention_kernel(&self, _: &KernelKey) -> Result<Arc<dyn AttentionKernel>, Error> {
-        Ok(Arc::new(SimdAttention::new(Tier::Model(self.0))))
+        Ok(OFFERS.iter().find(|offer| offer.declares(key)).unwrap().kernel(key, Tier::Model(self.0)))
     }
 }
 

@@ -1,14 +1,22 @@
-//! Handing out the kernel for a key.
+//! The provider's descriptor, and handing out the kernel for a key.
 
 use std::sync::Arc;
 
-use kernel_api::{AttentionKernel, Error, Kernel, KernelKey, Operation, Precision, Provider, ProviderDescriptor};
+use kernel_api::{Error, Kernel, KernelDescriptor, KernelKey, Offer, Provider, ProviderDescriptor};
 
 use super::admission::admitted;
-use super::descriptor::DESCRIPTOR;
-use crate::cpu::tiers::{self, Tier};
-use crate::ops::attention::kernel::SimdAttention;
-use crate::ops::product::kernel::SimdKernel;
+use crate::cpu::tiers;
+use crate::ops::OFFERS;
+
+const KERNELS: [KernelDescriptor; Offer::count(OFFERS)] = Offer::list(OFFERS);
+
+/// What [`Simd`] offers, on any machine.
+pub const DESCRIPTOR: ProviderDescriptor = ProviderDescriptor::new("simd", 50, tiers::TARGETS, &KERNELS)
+    .with_availability(
+        "On by default. x86-64 and AArch64 tiers are chosen at run time; wasm needs a build with the simd128 feature.",
+    )
+    .with_source("crates/kernel-simd/src/provider/simd.rs")
+    .with_explanation("explanation/perf/simd-kernels.adoc");
 
 /// The SIMD provider.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,23 +30,11 @@ impl Provider for Simd {
     }
 
     fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
-        let ours = key.operation() != Operation::Attention
-            && matches!(key.precision(), Precision::Int8 | Precision::Exact | Precision::Bf16);
-        Ok(Arc::new(SimdKernel::new(tier_for(key, ours)?, key.precision())))
+        let unavailable = |reason: String| Error::Unavailable { provider: DESCRIPTOR.name(), reason };
+        let tier = tiers::TARGETS.iter().position(|target| target.capabilities() == key.capabilities());
+        let Some((offer, tier)) = OFFERS.iter().find(|offer| offer.declares(key)).zip(tier) else {
+            return Err(unavailable(format!("it has no kernel for {key}")));
+        };
+        Ok(offer.kernel(key, admitted(tier).map_err(unavailable)?))
     }
-
-    fn attention_kernel(&self, key: &KernelKey) -> Result<Arc<dyn AttentionKernel>, Error> {
-        let ours = key.operation() == Operation::Attention && key.precision() == Precision::Exact;
-        Ok(Arc::new(SimdAttention::new(tier_for(key, ours)?)))
-    }
-}
-
-/// The tier that requires the key's capabilities, if the rest of the key is `ours` and this CPU can run the tier.
-fn tier_for(key: &KernelKey, ours: bool) -> Result<Tier, Error> {
-    let unavailable = |reason: String| Error::Unavailable { provider: DESCRIPTOR.name(), reason };
-    let Some(index) = tiers::TARGETS.iter().position(|target| ours && target.capabilities() == key.capabilities())
-    else {
-        return Err(unavailable(format!("it has no kernel for {key}")));
-    };
-    admitted(index).map_err(unavailable)
 }

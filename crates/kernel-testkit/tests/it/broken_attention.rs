@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use kernel_api::{
-    AttentionCall, AttentionInputs, AttentionKernel, Capabilities, Error, Executor, Format, Kernel, KernelDescriptor,
-    KernelKey, Layout, Operation, Precision, Promise, Provider, ProviderDescriptor, Scope, Target, Variant,
+    AttentionCall, AttentionFamily, AttentionInputs, Capabilities, Error, Executor, Family, FamilyKernel, Format,
+    Kernel, KernelDescriptor, KernelKey, Layout, Operation, Precision, Promise, Provider, ProviderDescriptor, Scope,
+    Serving, Target, Variant,
 };
-use kernel_scalar::{Reference, Scalar};
+use kernel_scalar::{Scalar, reference};
 use kernel_testkit::{Conformance, Report};
 
 use crate::broken::assert_caught;
 
-type Run = fn(&dyn AttentionKernel, &mut AttentionCall<'_>, &mut Scope, &dyn Executor) -> Result<(), Error>;
+type Run = fn(&Sound, &mut AttentionCall<'_>, &mut Scope, &dyn Executor) -> Result<(), Error>;
 
 /// Serves F16 keys by the function, which is given the sound kernel.
 struct Faulty(Run, &'static ProviderDescriptor);
@@ -21,20 +22,28 @@ impl Provider for Faulty {
         self.1
     }
 
-    fn kernel(&self, _: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
-        unreachable!("the descriptor has no products")
-    }
-
-    fn attention_kernel(&self, key: &KernelKey) -> Result<Arc<dyn AttentionKernel>, Error> {
-        Ok(Arc::new(Wrapped(self.0, Scalar.attention_kernel(key)?)))
+    fn kernel(&self, key: &KernelKey) -> Result<Arc<dyn Kernel>, Error> {
+        Ok(Arc::new(Serving::new(Wrapped(self.0, Sound(Scalar.kernel(key)?)))))
     }
 }
 
-struct Wrapped(Run, Arc<dyn AttentionKernel>);
+struct Sound(Arc<dyn Kernel>);
 
-impl AttentionKernel for Wrapped {
+impl Sound {
     fn run(&self, call: &mut AttentionCall<'_>, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error> {
-        self.0(&*self.1, call, scope, executor)
+        AttentionFamily::run(&*self.0, call, scope, executor)
+    }
+}
+
+struct Wrapped(Run, Sound);
+
+impl FamilyKernel<AttentionFamily> for Wrapped {
+    fn run(&self, call: &mut AttentionCall<'_>, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error> {
+        self.0(&self.1, call, scope, executor)
+    }
+
+    fn accepts(&self, inputs: &AttentionInputs<'_>) -> Result<(), Error> {
+        inputs.require_rows()
     }
 }
 
@@ -42,7 +51,7 @@ fn provider(promises: &'static [Promise], run: Run) -> Faulty {
     const TARGETS: &[Target] = &[Target::new("portable", "any", Capabilities::NONE)];
     const VARIANTS: &[Variant] = &[Variant::new(Layout::Contiguous, Precision::Exact)];
     let kernel = KernelDescriptor::new(Operation::Attention, Format::F16, VARIANTS, file!()).with_promises(promises);
-    let descriptor = ProviderDescriptor::new("faulty", 0, TARGETS, &[]).with_attention_kernels(vec![kernel].leak());
+    let descriptor = ProviderDescriptor::new("faulty", 0, TARGETS, vec![kernel].leak());
     Faulty(run, Box::leak(Box::new(descriptor)))
 }
 
@@ -61,7 +70,7 @@ enum Fault {
 
 /// Softmax in two passes. It leaves to the sound kernel the calls that would not show the fault, as it is slow.
 fn textbook(
-    sound: &dyn AttentionKernel,
+    sound: &Sound,
     call: &mut AttentionCall<'_>,
     executor: &dyn Executor,
     fault: Option<Fault>,
@@ -137,7 +146,8 @@ fn wrong_numbers_are_caught_by_the_case_that_is_meant_for_them() {
 fn other_bits_are_caught_by_the_digests() {
     let digests = |run| Conformance::new(&provider(&[Promise::SameBits], run)).digests().run();
     digests(|sound, call, scope, executor| sound.run(call, scope, executor)).assert_passed();
-    let report = digests(|_, call, scope, executor| AttentionKernel::run(&Reference, call, scope, executor));
+    let report =
+        digests(|_, call, scope, executor| Sound(reference(Operation::Attention).unwrap()).run(call, scope, executor));
     assert_caught(report, "but the committed one is");
 }
 

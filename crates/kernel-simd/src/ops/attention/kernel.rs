@@ -1,8 +1,7 @@
 //! The kernel for attention, which checks a call and hands it to the driver.
 
-use kernel_api::{AttentionCall, AttentionInputs, AttentionKernel, Error, Executor, Scope};
+use kernel_api::{AttentionCall, AttentionFamily, AttentionInputs, Error, Executor, FamilyKernel, Scope};
 
-use super::job::Job;
 use super::routines::AttentionRoutines;
 use super::{driver, tiers};
 use crate::cpu::tiers::Tier;
@@ -16,12 +15,12 @@ impl SimdAttention {
     }
 }
 
-impl AttentionKernel for SimdAttention {
+impl FamilyKernel<AttentionFamily> for SimdAttention {
     fn run(&self, call: &mut AttentionCall<'_>, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error> {
         driver::attend(self.0, call, scope, executor)
     }
 
     fn accepts(&self, inputs: &AttentionInputs<'_>) -> Result<(), Error> {
-        Job::new(self.0, inputs).map(drop)
+        inputs.require_rows()
     }
 }

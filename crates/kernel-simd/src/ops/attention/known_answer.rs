@@ -1,8 +1,8 @@
 //! Attention's known answer: small calls that between them run every routine of a tier, on both paths.
 
 use kernel_api::{
-    Attention, AttentionCall, AttentionInputs, AttentionKernel, Error, Format, KvCache, Scope, Serial, TensorView,
-    TensorViewMut,
+    Attention, AttentionCall, AttentionFamily, AttentionInputs, Error, Family, Format, Kernel, KvCache, Scope, Serial,
+    Serving, TensorView, TensorViewMut,
 };
 
 use super::kernel::SimdAttention;
@@ -32,10 +32,10 @@ fn cases() -> impl Iterator<Item = Case> {
 }
 
 pub(crate) fn passes(tier: Tier) -> bool {
-    digest(&SimdAttention::new(tier)) == Ok(EXPECTED)
+    digest(&Serving::new(SimdAttention::new(tier))) == Ok(EXPECTED)
 }
 
-fn digest(kernel: &dyn AttentionKernel) -> Result<u64, Error> {
+fn digest(kernel: &dyn Kernel) -> Result<u64, Error> {
     let (mut scope, floats) = (Scope::new(), Seeded::new().floats(137 * 64));
     cases().try_fold(0, |digest, Case { format, tokens, positions, length }| {
         // The values are the keys, one row further on.
@@ -50,7 +50,8 @@ fn digest(kernel: &dyn AttentionKernel) -> Result<u64, Error> {
 
         let (shape, mut out) = ([tokens, 1, length], vec![0.0; tokens * length]);
         let inputs = AttentionInputs::new(TensorView::from_slice(&floats[1..=out.len()], &shape)?, &attention)?;
-        kernel.run(
+        AttentionFamily::run(
+            kernel,
             &mut AttentionCall::new(inputs, TensorViewMut::from_slice(&mut out, &shape)?)?,
             &mut scope,
             &Serial,
@@ -71,7 +72,7 @@ mod tests {
     #[test]
     fn the_known_answer_is_what_the_formula_gives() {
         let key = KernelKey::new(Operation::Attention, OperandKey::F32, OperandKey::stored(Format::F16));
-        let fused = kernel_scalar::Scalar.attention_kernel(&key.with_capabilities(Capabilities::new(&["fma"])));
+        let fused = kernel_scalar::Scalar.kernel(&key.with_capabilities(Capabilities::new(&["fma"])));
         assert_eq!(digest(&*fused.unwrap()), Ok(EXPECTED));
     }
 
@@ -98,7 +99,7 @@ mod tests {
         for (name, fault) in faults {
             let broken = Box::leak(Box::new(*routines(right)));
             fault(broken);
-            assert!(digest(&SimdAttention(broken)).unwrap() != EXPECTED, "a fault in {name} goes unseen");
+            assert!(digest(&Serving::new(SimdAttention(broken))).unwrap() != EXPECTED, "a fault in {name} goes unseen");
         }
     }
 }

@@ -2,7 +2,8 @@
 
 pub(crate) mod exact;
 mod int8;
-pub(crate) mod kernel;
+mod kernel;
 pub(super) mod known_answer;
+pub(super) mod offer;
 pub(crate) mod routines;
 mod tiers;

@@ -1,0 +1,12 @@
+//! The families of operations, each in a folder with its inputs, its call and its keys.
+//!
+//! Products come first, since every kernel is handed out as their [`Kernel`](product::Kernel). `family.rs` says what
+//! all families have in common, and each further family builds on that alone.
+
+mod attention;
+mod family;
+pub(crate) mod product;
+
+pub use attention::*;
+pub use family::*;
+pub use product::*;

@@ -1,4 +1,0 @@
-//! What a provider implements, and how it describes itself.
-
-pub(crate) mod descriptor;
-pub(crate) mod kernel;

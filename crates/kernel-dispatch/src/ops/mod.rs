@@ -1,0 +1,4 @@
+//! The dispatcher's methods for each family of operations.
+
+mod attention;
+mod product;

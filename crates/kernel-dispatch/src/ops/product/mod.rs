@@ -1,0 +1,6 @@
+//! The dispatcher's matrix products.
+
+mod call;
+mod family;
+mod prepare;
+mod shared;

@@ -1,0 +1,13 @@
+//! Attention: its formula, its cases, and the judging of its results.
+
+mod cases;
+mod formula;
+mod operands;
+mod problem;
+mod suite;
+#[cfg(test)]
+mod tests;
+mod trial;
+mod truth;
+
+pub(super) use suite::examine;
