@@ -1,4 +1,4 @@
-//! One block as integers and steps, and the function that makes it.
+//! One block as integers and steps, and the functions that read and write it.
 
 /// The most values that a block of any format holds.
 pub const MAX_BLOCK_LEN: usize = 256;
@@ -8,18 +8,20 @@ pub(crate) const GROUP: usize = 16;
 /// The most float steps in a block: Q1_0 and NVFP4 have four.
 const MAX_STRETCHES: usize = 4;
 
-/// A format's function from one block to its integer form, and the facts that its result does not carry.
+/// A format's unpacker and packer, and the facts that an unpacked block does not carry.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Unpacker {
+pub(crate) struct Layout {
     /// Finds the scales at 1 and the minimums at 0, and is given exactly one block.
     pub(crate) unpack: fn(&[u8], &mut IntegerBlock),
+    /// Is given exactly one block, of zeros.
+    pub(crate) pack: fn(&BlockParts, &mut [u8]),
     pub(crate) has_minimums: bool,
     pub(crate) step_per_group: bool,
 }
 
-impl Unpacker {
-    pub(crate) const fn new(unpack: fn(&[u8], &mut IntegerBlock)) -> Self {
-        Self { unpack, has_minimums: false, step_per_group: false }
+impl Layout {
+    pub(crate) const fn new(unpack: fn(&[u8], &mut IntegerBlock), pack: fn(&BlockParts, &mut [u8])) -> Self {
+        Self { unpack, pack, has_minimums: false, step_per_group: false }
     }
 
     pub(crate) const fn with_minimums(self) -> Self {
@@ -78,5 +80,32 @@ impl IntegerBlock {
     #[inline]
     pub fn dmin(&self) -> f32 {
         self.dmin
+    }
+}
+
+/// A block as `value = d · scale · level − dmin · minimum + base`, for [`IntegerForm::pack`](crate::IntegerForm::pack).
+///
+/// A format reads only the parts that it has, from the start of each array. Unlike an
+/// [`IntegerBlock`], this has one entry for each number that the block stores: Q4_K has eight scales.
+#[derive(Clone, Debug)]
+pub struct BlockParts {
+    /// The step, as it is unpacked. Only NVFP4 has more than one.
+    pub d: [f32; MAX_STRETCHES],
+    /// The step of the minimums.
+    pub dmin: f32,
+    /// What Q4_1 and Q5_1 add to each value.
+    pub base: f32,
+    /// A scale for each group.
+    pub scales: [i8; MAX_BLOCK_LEN / GROUP],
+    /// A minimum for each group.
+    pub minimums: [i8; MAX_BLOCK_LEN / GROUP],
+    /// A level for each value: the code that unpacking gives.
+    pub levels: [i8; MAX_BLOCK_LEN],
+}
+
+impl Default for BlockParts {
+    #[inline]
+    fn default() -> Self {
+        Self { d: [0.0; _], dmin: 0.0, base: 0.0, scales: [0; _], minimums: [0; _], levels: [0; _] }
     }
 }

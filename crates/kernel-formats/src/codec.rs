@@ -14,7 +14,7 @@ impl Format {
         self.check_lengths(out.len(), bytes.len())?;
         match self.0.decoder {
             Decoder::Dense(decode) => decode(bytes, out),
-            Decoder::Integer(unpacker) => IntegerForm::new(self, unpacker).decode(bytes, out),
+            Decoder::Integer(layout) => IntegerForm::new(self, layout).decode(bytes, out),
             Decoder::Foreign(decode) => {
                 for (block, out) in bytes.chunks_exact(self.block_bytes()).zip(out.chunks_exact_mut(self.block_len())) {
                     decode(block, out);

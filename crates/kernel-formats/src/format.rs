@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use crate::block::{MAX_BLOCK_LEN, Unpacker};
+use crate::block::{Layout, MAX_BLOCK_LEN};
 
 type Decode = fn(&[u8], &mut [f32]);
 type Encode = fn(&[f32], &mut [u8]);
@@ -15,7 +15,7 @@ const FOREIGN: u64 = 1 << 63;
 pub(crate) enum Decoder {
     /// Converts any number of values.
     Dense(Decode),
-    Integer(Unpacker),
+    Integer(Layout),
     /// Decodes one block.
     Foreign(Decode),
 }
@@ -78,9 +78,9 @@ impl FormatSpec {
         gguf_type: u32,
         block_len: usize,
         block_bytes: usize,
-        unpacker: Unpacker,
+        layout: Layout,
     ) -> Self {
-        Self { id: gguf_type as u64, name, block_len, block_bytes, decoder: Decoder::Integer(unpacker), encoder: None }
+        Self { id: gguf_type as u64, name, block_len, block_bytes, decoder: Decoder::Integer(layout), encoder: None }
     }
 
     pub(crate) const fn encoded_by(self, encode: Encode) -> Self {

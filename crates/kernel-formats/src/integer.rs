@@ -1,6 +1,6 @@
 //! The one formula that every quantised format fits.
 
-use crate::block::{GROUP, IntegerBlock, Unpacker};
+use crate::block::{BlockParts, GROUP, IntegerBlock, Layout};
 use crate::error::FormatError;
 use crate::format::{Decoder, Format};
 
@@ -20,22 +20,22 @@ use crate::format::{Decoder, Format};
 #[derive(Clone, Copy, Debug)]
 pub struct IntegerForm {
     format: Format,
-    unpacker: Unpacker,
+    layout: Layout,
 }
 
 impl Format {
     /// The format as integers and steps. Each of the 25 built-in quantised formats has one.
     pub const fn integer_form(self) -> Option<IntegerForm> {
         match self.0.decoder {
-            Decoder::Integer(unpacker) => Some(IntegerForm::new(self, unpacker)),
+            Decoder::Integer(layout) => Some(IntegerForm::new(self, layout)),
             Decoder::Dense(_) | Decoder::Foreign(_) => None,
         }
     }
 }
 
 impl IntegerForm {
-    pub(crate) const fn new(format: Format, unpacker: Unpacker) -> Self {
-        Self { format, unpacker }
+    pub(crate) const fn new(format: Format, layout: Layout) -> Self {
+        Self { format, layout }
     }
 
     /// The activations that are rounded to int8 under one scale: 256 for blocks of 256 values, else 32.
@@ -45,12 +45,12 @@ impl IntegerForm {
 
     /// The values that share one entry of [`IntegerBlock::d`]: the span, or 16 for NVFP4.
     pub const fn stretch(self) -> usize {
-        if self.unpacker.step_per_group { GROUP } else { self.span() }
+        if self.layout.step_per_group { GROUP } else { self.span() }
     }
 
     /// Whether the formula has its `dmin · minimum` term.
     pub const fn has_minimums(self) -> bool {
-        self.unpacker.has_minimums
+        self.layout.has_minimums
     }
 
     /// Replaces `out` with the contents of one block.
@@ -59,12 +59,35 @@ impl IntegerForm {
     ///
     /// If `block` is not exactly one block long.
     pub fn unpack(self, block: &[u8], out: &mut IntegerBlock) -> Result<(), FormatError> {
+        self.check_length(block)?;
+        self.reset(out);
+        (self.layout.unpack)(block, out);
+        Ok(())
+    }
+
+    /// Lays out one block, for a quantiser. Each part should be a number that the format holds.
+    ///
+    /// # Errors
+    ///
+    /// If `block` is not exactly one block long.
+    ///
+    /// # Panics
+    ///
+    /// It may, if a level or a scale is none that the format has, or a cell of levels is not in its code book.
+    #[inline]
+    pub fn pack(self, parts: &BlockParts, block: &mut [u8]) -> Result<(), FormatError> {
+        self.check_length(block)?;
+        block.fill(0);
+        (self.layout.pack)(parts, block);
+        Ok(())
+    }
+
+    #[inline]
+    fn check_length(self, block: &[u8]) -> Result<(), FormatError> {
         let format = self.format;
         if block.len() != format.block_bytes() {
             return Err(FormatError::LengthMismatch { format, values: format.block_len(), bytes: block.len() });
         }
-        self.reset(out);
-        (self.unpacker.unpack)(block, out);
         Ok(())
     }
 
@@ -83,7 +106,7 @@ impl IntegerForm {
         self.reset(&mut block);
         let group_to_stretch = (self.stretch() / GROUP).ilog2();
         for (bytes, out) in bytes.chunks_exact(self.format.block_bytes()).zip(out.chunks_exact_mut(block.len)) {
-            (self.unpacker.unpack)(bytes, &mut block);
+            (self.layout.unpack)(bytes, &mut block);
             let groups = out.as_chunks_mut::<GROUP>().0.iter_mut().zip(block.codes.as_chunks::<GROUP>().0);
             for (group, (out, codes)) in groups.enumerate() {
                 let step = block.d[group >> group_to_stretch] * f32::from(block.scales[group]);

@@ -15,7 +15,8 @@
 //!
 //! [`Format`] names the 29 formats of ggml 1.0 and decodes them to ggml's values, bit for bit (but for the sign of a
 //! NaN).
-//! [`IntegerForm`] gives a quantised block as the integers and steps that int8 kernels multiply.
+//! [`IntegerForm`] gives a quantised block as the integers and steps that int8 kernels multiply, and
+//! packs the parts that a quantiser has chosen.
 //! [`FormatSpec`] lets another crate add a format.
 
 #![forbid(unsafe_code)]
@@ -32,13 +33,14 @@ mod f8;
 pub mod float16;
 mod format;
 mod integer;
+mod pack;
 mod quantize;
 pub mod tables;
 #[cfg(test)]
 mod tests;
 mod unpack;
 
-pub use block::{IntegerBlock, MAX_BLOCK_LEN};
+pub use block::{BlockParts, IntegerBlock, MAX_BLOCK_LEN};
 pub use error::FormatError;
 pub use format::{Format, FormatSpec};
 pub use integer::IntegerForm;

@@ -2,15 +2,14 @@
 
 use std::panic::RefUnwindSafe;
 
-use kernel_formats::{Format, MAX_BLOCK_LEN};
+use kernel_formats::{BlockParts, Format, MAX_BLOCK_LEN};
 use pulp::{Arch, Simd, WithSimd};
 
-use crate::block::Block;
+use crate::block::Blocks;
 use crate::floats::Floats;
 use crate::group::Group;
 use crate::lanes::{Aligned, Lanes};
-use crate::pack::Packer;
-use crate::search::{Blocks, Search};
+use crate::search::Search;
 
 /// No stored step tells a smaller magnitude from 0. Dropping those keeps subnormals, which are slow, out of the sums.
 const NEGLIGIBLE: f32 = 1.0 / (1u64 << 30) as f32;
@@ -20,7 +19,6 @@ const LEAST_IMPORTANCE: f32 = 1.0 / (1u64 << 26) as f32;
 /// Whole blocks, with their place in a row.
 pub(crate) struct Job<'a> {
     pub(crate) format: Format,
-    pub(crate) pack: Packer,
     pub(crate) values: &'a [f32],
     pub(crate) importance: Option<&'a [f32]>,
     pub(crate) first_column: usize,
@@ -48,14 +46,14 @@ impl<T: Search> WithSimd for Run<'_, T> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let Job { format, pack, values: all, importance, first_column, out } = self.job;
+        let Job { format, values: all, importance, first_column, out } = self.job;
         let (len, bytes, lanes, zero) =
             (format.block_len(), format.block_bytes(), Lanes::<S>::COUNT, Lanes::zero(simd));
         let Aligned([values, weights]) = &mut Aligned([[zero; MAX_BLOCK_LEN], [zero.splat(1.0); MAX_BLOCK_LEN]]);
         let (values, weights) = (&mut values[..len], &mut weights[..len]);
-        let (Aligned(blocks), mut block) = (&mut Aligned(Blocks::filled(zero, zero)), Block::filled(0.0, 0));
+        let (Aligned(blocks), mut block) = (&mut Aligned(Blocks::filled(zero)), BlockParts::default());
         let mut columns = importance.unwrap_or_default().chunks(len).cycle().skip(first_column / len);
-        out.fill(0);
+        let form = format.integer_form().expect("a format with a search is quantised");
         // In a last, short batch, the spare lanes search their earlier blocks again.
         for (batch, out) in all.chunks(lanes * len).zip(out.chunks_mut(lanes * bytes)) {
             for (lane, block) in batch.chunks_exact(len).enumerate() {
@@ -78,7 +76,7 @@ impl<T: Search> WithSimd for Run<'_, T> {
             narrow(&mut blocks.levels, len);
             for (lane, out) in out.chunks_exact_mut(bytes).enumerate() {
                 get_lane(blocks, lane, len, &mut block);
-                pack(&block, out);
+                form.pack(&block, out).expect("this is one block");
             }
         }
     }
@@ -102,9 +100,10 @@ fn narrow<S: Simd>(integers: &mut [Lanes<S>], len: usize) {
 
 /// Reads one of the blocks, whose integers are [narrowed](narrow). Not inlined, to keep out the gather instructions.
 #[inline(never)]
-fn get_lane<S: Simd>(blocks: &Blocks<S>, lane: usize, len: usize, out: &mut Block) {
-    out.d = blocks.d.each_ref().map(|d| d.get(lane));
-    out.dmin = blocks.dmin.get(lane);
+fn get_lane<S: Simd>(blocks: &Blocks<S>, lane: usize, len: usize, out: &mut BlockParts) {
+    // Adding to +0, or taking from it, makes every zero positive.
+    out.d = blocks.d.each_ref().map(|d| 0.0 + d.get::<f32>(lane));
+    (out.dmin, out.base) = (0.0 + blocks.dmin.get::<f32>(lane), 0.0 - blocks.dmin.get::<f32>(lane));
     let widen = |words: &[Lanes<S>], out: &mut [i8]| {
         for (bytes, word) in out.as_chunks_mut().0.iter_mut().zip(words) {
             *bytes = word.get::<u32>(lane).to_le_bytes().map(u8::cast_signed);

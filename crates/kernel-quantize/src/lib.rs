@@ -28,7 +28,6 @@ mod group;
 mod lanes;
 mod levels;
 mod loss;
-mod pack;
 mod quantizer;
 mod recipes;
 mod search;

@@ -88,9 +88,9 @@ impl Quantizer {
     fn encode_part(&self, first: usize, values: &[f32], out: &mut [u8]) -> Result<Loss, Error> {
         let format = self.format;
         self.check(first, values)?;
-        if let Some((search, pack)) = &self.recipe.search {
+        if let Some(search) = &self.recipe.search {
             let (importance, first_column) = (self.importance.as_deref(), first % self.row_len);
-            search.encode(self.arch, Job { format, pack: *pack, values, importance, first_column, out });
+            search.encode(self.arch, Job { format, values, importance, first_column, out });
         } else {
             format.encode(values, out).expect("a dense format has an encoder, and the lengths fit");
         }

@@ -24,15 +24,11 @@ pub(crate) use self::scales::{ScaleRange, Scales};
 pub(crate) use self::scales_and_minimums::ScalesAndMinimums;
 pub(crate) use self::step::Step;
 pub(crate) use self::step_and_base::StepAndBase;
-use crate::block::Block;
+use crate::block::Blocks;
 use crate::group::Group;
-use crate::lanes::Lanes;
 
 /// The most fits that a search keeps for a group.
 const MAX_FITS: usize = 12;
-
-/// One block in each lane.
-pub(crate) type Blocks<S> = Block<Lanes<S>, Lanes<S>>;
 
 pub(crate) trait Search {
     /// Chooses all that the format stores for a block, for the least weighted squared error.

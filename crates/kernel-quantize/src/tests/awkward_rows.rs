@@ -21,9 +21,9 @@ fn times(values: &[f32], factor: f32) -> Vec<f32> {
 
 /// The most that rounding a step to the format's float can cost, as a share of the step.
 fn step_precision(format: Format) -> f32 {
-    match format.name() {
-        "MXFP4" => 0.2,
-        "NVFP4" => 1.0 / 16.0,
+    match format {
+        _ if format == Format::MXFP4 => 0.2,
+        _ if format == Format::NVFP4 => 1.0 / 16.0,
         _ => 1.0 / 1024.0,
     }
 }
@@ -101,16 +101,16 @@ fn lone_value_error(format: Format) -> f64 {
         };
         grid.iter().map(error).fold(1.0, f64::min)
     };
-    let least = match format.name() {
-        "Q1_0" => return 0.997,
-        "IQ1_S" => beside(9.0, 31.0),
-        "IQ1_M" => beside(9.0, 15.0),
-        "IQ2_XXS" => in_book(&IQ2_XXS_GRID, &IQ2_LEVELS, 32),
-        "IQ2_XS" => in_book(&IQ2_XS_GRID, &IQ2_LEVELS, 16),
-        "IQ2_S" => in_book(&IQ2_S_GRID, &IQ2_LEVELS, 16),
-        "IQ3_XXS" => in_book(&IQ3_XXS_GRID, &IQ3_XXS_LEVELS, 32),
-        "IQ3_S" => in_book(&IQ3_S_GRID, &IQ3_S_LEVELS, 32),
-        "IQ4_NL" | "IQ4_XS" => beside(113.0, 31.0),
+    let least = match format {
+        _ if format == Format::Q1_0 => return 0.997,
+        _ if format == Format::IQ1_S => beside(9.0, 31.0),
+        _ if format == Format::IQ1_M => beside(9.0, 15.0),
+        _ if format == Format::IQ2_XXS => in_book(&IQ2_XXS_GRID, &IQ2_LEVELS, 32),
+        _ if format == Format::IQ2_XS => in_book(&IQ2_XS_GRID, &IQ2_LEVELS, 16),
+        _ if format == Format::IQ2_S => in_book(&IQ2_S_GRID, &IQ2_LEVELS, 16),
+        _ if format == Format::IQ3_XXS => in_book(&IQ3_XXS_GRID, &IQ3_XXS_LEVELS, 32),
+        _ if format == Format::IQ3_S => in_book(&IQ3_S_GRID, &IQ3_S_LEVELS, 32),
+        _ if [Format::IQ4_NL, Format::IQ4_XS].contains(&format) => beside(113.0, 31.0),
         _ => return 0.01 + f64::from(step_precision(format)),
     };
     1.1 * least
@@ -136,10 +136,12 @@ fn the_ends_of_the_range_that_a_refusal_names_are_reached() {
             other => panic!("{format}: {other:?}"),
         });
         // No entry of these books has the outermost level throughout, so the row repeats one that has it once.
-        let cell: &[f32] = match format.name() {
-            "IQ2_XXS" | "IQ2_XS" | "IQ2_S" => &[43.0, 8.0, 8.0, 8.0, 8.0, 8.0, 8.0, 8.0],
-            "IQ3_XXS" => &[62.0, 12.0, 4.0, 4.0],
-            "IQ3_S" => &[15.0, 1.0, 1.0, 1.0],
+        let cell: &[f32] = match format {
+            _ if [Format::IQ2_XXS, Format::IQ2_XS, Format::IQ2_S].contains(&format) => {
+                &[43.0, 8.0, 8.0, 8.0, 8.0, 8.0, 8.0, 8.0]
+            }
+            _ if format == Format::IQ3_XXS => &[62.0, 12.0, 4.0, 4.0],
+            _ if format == Format::IQ3_S => &[15.0, 1.0, 1.0, 1.0],
             _ => &[1.0],
         };
         let rows = limits.map(|limit| (0..ROW_LEN).map(|at| cell[at % cell.len()] / cell[0] * limit).collect());

@@ -8,32 +8,32 @@ use super::{plain, quantised, round_trip, squared_error};
 use crate::{Format, Quantizer};
 
 /// The squared error of ggml 0.26 on [`layer`], without importance and with it.
-const GGML: [(&str, [f64; 2]); 25] = [
-    ("Q4_0", [2.1366e-1, 1.4040e-1]),
-    ("Q4_1", [1.6254e-1, 8.7920e-2]),
-    ("Q5_0", [5.1999e-2, 3.4231e-2]),
-    ("Q5_1", [3.6947e-2, 2.0745e-2]),
-    ("Q8_0", [8.4056e-4, 6.4084e-4]),
-    ("Q2_K", [2.2021e0, 1.1878e0]),
-    ("Q3_K", [5.9174e-1, 3.9158e-1]),
-    ("Q4_K", [1.3202e-1, 9.1772e-2]),
-    ("Q5_K", [3.4045e-2, 2.3057e-2]),
-    ("Q6_K", [8.4852e-3, 5.7019e-3]),
-    ("IQ2_XXS", [2.8343e0, 1.9548e0]),
-    ("IQ2_XS", [2.2508e0, 1.5836e0]),
-    ("IQ3_XXS", [1.0969e0, 5.5198e-1]),
-    ("IQ1_S", [6.1361e0, 4.3069e0]),
-    ("IQ4_NL", [1.4690e-1, 1.0442e-1]),
-    ("IQ3_S", [6.9792e-1, 3.3056e-1]),
-    ("IQ2_S", [1.9169e0, 1.2044e0]),
-    ("IQ4_XS", [1.4980e-1, 1.0640e-1]),
-    ("IQ1_M", [8.6312e0, 3.5446e0]),
-    ("TQ1_0", [1.7338e1, 1.3758e1]),
-    ("TQ2_0", [1.7338e1, 1.3758e1]),
-    ("MXFP4", [3.1855e-1, 2.3279e-1]),
-    ("NVFP4", [2.0672e-1, 1.5761e-1]),
-    ("Q1_0", [9.3533e0, 7.0348e0]),
-    ("Q2_0", [1.3676e1, 1.0650e1]),
+const GGML: [(Format, [f64; 2]); 25] = [
+    (Format::Q4_0, [2.1366e-1, 1.4040e-1]),
+    (Format::Q4_1, [1.6254e-1, 8.7920e-2]),
+    (Format::Q5_0, [5.1999e-2, 3.4231e-2]),
+    (Format::Q5_1, [3.6947e-2, 2.0745e-2]),
+    (Format::Q8_0, [8.4056e-4, 6.4084e-4]),
+    (Format::Q2_K, [2.2021e0, 1.1878e0]),
+    (Format::Q3_K, [5.9174e-1, 3.9158e-1]),
+    (Format::Q4_K, [1.3202e-1, 9.1772e-2]),
+    (Format::Q5_K, [3.4045e-2, 2.3057e-2]),
+    (Format::Q6_K, [8.4852e-3, 5.7019e-3]),
+    (Format::IQ2_XXS, [2.8343e0, 1.9548e0]),
+    (Format::IQ2_XS, [2.2508e0, 1.5836e0]),
+    (Format::IQ3_XXS, [1.0969e0, 5.5198e-1]),
+    (Format::IQ1_S, [6.1361e0, 4.3069e0]),
+    (Format::IQ4_NL, [1.4690e-1, 1.0442e-1]),
+    (Format::IQ3_S, [6.9792e-1, 3.3056e-1]),
+    (Format::IQ2_S, [1.9169e0, 1.2044e0]),
+    (Format::IQ4_XS, [1.4980e-1, 1.0640e-1]),
+    (Format::IQ1_M, [8.6312e0, 3.5446e0]),
+    (Format::TQ1_0, [1.7338e1, 1.3758e1]),
+    (Format::TQ2_0, [1.7338e1, 1.3758e1]),
+    (Format::MXFP4, [3.1855e-1, 2.3279e-1]),
+    (Format::NVFP4, [2.0672e-1, 1.5761e-1]),
+    (Format::Q1_0, [9.3533e0, 7.0348e0]),
+    (Format::Q2_0, [1.3676e1, 1.0650e1]),
 ];
 
 /// Rows, and the importance of their columns.
@@ -42,7 +42,7 @@ fn layer() -> (Vec<f32>, Vec<f32>) {
 }
 
 fn recorded(format: Format) -> [f64; 2] {
-    GGML.iter().find(|(name, _)| *name == format.name()).unwrap_or_else(|| panic!("{format} has no record")).1
+    GGML.iter().find(|(each, _)| *each == format).unwrap_or_else(|| panic!("{format} has no record")).1
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn ggml_has_the_recorded_errors() {
         let plain = error(format, tools::quantize(&ggml, format, &values).unwrap(), &[1.0]);
         let weighted =
             error(format, tools::quantize_weighted(&ggml, format, &values, &importance).unwrap(), &importance);
-        println!("(\"{format}\", [{plain:.4e}, {weighted:.4e}]),");
+        println!("(Format::{format}, [{plain:.4e}, {weighted:.4e}]),");
         (format, [plain, weighted])
     };
     for (format, errors) in quantised().map(measure).collect::<Vec<_>>() {

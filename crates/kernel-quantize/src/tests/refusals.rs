@@ -34,6 +34,7 @@ fn the_first_bad_value_is_named_whichever_thread_finds_it() {
 fn a_value_just_beyond_the_range_is_refused() {
     let ends = [
         (Format::F16, 65520_f32.next_down()),
+        (Format::F8_E4M3, 464.0),
         (Format::Q4_0, 8.0 * 65504.0),
         (Format::Q4_1, -65504.0),
         (Format::Q4_K, -63.0 * 65504.0),
@@ -50,9 +51,7 @@ fn a_value_just_beyond_the_range_is_refused() {
 fn three_formats_need_importance() {
     let missing =
         |&format: &Format| Quantizer::new(format, 256, None).err() == Some(Error::ImportanceMissing { format });
-    let mut names: Vec<_> = quantised().filter(missing).map(|format| format.name()).collect();
-    names.sort_unstable();
-    assert_eq!(names, ["IQ1_S", "IQ2_XS", "IQ2_XXS"]);
+    assert_eq!(quantised().filter(missing).collect::<Vec<_>>(), [Format::IQ2_XXS, Format::IQ2_XS, Format::IQ1_S]);
 }
 
 #[test]

@@ -1,16 +1,16 @@
 //! Formats of 256 values that are each −1, 0 or 1 times the step.
 
 use super::{planes, put_f16};
-use crate::block::Block;
+use crate::block::BlockParts;
 
-pub(crate) fn tq1_0(block: &Block, out: &mut [u8]) {
+pub(crate) fn tq1_0(block: &BlockParts, out: &mut [u8]) {
     digits(&block.levels[..160], &mut out[..32]);
     digits(&block.levels[160..240], &mut out[32..48]);
     digits(&block.levels[240..], &mut out[48..52]);
     put_f16(block.d[0], &mut out[52..]);
 }
 
-pub(crate) fn tq2_0(block: &Block, out: &mut [u8]) {
+pub(crate) fn tq2_0(block: &BlockParts, out: &mut [u8]) {
     planes::<2, 32>(&block.levels, &mut out[..64], |level| level + 1);
     put_f16(block.d[0], &mut out[64..]);
 }

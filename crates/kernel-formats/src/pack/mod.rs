@@ -1,6 +1,6 @@
-//! Each quantised format, written once as a function from a [`Block`] to its bytes, which start as zeros.
+//! Each quantised format, written once as a function from a block's parts to its bytes, which start as zeros.
 //!
-//! These are the inverses of the unpackers in `kernel-formats`, whose files have the same names and give the layouts.
+//! These are the inverses of the unpackers in `unpack/`, whose files have the same names and give the layouts.
 
 pub(crate) mod grid;
 pub(crate) mod k_quants;
@@ -8,17 +8,14 @@ pub(crate) mod linear;
 pub(crate) mod lookup;
 pub(crate) mod ternary;
 
-use kernel_formats::float16::narrow;
+use crate::float16::narrow;
 
-use crate::block::Block;
-
-pub(crate) type Packer = fn(&Block, &mut [u8]);
-
-/// The searches give only values that f16 holds exactly. Adding 0 makes every zero positive.
+#[inline(always)]
 fn f16_bits(value: f32) -> u16 {
-    narrow(value + 0.0).to_bits()
+    narrow(value).to_bits()
 }
 
+#[inline(always)]
 fn put_f16(value: f32, out: &mut [u8]) {
     out[..2].copy_from_slice(&f16_bits(value).to_le_bytes());
 }

@@ -2,12 +2,12 @@
 
 use std::array::from_fn;
 
-use kernel_formats::tables::{IQ1_GRID, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID, IQ3_S_GRID, IQ3_XXS_GRID};
+use crate::tables::{IQ1_GRID, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID, IQ3_S_GRID, IQ3_XXS_GRID};
 
 use super::{f16_bits, planes, put_f16};
-use crate::block::Block;
+use crate::block::BlockParts;
 
-pub(crate) fn iq1_s(block: &Block, out: &mut [u8]) {
+pub(crate) fn iq1_s(block: &BlockParts, out: &mut [u8]) {
     put_f16(8.0 * block.d[0], out);
     let mut words: [u16; 8] = from_fn(|group| u16::from(stored(block.scales[group])) << 12);
     for (at, cell) in cells(block) {
@@ -18,7 +18,7 @@ pub(crate) fn iq1_s(block: &Block, out: &mut [u8]) {
     out[34..50].copy_from_slice(words.map(u16::to_le_bytes).as_flattened());
 }
 
-pub(crate) fn iq1_m(block: &Block, out: &mut [u8]) {
+pub(crate) fn iq1_m(block: &BlockParts, out: &mut [u8]) {
     for (at, cell) in cells(block) {
         let [low, high] = iq1_index(cell).to_le_bytes();
         out[at] = low;
@@ -32,7 +32,7 @@ pub(crate) fn iq1_m(block: &Block, out: &mut [u8]) {
     out[48..56].copy_from_slice(words.map(u16::to_le_bytes).as_flattened());
 }
 
-pub(crate) fn iq2_xxs(block: &Block, out: &mut [u8]) {
+pub(crate) fn iq2_xxs(block: &BlockParts, out: &mut [u8]) {
     put_f16(8.0 * block.d[0], out);
     for (at, cell) in cells(block) {
         out[2 + 8 * (at / 4) + at % 4] = iq2_index(&IQ2_XXS_GRID, cell) as u8;
@@ -42,7 +42,7 @@ pub(crate) fn iq2_xxs(block: &Block, out: &mut [u8]) {
     }
 }
 
-pub(crate) fn iq2_xs(block: &Block, out: &mut [u8]) {
+pub(crate) fn iq2_xs(block: &BlockParts, out: &mut [u8]) {
     put_f16(8.0 * block.d[0], out);
     for (at, cell) in cells(block) {
         let word = iq2_index(&IQ2_XS_GRID, cell) | u16::from(signs(cell) & 127) << 9;
@@ -51,7 +51,7 @@ pub(crate) fn iq2_xs(block: &Block, out: &mut [u8]) {
     planes::<4, 1>(&block.scales, &mut out[66..74], |scale| scale >> 1);
 }
 
-pub(crate) fn iq2_s(block: &Block, out: &mut [u8]) {
+pub(crate) fn iq2_s(block: &BlockParts, out: &mut [u8]) {
     put_f16(8.0 * block.d[0], out);
     for (at, cell) in cells(block) {
         let [low, high] = iq2_index(&IQ2_S_GRID, cell).to_le_bytes();
@@ -61,7 +61,7 @@ pub(crate) fn iq2_s(block: &Block, out: &mut [u8]) {
     planes::<4, 1>(&block.scales, &mut out[74..82], |scale| scale >> 1);
 }
 
-pub(crate) fn iq3_xxs(block: &Block, out: &mut [u8]) {
+pub(crate) fn iq3_xxs(block: &BlockParts, out: &mut [u8]) {
     put_f16(4.0 * block.d[0], out);
     for (byte, cell) in out[2..66].iter_mut().zip(block.levels.as_chunks::<4>().0) {
         *byte = index(&IQ3_XXS_GRID, cell, 3, |level| level.abs() / 8) as u8;
@@ -69,7 +69,7 @@ pub(crate) fn iq3_xxs(block: &Block, out: &mut [u8]) {
     out[66..98].copy_from_slice(signs_and_scales(block).as_flattened());
 }
 
-pub(crate) fn iq3_s(block: &Block, out: &mut [u8]) {
+pub(crate) fn iq3_s(block: &BlockParts, out: &mut [u8]) {
     put_f16(block.d[0], out);
     for (at, cell) in block.levels.as_chunks::<4>().0.iter().enumerate() {
         let [low, high] = index(&IQ3_S_GRID, cell, 3, |level| level.abs() / 2).to_le_bytes();
@@ -82,7 +82,7 @@ pub(crate) fn iq3_s(block: &Block, out: &mut [u8]) {
     planes::<4, 1>(&block.scales, &mut out[106..110], |scale| scale >> 1);
 }
 
-fn cells(block: &Block) -> impl Iterator<Item = (usize, &[i8; 8])> {
+fn cells(block: &BlockParts) -> impl Iterator<Item = (usize, &[i8; 8])> {
     block.levels.as_chunks().0.iter().enumerate()
 }
 
@@ -96,7 +96,7 @@ fn signs(cell: &[i8; 8]) -> u8 {
 }
 
 /// For each 32 values, four 7-bit sign sets and then a 4-bit scale.
-fn signs_and_scales(block: &Block) -> [[u8; 4]; 8] {
+fn signs_and_scales(block: &BlockParts) -> [[u8; 4]; 8] {
     let mut words: [u32; 8] = from_fn(|group| u32::from(stored(block.scales[group])) << 28);
     for (at, cell) in cells(block) {
         words[at / 4] |= u32::from(signs(cell) & 127) << (7 * (at % 4));
@@ -122,5 +122,5 @@ fn iq2_index(grid: &[u16], cell: &[i8; 8]) -> u16 {
 #[inline(always)]
 fn index(grid: &[u16], cell: &[i8], bits: u32, digit: impl Fn(i8) -> i8) -> u16 {
     let entry = cell.iter().rev().fold(0, |entry, &level| entry << bits | u16::from(digit(level).cast_unsigned()));
-    grid.binary_search(&entry).expect("the books are sorted, and the search gives only their entries") as u16
+    grid.binary_search(&entry).expect("the books are sorted, and a cell must be one of their entries") as u16
 }
