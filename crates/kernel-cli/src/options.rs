@@ -112,7 +112,7 @@ impl Arithmetic {
 pub struct Loading {
     /// Read the model into memory, for files that cannot be mapped or may change while the command runs
     #[arg(long)]
-    no_map: bool,
+    pub no_map: bool,
 }
 
 impl Loading {

@@ -10,14 +10,17 @@
 //! assert!(loss.relative_error() < 0.1);
 //! # Ok::<(), kernel_quantize::Error>(())
 //! ```
+//!
+//! [`model`] converts whole GGUF files, with llama.cpp's mixes and importance files.
 
 #![forbid(unsafe_code)]
 
 // Each module uses only those after it:
+//   model/      whole files
 //   quantizer   checks, threads and the loss
-//   recipes     the table of formats
+//   recipes/    the table of formats
 //   batch       blocks into lanes, and out again
-//   search/     steps, scales and minimums        pack/   a block's bytes
+//   search/     steps, scales and minimums
 //   levels/     the nearest levels under a step
 //   group, floats, block, lanes
 mod batch;
@@ -28,6 +31,8 @@ mod group;
 mod lanes;
 mod levels;
 mod loss;
+#[cfg(any(unix, windows))]
+pub mod model;
 mod quantizer;
 mod recipes;
 mod search;

@@ -32,9 +32,11 @@ impl Loss {
         Self { squared_error: errors.iter().sum(), squared_values: squares.iter().sum() }
     }
 
-    /// The sum of the squared differences between the given and the decoded values.
-    pub fn squared_error(&self) -> f64 {
-        self.squared_error
+    /// The loss of the same values times a factor.
+    #[cfg(any(unix, windows))]
+    pub(crate) fn times(self, factor: f64) -> Self {
+        let square = factor * factor;
+        Self { squared_error: self.squared_error * square, squared_values: self.squared_values * square }
     }
 
     /// The root of the squared error over the sum of the given values' squares, or 0 if all of those are 0.

@@ -1,32 +1,34 @@
 //! Progress on stderr: a bar on a terminal, and a line for each tensor anywhere else.
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use kernel_gguf::TensorInfo;
+use std::ops::ControlFlow;
 
-use super::plan::Step;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use kernel_quantize::model::Progress;
+
 use crate::text;
 
-/// Counts the bytes that have been read of the model. The bar is cleared when this is dropped.
-pub struct Progress {
+/// The bar is cleared when this is dropped.
+pub struct ProgressLine {
     bar: ProgressBar,
-    tensors: usize,
+    tensors_named: usize,
 }
 
-impl Progress {
-    pub fn new(steps: &[Step]) -> Self {
-        let bytes = steps.iter().filter_map(|step| step.source.byte_len()).map(|bytes| bytes as u64).sum();
+impl ProgressLine {
+    pub fn new() -> Self {
         let style = ProgressStyle::with_template("{percent:>3}% {bar:24} {eta:>3} left  {wide_msg}");
-        let bar = ProgressBar::new(bytes).with_style(style.expect("the template is well formed"));
-        Self { bar: bar.with_finish(ProgressFinish::AndClear), tensors: steps.len() }
+        let bar = ProgressBar::no_length().with_style(style.expect("the template is well formed"));
+        Self { bar: bar.with_finish(ProgressFinish::AndClear), tensors_named: 0 }
     }
 
-    pub fn begin(&self, index: usize, tensor: &TensorInfo) {
-        let (name, format) = (tensor.name().escape_debug(), tensor.type_name().unwrap_or("?"));
-        let line = format!("[{}/{}] {name} as {format}", index + 1, self.tensors);
-        if self.bar.is_hidden() { text::note(line) } else { self.bar.set_message(line) }
-    }
-
-    pub fn advance(&self, bytes: usize) {
-        self.bar.inc(bytes as u64);
+    pub fn show(&mut self, progress: Progress) -> ControlFlow<()> {
+        if progress.tensors_done == self.tensors_named {
+            self.tensors_named += 1;
+            let (name, format) = (progress.tensor.name().escape_debug(), progress.tensor.type_name().unwrap_or("?"));
+            let line = format!("[{}/{}] {name} as {format}", self.tensors_named, progress.tensors);
+            self.bar.set_length(progress.bytes);
+            if self.bar.is_hidden() { text::note(line) } else { self.bar.set_message(line) }
+        }
+        self.bar.set_position(progress.bytes_done);
+        ControlFlow::Continue(())
     }
 }

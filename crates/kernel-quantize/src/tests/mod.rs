@@ -3,6 +3,8 @@
 mod awkward_rows;
 mod data;
 mod least_error;
+#[cfg(any(unix, windows))]
+mod model;
 mod refusals;
 mod same_bytes;
 mod worked_examples;

@@ -4,7 +4,7 @@ use kernel_formats::tables::{FP4_VALUES, IQ4_VALUES};
 use kernel_testkit::Rng;
 
 use super::data::{self, ROW_LEN};
-use super::{encode, plain, relative_error, round_trip, squared_error};
+use super::{encode, plain, relative_error, round_trip};
 use crate::{Format, Loss, Serial};
 
 #[test]
@@ -62,7 +62,6 @@ fn the_loss_is_that_of_the_decoded_values() {
             loss += quantizer.encode(rows, &mut vec![0; format.row_bytes(rows.len()).unwrap()], &Serial).unwrap();
         }
         let decoded = round_trip(&quantizer, &values);
-        assert!((loss.squared_error() / squared_error(&values, &decoded, &[1.0]) - 1.0).abs() < 1e-6, "{format}");
         assert!((loss.relative_error() / relative_error(&values, &decoded) - 1.0).abs() < 1e-6, "{format}");
     }
     assert_eq!(Loss::default().relative_error(), 0.0);

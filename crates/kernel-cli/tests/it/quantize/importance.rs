@@ -3,7 +3,7 @@
 use kernel_dispatch::Format;
 use kernel_gguf::test_support::Writer;
 
-use super::{encoded, noise, padded, quantize, with_noise};
+use super::{encoded, noise, of_architecture, padded, quantize, with_noise, with_zeros};
 use crate::{Folder, text};
 
 fn model() -> Folder {
@@ -20,10 +20,18 @@ fn sums() -> Vec<f32> {
 }
 
 pub(super) fn gguf(name: &str, sums: &[f32], counts: &[f32]) -> Vec<u8> {
-    let file = Writer::new().key("general.type", "imatrix").key("imatrix.datasets", vec!["text"]);
+    let file = Writer::new().key("general.type", "imatrix").key("imatrix.datasets", vec!["/home/me/text"]);
     let file = file.key("imatrix.chunk_count", 7_u32).key("imatrix.chunk_size", 512_u32);
     let file = file.f32_tensor(&format!("{name}.in_sum2"), &[1, sums.len()], sums);
     padded(&file.f32_tensor(&format!("{name}.counts"), &[counts.len(), 1], counts), 32)
+}
+
+/// In the older layout: one row of ones for each name.
+pub(super) fn even(names: &[&str], len: usize) -> Vec<u8> {
+    let number = |number: usize| (number as u32).to_le_bytes().to_vec();
+    let entry =
+        |&name: &&str| [number(name.len()), name.into(), number(1), number(len), 1_f32.to_le_bytes().repeat(len)];
+    [number(names.len())].into_iter().chain(names.iter().flat_map(entry)).flatten().collect()
 }
 
 fn legacy(sums: &[f32]) -> Vec<u8> {
@@ -58,7 +66,7 @@ fn importance_that_does_not_fit_the_model_is_refused() {
     let halves =
         Writer::new().tensor("w.in_sum2", Format::F16, &[768], &[0; 1536]).f32_tensor("w.counts", &[1], &[1.0]);
     for (file, words) in [
-        (gguf("w", &[1.0; 256], &[1.0]), "\"w\": its importance in \"imatrix\": there are 256 weights, but there must"),
+        (gguf("w", &[1.0; 256], &[1.0]), "importance in \"imatrix\": tensor \"w\": there are 256 weights, but there"),
         (legacy(&[1.0; 769]), "there are 769 weights, but there must be 256 for each of 3 experts"),
         (gguf("w", &sums(), &[1.0; 2]), "there are 2 counts"),
         (gguf("w", &sums(), &[1.0, 1.0, f32::NAN]), "the count of expert 2 is NaN"),
@@ -66,7 +74,7 @@ fn importance_that_does_not_fit_the_model_is_refused() {
         (legacy(&spoiled(-1.0)), "column 9 of expert 1 is -1"),
         (halves.finish(), "must be F32"),
         (Writer::new().f32_tensor("w.in_sum2", &[768], &sums()).finish(), "\"w.counts\""),
-        (gguf("other", &sums(), &[1.0]), "no importance for \"w\" or any other matrix"),
+        (gguf("other", &sums(), &[1.0]), "there is none for \"w\" or any other matrix"),
         (folder.load("model.gguf"), "holds no importance"),
         (legacy(&sums())[..100].into(), "cut short or damaged, at entry 1 of 1"),
         (b"version https://git-lfs.github.com/spec/v1".into(), "Git LFS pointer"),
@@ -96,6 +104,31 @@ fn embeddings_and_unused_experts_are_weighed_evenly_in_a_format_that_needs_impor
     let model = folder.quantized("--format IQ2_XXS --importance imatrix");
     let even = encoded(Format::IQ2_XXS, &noise(512), 256, Some(&[1.0; 256]));
     assert_eq!([model.bytes("token_embd.weight").unwrap(), &model.bytes("w").unwrap()[..even.len()]], [&even; 2]);
+}
+
+#[test]
+fn what_llama_imatrix_never_measures_gets_a_format_that_needs_no_importance() {
+    let keys = of_architecture("qwen35", 3).key("qwen35.nextn_predict_layers", 1_u32);
+    let stems = ["blk.0.ffn_up", "blk.1.ffn_up", "blk.2.ffn_up", "fc"];
+    let folder = Folder::with(&with_zeros(keys, &stems, &[2, 256]));
+    folder.save("imatrix", &even(&["blk.0.ffn_up.weight", "blk.1.ffn_up.weight"], 256));
+    let model = folder.quantized("--mix IQ2_XXS --importance imatrix");
+    let formats: Vec<_> = model.tensors().iter().map(|tensor| tensor.format().unwrap()).collect();
+    assert_eq!(formats, [Format::IQ2_XXS, Format::IQ2_XXS, Format::Q4_K, Format::Q4_K]);
+    // An ordinary layer without importance is no ordinary gap.
+    folder.save("imatrix", &even(&["blk.0.ffn_up.weight"], 256));
+    folder.assert_refused(&quantize("--mix IQ2_XXS --importance imatrix"), "\"blk.1.ffn_up.weight\": IQ2_XXS needs");
+}
+
+#[test]
+fn one_old_row_serves_a_stack_of_heads_but_not_one_of_experts() {
+    let (folder, means) = (model(), &means()[..256]);
+    folder.save("imatrix", &legacy(&sums()[..256]));
+    let expected = encoded(Format::Q4_0, &noise(6 * 256), 256, Some(means));
+    assert!(folder.quantized("--format Q4_0 --importance imatrix").bytes("w").unwrap() == expected);
+    let experts = Folder::with(&with_zeros(Writer::new(), &["ffn_up_exps"], &[3, 2, 32]));
+    experts.save("imatrix", &even(&["ffn_up_exps.weight"], 32));
+    experts.assert_refused(&quantize("--format Q4_0 --importance imatrix"), "32 for each of 3 experts");
 }
 
 #[test]

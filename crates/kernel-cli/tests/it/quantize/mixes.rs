@@ -47,5 +47,8 @@ fn every_format_has_a_file_type_of_its_own() {
         |format| folder.json(&format!("quantize model.gguf --format {format} --dry-run"))["file_type"].as_u64();
     let all: std::collections::BTreeSet<_> = Format::ALL.iter().filter_map(|&format| file_type(format)).collect();
     assert_eq!((all.len(), all.last()), (Format::ALL.len(), Some(&42)));
-    assert_eq!([Format::Q4_K, Format::MXFP4, Format::NVFP4].map(file_type), [15, 38, 39].map(Some));
+    let formats =
+        [Format::Q2_K, Format::Q3_K, Format::Q4_K, Format::Q5_K, Format::IQ3_S, Format::IQ2_XS, Format::IQ2_S];
+    assert_eq!(formats.map(file_type), [10, 12, 15, 17, 26, 20, 28].map(Some));
+    assert_eq!([Format::MXFP4, Format::NVFP4].map(file_type), [38, 39].map(Some));
 }

@@ -1,7 +1,9 @@
 //! `kernels quantize`. A row's expected bytes are the library's for that row alone, whose own tests judge them.
 
+mod architectures;
 mod importance;
 mod llama_cpp;
+mod llama_quantize;
 mod mixes;
 mod refusals;
 
@@ -27,6 +29,16 @@ fn noise(len: usize) -> Vec<f32> {
 
 fn with_noise(model: Writer, tensors: &[(&str, &[usize])]) -> Writer {
     tensors.iter().fold(model, |model, (name, shape)| model.f32_tensor(name, shape, &noise(shape.iter().product())))
+}
+
+/// A matrix `STEM.weight` for each stem.
+fn with_zeros(model: Writer, stems: &[&str], shape: &[usize]) -> Writer {
+    let zeros = vec![0; 4 * shape.iter().product::<usize>()];
+    stems.iter().fold(model, |model, stem| model.tensor(&format!("{stem}.weight"), Format::F32, shape, &zeros))
+}
+
+fn of_architecture(name: &str, layers: u32) -> Writer {
+    Writer::new().key("general.architecture", name).key(&format!("{name}.block_count"), layers)
 }
 
 /// ggml pads the last tensor too.
@@ -177,6 +189,7 @@ fn what_is_quantised_is_converted_only_with_the_flag() {
     Format::Q8_0.decode(&stored, &mut values).unwrap();
     let model = folder.quantized("--format Q4_0 --requantize");
     assert_eq!(model.bytes("w").unwrap(), encoded(Format::Q4_0, &values, 32, None));
+    assert_eq!(folder.formats("Q4_0 --allow-requantize"), ["Q4_0"]);
     assert_eq!(model.metadata().get::<Value>("general.file_type").unwrap(), Value::Unsigned(2));
 }
 

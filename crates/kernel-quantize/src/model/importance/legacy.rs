@@ -10,59 +10,63 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result, ensure};
-use kernel_dispatch::Format;
+use kernel_formats::Format;
 use kernel_gguf::limits::{MAX_NAME_BYTES, MAX_TENSORS};
 
 /// The dataset is a path.
 const MAX_DATASET_BYTES: u64 = 4096;
 
-pub struct Legacy {
-    file: File,
-    pub entries: HashMap<String, Entry>,
-    pub chunks: Option<u32>,
-    pub dataset: Option<String>,
+pub(super) struct Legacy {
+    /// Reading moves its cursor.
+    file: Mutex<File>,
+    pub(super) entries: HashMap<String, Entry>,
+    pub(super) chunks: Option<u32>,
+    pub(super) dataset: Option<String>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Entry {
-    pub calls: u32,
-    pub len: usize,
+pub(super) struct Entry {
+    pub(super) calls: u32,
+    pub(super) len: usize,
     offset: u64,
 }
 
 impl Legacy {
     /// `None` if the file does not start as one of these does.
-    pub fn open(path: &Path) -> Result<Option<Self>> {
+    pub(super) fn open(path: &Path) -> io::Result<Option<Self>> {
         let mut file = BufReader::new(File::open(path)?);
         let count = number(&mut file).ok().filter(|&count| (1..=MAX_TENSORS).contains(&count.into()));
         let (Some(count), Ok(_)) = (count, string(&mut file, MAX_NAME_BYTES)) else { return Ok(None) };
         file.seek(SeekFrom::Start(4))?;
         let mut entries = HashMap::new();
         for index in 1..=count {
-            let damaged = || format!("the importance is cut short or damaged, at entry {index} of {count}");
-            let (name, entry) = entry(&mut file).with_context(damaged)?;
+            let damaged = |cause| format!("it is cut short or damaged, at entry {index} of {count}: {cause}");
+            let (name, entry) = entry(&mut file).map_err(|cause| io::Error::other(damaged(cause)))?;
             entries.insert(name, entry);
         }
         let (chunks, dataset) = (number(&mut file).ok(), string(&mut file, MAX_DATASET_BYTES).ok());
-        Ok(Some(Self { file: file.into_inner(), entries, chunks, dataset }))
+        Ok(Some(Self { file: file.into_inner().into(), entries, chunks, dataset }))
     }
 
-    pub fn read(&self, entry: Entry, first: usize, len: usize) -> Result<Vec<f32>> {
-        let (mut file, mut bytes, mut sums) = (&self.file, vec![0; 4 * len], vec![0.0; len]);
+    pub(super) fn read(&self, entry: Entry, first: usize, len: usize) -> io::Result<Vec<f32>> {
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut bytes, mut sums) = (vec![0; 4 * len], vec![0.0; len]);
         file.seek(SeekFrom::Start(entry.offset + 4 * first as u64))?;
         file.read_exact(&mut bytes)?;
-        Format::F32.decode(&bytes, &mut sums)?;
+        Format::F32.decode(&bytes, &mut sums).map_err(io::Error::other)?;
         Ok(sums)
     }
 }
 
-fn entry(file: &mut BufReader<File>) -> Result<(String, Entry)> {
+fn entry(file: &mut BufReader<File>) -> io::Result<(String, Entry)> {
     let (name, calls, len) = (string(file, MAX_NAME_BYTES)?, number(file)?, number(file)?);
     let offset = file.stream_position()?;
     let end = file.seek(SeekFrom::Current(4 * i64::from(len)))?;
-    ensure!(end <= file.get_ref().metadata()?.len(), "the file ends within the {len} weights of {name:?}");
+    if end > file.get_ref().metadata()?.len() {
+        return Err(io::Error::other(format!("the file ends within the {len} weights of {name:?}")));
+    }
     Ok((name, Entry { calls, len: len as usize, offset }))
 }
 
@@ -71,9 +75,11 @@ fn number(file: &mut impl Read) -> io::Result<u32> {
     file.read_exact(&mut bytes).map(|()| u32::from_le_bytes(bytes))
 }
 
-fn string(file: &mut impl Read, limit: u64) -> Result<String> {
+fn string(file: &mut impl Read, limit: u64) -> io::Result<String> {
     let len = number(file)?;
-    ensure!((1..=limit).contains(&len.into()), "a name has {len} bytes");
+    if !(1..=limit).contains(&len.into()) {
+        return Err(io::Error::other(format!("a name has {len} bytes")));
+    }
     let mut bytes = vec![0; len as usize];
     file.read_exact(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())

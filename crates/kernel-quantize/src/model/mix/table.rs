@@ -1,21 +1,38 @@
-//! Each mix, with the file type and the choices that llama.cpp with ggml 0.26 gives it.
+//! Each mix, with the file type and the choices that llama.cpp 1.0 gives it.
 
-use kernel_dispatch::Format as F;
+use kernel_formats::Format as F;
 
-use super::Role::{AttentionOutput, Down, Embedding, Gate, Key, Other, Output, Query, Up, Value};
-use super::{Mix, Place, Rule};
+use super::place::Place;
+use crate::model::roles::Role::{self, AttentionOutput, Down, Embedding, Gate, Key, Other, Output, Query, Up, Value};
 
-pub const ALIASES: [(&str, &str); 4] =
+/// Matrices in these roles get this format where the condition holds.
+type Rule = (&'static [Role], fn(&Place) -> bool, F);
+
+pub(super) struct Recipe {
+    pub(super) name: &'static str,
+    /// The value of `general.file_type`.
+    pub(super) file_type: u32,
+    pub(super) base: F,
+    /// The first that applies decides.
+    pub(super) rules: &'static [Rule],
+    pub(super) wants_importance: bool,
+}
+
+/// A file in one format has the file type of the first mix with that base, but for these.
+pub(super) const FILE_TYPES: [(F, u32); 6] =
+    [(F::Q3_K, 12), (F::IQ3_S, 26), (F::IQ2_XS, 20), (F::IQ2_S, 28), (F::NVFP4, 39), (F::F8_E4M3, 42)];
+
+pub(super) const ALIASES: [(&str, &str); 4] =
     [("Q3_K", "Q3_K_M"), ("Q4_K", "Q4_K_M"), ("Q5_K", "Q5_K_M"), ("MXFP4", "MXFP4_MOE")];
 
 #[rustfmt::skip]
-pub static MIXES: &[Mix] = &[
+pub(super) static MIXES: &[Recipe] = &[
     mix("Q8_0", 7, F::Q8_0, &[]),
     mix("Q6_K", 18, F::Q6_K, &[]),
     mix("Q5_K_M", 17, F::Q5_K, &[(&[Value, Down], ends_and_thirds, F::Q6_K)]),
     mix("Q5_K_S", 16, F::Q5_K, &[]),
     mix("Q5_1", 9, F::Q5_1, &[]),
-    mix("Q5_0", 8, F::Q5_0, &[(&[Down], |at| first_eighth(at) && at.model.is_weighted, F::Q5_1)]),
+    mix("Q5_0", 8, F::Q5_0, &[(&[Down], |at| first_eighth(at) && at.is_weighted, F::Q5_1)]),
     mix("Q4_K_M", 15, F::Q4_K, &[
         (&[Down], |at| falcon(at) && !first_sixteenth(at) && ends_and_thirds(at), F::Q5_K),
         (&[Value, Down], ends_and_thirds, F::Q6_K),
@@ -27,12 +44,11 @@ pub static MIXES: &[Mix] = &[
         EIGHT_EXPERTS,
     ]),
     mix("Q4_1", 3, F::Q4_1, &[]),
-    mix("Q4_0", 2, F::Q4_0, &[(&[Down], |at| first_eighth(at) && at.model.is_weighted, F::Q4_1)]),
+    mix("Q4_0", 2, F::Q4_0, &[(&[Down], |at| first_eighth(at) && at.is_weighted, F::Q4_1)]),
     mix("IQ4_NL", 25, F::IQ4_NL, IQ4),
     mix("IQ4_XS", 30, F::IQ4_XS, IQ4),
-    mix("MXFP4_MOE", 38, F::Q8_0, &[
-        (&[Gate, Up, Down], |at| at.is_stack, F::MXFP4),
-        (&[Embedding, Query, Key, Value, AttentionOutput, Other], |at| at.is_stack && !at.model.is_bailing, F::MXFP4),
+    mix("MXFP4_MOE", 38, F::MXFP4, &[
+        (&[Output, Embedding, Query, Key, Value, AttentionOutput, Gate, Up, Down, Other], |at| !at.is_experts, F::Q8_0),
     ]),
     mix("Q3_K_L", 13, F::Q3_K, &[
         (&[AttentionOutput, Down], falcon, F::Q4_K),
@@ -55,13 +71,13 @@ pub static MIXES: &[Mix] = &[
         (&[AttentionOutput], not_falcon, F::Q4_K),
     ]),
     mix("IQ3_S", 26, F::IQ3_S, &[GROUPED_VALUES, EIGHT_EXPERTS]),
-    mix("IQ3_XS", 22, F::IQ3_S, &[
+    weighted_mix("IQ3_XS", 22, F::IQ3_S, &[
         GROUPED_VALUES,
         (&[Query, Key], always, F::IQ3_XXS),
         (&[Gate, Up], |at| !first_eighth(at) && !last_eighth(at), F::IQ3_XXS),
         EIGHT_EXPERTS,
     ]),
-    mix("IQ3_XXS", 23, F::IQ3_XXS, &[
+    weighted_mix("IQ3_XXS", 23, F::IQ3_XXS, &[
         (&[Output], always, F::Q5_K),
         (&[Embedding], always, F::IQ3_S),
         (&[Query, Key], always, F::IQ2_S),
@@ -78,18 +94,17 @@ pub static MIXES: &[Mix] = &[
         EIGHT_EXPERTS,
         (&[AttentionOutput], not_falcon, F::Q3_K),
     ]),
-    mix("Q2_K_S", 21, F::Q2_K, &[GROUPED_VALUES, (&[Down], first_eighth, F::Q4_K)]),
-    mix("IQ2_M", 29, F::IQ2_S, &under_three_bits(F::IQ3_S, F::IQ3_S)),
-    mix("IQ2_S", 28, F::IQ2_XS, &under_three_bits(F::IQ3_S, F::IQ3_S)),
-    mix("IQ2_XS", 20, F::IQ2_XS, &under_three_bits(F::Q2_K, F::IQ2_XS)),
-    mix("IQ2_XXS", 19, F::IQ2_XXS, &under_three_bits(F::Q2_K, F::IQ2_XXS)),
-    mix("IQ1_M", 31, F::IQ1_M, &under_three_bits(F::Q2_K, F::IQ2_XXS)),
-    mix("IQ1_S", 24, F::IQ1_S, &under_three_bits(F::Q2_K, F::IQ2_XXS)),
+    weighted_mix("Q2_K_S", 21, F::Q2_K, &[GROUPED_VALUES, (&[Down], first_eighth, F::Q4_K)]),
+    weighted_mix("IQ2_M", 29, F::IQ2_S, &under_three_bits(F::IQ3_S, F::IQ3_S)),
+    weighted_mix("IQ2_S", 28, F::IQ2_XS, &under_three_bits(F::IQ3_S, F::IQ3_S)),
+    weighted_mix("IQ2_XS", 20, F::IQ2_XS, &under_three_bits(F::Q2_K, F::IQ2_XS)),
+    weighted_mix("IQ2_XXS", 19, F::IQ2_XXS, &under_three_bits(F::Q2_K, F::IQ2_XXS)),
+    weighted_mix("IQ1_M", 31, F::IQ1_M, &under_three_bits(F::Q2_K, F::IQ2_XXS)),
+    weighted_mix("IQ1_S", 24, F::IQ1_S, &under_three_bits(F::Q2_K, F::IQ2_XXS)),
     mix("Q2_0", 41, F::Q2_0, TERNARY),
     mix("TQ2_0", 37, F::TQ2_0, TERNARY),
     mix("TQ1_0", 36, F::TQ1_0, TERNARY),
     mix("Q1_0", 40, F::Q1_0, &[]),
-    mix("F8_E4M3", 42, F::F8_E4M3, &[]),
     mix("F16", 1, F::F16, &[]),
     mix("BF16", 32, F::BF16, &[]),
     mix("F32", 0, F::F32, &[]),
@@ -104,8 +119,13 @@ const IQ4: &[Rule] = &[
     EIGHT_EXPERTS,
 ];
 
-const fn mix(name: &'static str, file_type: u32, base: F, rules: &'static [Rule]) -> Mix {
-    Mix { name, file_type, base, rules }
+const fn mix(name: &'static str, file_type: u32, base: F, rules: &'static [Rule]) -> Recipe {
+    Recipe { name, file_type, base, rules, wants_importance: false }
+}
+
+/// A mix that llama.cpp makes only with importance.
+const fn weighted_mix(name: &'static str, file_type: u32, base: F, rules: &'static [Rule]) -> Recipe {
+    Recipe { wants_importance: true, ..mix(name, file_type, base, rules) }
 }
 
 const fn under_three_bits(finer: F, attention_output: F) -> [Rule; 7] {
@@ -146,13 +166,13 @@ fn eight_experts(at: &Place) -> bool {
 }
 
 fn falcon(at: &Place) -> bool {
-    at.model.is_falcon
+    at.is_falcon()
 }
 
 fn not_falcon(at: &Place) -> bool {
-    !at.model.is_falcon
+    !at.is_falcon()
 }
 
 fn unweighted(at: &Place) -> bool {
-    !at.model.is_weighted
+    !at.is_weighted
 }

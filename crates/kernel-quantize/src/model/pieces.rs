@@ -1,24 +1,34 @@
-//! Cuts a tensor into pieces of bounded size, however long its rows.
+//! A tensor as a stack of matrices, cut into pieces of bounded size however long its rows.
 
 use std::ops::Range;
 
+use kernel_gguf::TensorInfo;
+
+pub(super) fn row_len(tensor: &TensorInfo) -> usize {
+    tensor.shape().last().copied().unwrap_or(1)
+}
+
+/// How many matrices a tensor stacks: its experts or heads, or 1.
+pub(super) fn stacked(tensor: &TensorInfo) -> usize {
+    tensor.shape().iter().rev().skip(2).product()
+}
+
 /// Whole rows of one matrix, or a part of one row. Its values lie one after another.
-#[derive(Debug, PartialEq)]
-pub struct Piece {
-    pub matrix: usize,
+pub(super) struct Piece {
+    pub(super) matrix: usize,
     /// Counted from the start of the tensor.
-    pub rows: Range<usize>,
-    pub columns: Range<usize>,
+    pub(super) rows: Range<usize>,
+    pub(super) columns: Range<usize>,
 }
 
 impl Piece {
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.rows.len() * self.columns.len()
     }
 }
 
 /// The pieces, in order, of `[matrices, rows, row_len]` values. None has more than `most`.
-pub fn cut([matrices, rows, row_len]: [usize; 3], most: usize) -> impl Iterator<Item = Piece> {
+pub(super) fn cut([matrices, rows, row_len]: [usize; 3], most: usize) -> impl Iterator<Item = Piece> {
     let together = (most / row_len.max(1)).max(1);
     (0..matrices).flat_map(move |matrix| {
         spans(matrix * rows..(matrix + 1) * rows, together).flat_map(move |rows| {
