@@ -12,9 +12,10 @@ use crate::error::{ErrorKind, GgufError, within};
 #[cfg(any(unix, windows))]
 use crate::files::{self, Files};
 use crate::limits::{MAX_ARRAY_LEN, MAX_RANK};
+use crate::metadata::Metadata;
 use crate::scale;
 use crate::shards::{self, InMemory, Index, Source};
-use crate::{Metadata, TensorInfo};
+use crate::tensor::TensorInfo;
 
 /// A file's bytes, which a [`Gguf`] shares with the tensors that it hands out.
 #[derive(Clone)]

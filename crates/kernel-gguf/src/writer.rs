@@ -169,7 +169,7 @@ impl<'a> GgufWriter<'a> {
         path: impl AsRef<Path>,
         fill: impl FnMut(&TensorInfo, &mut dyn Write) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut file = crate::OutputFile::create(path)?;
+        let mut file = crate::output::OutputFile::create(path)?;
         self.write(&mut file, fill)?;
         Ok(file.finish()?)
     }

@@ -8,8 +8,9 @@ use kernel_formats::{Format, MAX_BLOCK_LEN};
 use pulp::Arch;
 
 use crate::batch::Job;
+use crate::error::Error;
+use crate::loss::Loss;
 use crate::recipes::Recipe;
-use crate::{Error, Loss};
 
 /// The values that a thread claims at a time. The cuts never move, so the loss is summed in one order.
 const PART: usize = 64 * MAX_BLOCK_LEN;

@@ -1,12 +1,11 @@
 //! The integers that a format can store for a group, and which of them lie nearest to given values.
 
-mod book;
+pub(crate) mod book;
 
 use std::panic::RefUnwindSafe;
 
 use pulp::Simd;
 
-pub(crate) use self::book::{Book, Cells};
 use crate::floats::Floats;
 use crate::group::Group;
 use crate::lanes::Lanes;

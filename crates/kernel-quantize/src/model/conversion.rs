@@ -20,7 +20,7 @@ use super::prune::Pruning;
 use super::report::{Report, TensorReport};
 use super::stream::Streamer;
 use super::warning::Warning;
-use crate::Loss;
+use crate::loss::Loss;
 
 /// An open model, and what is to become of each of its tensors.
 ///

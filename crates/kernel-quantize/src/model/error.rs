@@ -86,6 +86,6 @@ pub enum ModelError {
         /// The tensor.
         tensor: String,
         /// The value, with its row and column in the tensor.
-        cause: crate::Error,
+        cause: crate::error::Error,
     },
 }

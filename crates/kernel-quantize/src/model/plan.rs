@@ -16,7 +16,7 @@ use super::report::StandIn;
 use super::roles::Role;
 use super::warning::Warning;
 use super::{pieces, scale};
-use crate::needs_importance;
+use crate::quantizer::needs_importance;
 
 /// The formats that llama.cpp makes only with importance.
 const POOR_UNWEIGHTED: [Format; 6] =

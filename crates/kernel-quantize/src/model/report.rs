@@ -3,7 +3,7 @@
 use kernel_formats::Format;
 use kernel_gguf::TensorInfo;
 
-use crate::Loss;
+use crate::loss::Loss;
 
 /// What a conversion will write, or has written.
 #[derive(Clone, Debug)]

@@ -11,7 +11,9 @@ use super::importance::Importance;
 use super::pieces::{self, Piece};
 use super::plan::Step;
 use super::scale;
-use crate::{Error, Loss, Quantizer, needs_importance};
+use crate::error::Error;
+use crate::loss::Loss;
+use crate::quantizer::{Quantizer, needs_importance};
 
 /// The values of a piece, for each thread. They stay in its cache from the decoder to the encoder.
 const THREAD_VALUES: usize = 1 << 18;

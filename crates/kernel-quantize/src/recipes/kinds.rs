@@ -13,8 +13,13 @@ use std::ops::RangeInclusive;
 
 use crate::batch::Encoder;
 use crate::floats::Floats;
-use crate::levels::{Book, Levels};
-use crate::search::{OffsetSweep, ScaleRange, Scales, ScalesAndMinimums, Step, StepAndBase};
+use crate::levels::Levels;
+use crate::levels::book::Book;
+use crate::search::offset_fit::OffsetSweep;
+use crate::search::scales::{ScaleRange, Scales};
+use crate::search::scales_and_minimums::ScalesAndMinimums;
+use crate::search::step::Step;
+use crate::search::step_and_base::StepAndBase;
 
 const F16_MAX: f32 = Floats::F16.most;
 

@@ -9,8 +9,9 @@ use kernel_formats::tables::*;
 pub(crate) use self::kinds::Recipe;
 use self::kinds::{BookScales, Dense, FloatStep, FloatStepAndBase, Fp4Step, Guesses, SignedScales, WithMinimums};
 use crate::floats::Floats;
-use crate::levels::Cells::{EvenlySigned, Nudged, Signed};
-use crate::levels::{Book, Even, Table};
+use crate::levels::book::Book;
+use crate::levels::book::Cells::{EvenlySigned, Nudged, Signed};
+use crate::levels::{Even, Table};
 
 const TERNARY: FloatStep<Even> = FloatStep {
     levels: Even { least: -1.0, most: 1.0 },

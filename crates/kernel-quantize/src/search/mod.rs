@@ -5,25 +5,20 @@
 //! step, and costs a few operations to read. So the searches sweep each group once, and then weigh the steps that the
 //! format can store by their fits, without going back to the values.
 //!
-//! |                      | A float for each group | Integer scales under a float |
-//! |----------------------|------------------------|------------------------------|
-//! | A step               | [`Step`]               | [`Scales`]                   |
-//! | A step and an offset | [`StepAndBase`]        | [`ScalesAndMinimums`]        |
+//! | | A float for each group | Integer scales under a float |
+//! |---|---|---|
+//! | A step | [`step`] | [`scales`] |
+//! | A step and an offset | [`step_and_base`] | [`scales_and_minimums`] |
 
-mod offset_fit;
-mod scales;
-mod scales_and_minimums;
-mod step;
-mod step_and_base;
+pub(crate) mod offset_fit;
+pub(crate) mod scales;
+pub(crate) mod scales_and_minimums;
+pub(crate) mod step;
+pub(crate) mod step_and_base;
 mod step_fit;
 
 use pulp::Simd;
 
-pub(crate) use self::offset_fit::OffsetSweep;
-pub(crate) use self::scales::{ScaleRange, Scales};
-pub(crate) use self::scales_and_minimums::ScalesAndMinimums;
-pub(crate) use self::step::Step;
-pub(crate) use self::step_and_base::StepAndBase;
 use crate::block::Blocks;
 use crate::group::Group;
 

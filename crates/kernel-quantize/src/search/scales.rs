@@ -13,8 +13,8 @@ use std::slice::ChunksExact;
 use pulp::Simd;
 
 use super::step_fit::{self, Fit};
-use super::{Blocks, MAX_FITS, Search};
-use crate::block::MAX_GROUPS;
+use super::{MAX_FITS, Search};
+use crate::block::{Blocks, MAX_GROUPS};
 use crate::floats::Floats;
 use crate::group::Group;
 use crate::lanes::{Aligned, Best, Lanes};

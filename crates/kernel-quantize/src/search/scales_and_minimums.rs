@@ -11,8 +11,8 @@
 use pulp::Simd;
 
 use super::offset_fit::{Fit, OffsetGroup, OffsetSweep};
-use super::{Blocks, MAX_FITS, Search};
-use crate::block::MAX_GROUPS;
+use super::{MAX_FITS, Search};
+use crate::block::{Blocks, MAX_GROUPS};
 use crate::floats::Floats;
 use crate::group::Group;
 use crate::lanes::{Aligned, Best, Lanes};

@@ -9,8 +9,9 @@
 
 use pulp::Simd;
 
+use super::Search;
 use super::step_fit::{self, Fit};
-use super::{Blocks, Search};
+use crate::block::Blocks;
 use crate::floats::Floats;
 use crate::group::Group;
 use crate::lanes::{Best, Lanes};

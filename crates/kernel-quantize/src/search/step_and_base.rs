@@ -9,7 +9,8 @@
 use pulp::Simd;
 
 use super::offset_fit::{Fit, OffsetGroup, OffsetSweep};
-use super::{Blocks, MAX_FITS, Search};
+use super::{MAX_FITS, Search};
+use crate::block::Blocks;
 use crate::floats::Floats;
 use crate::group::Group;
 use crate::lanes::Best;
