@@ -1,6 +1,6 @@
 //! Gathers who runs a case: our providers through a dispatcher, and the peers.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kernel_dispatch::{
     Builder, Dispatcher, Format, Layout, Operation, Pool, Precision, Prepared, Scope, TensorView, TensorViewMut,
     Weights, WeightsRef,
@@ -57,7 +57,9 @@ fn provider(
     // A cache changes with every token, so it is never prepared.
     if job.operation != Operation::BatchedMatmul {
         let copies: Vec<_> = copies.iter().map(|copy| dispatchers[0].prepare(copy)).collect::<Result<_, _>>()?;
-        if WeightsRef::from(&copies[0]).key().layout() == Layout::Prepared {
+        let is_reordered = |copy: &Prepared| WeightsRef::from(copy).key().layout() == Layout::Prepared;
+        if is_reordered(&copies[0]) {
+            ensure!(copies.iter().all(is_reordered), "there is not enough memory to prepare every copy of the weights");
             engines.push(Dispatched { dispatchers, copies, transposed: None });
         }
     }

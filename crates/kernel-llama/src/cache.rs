@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use kernel_dispatch::{AlignedBytes, Format, KvCache, TensorView};
+use kernel_dispatch::{AlignedBytes, Format, KvCache, TensorView, available_memory};
 
 use crate::buffer::zeroed;
 use crate::config::Config;
@@ -19,6 +19,10 @@ pub(crate) fn filled(config: &Config, format: Format, positions: usize) -> Resul
     // The system grants page after page until it has to end the process, but refuses one request that is too large.
     let bytes = [2, layers, positions, kv_heads].into_iter().fold(row_bytes, usize::saturating_mul);
     black_box(AlignedBytes::zeroed(bytes).map_err(|_| Error::OutOfMemory { bytes })?);
+    // In a container, Linux grants even that.
+    if cfg!(target_os = "linux") && available_memory().is_some_and(|available| bytes as u64 > available) {
+        return Err(Error::OutOfMemory { bytes });
+    }
 
     // tag::caches[]
     let row = zeroed::<f32>(&[head_len])?;

@@ -26,7 +26,7 @@ pub enum Error {
     /// The cache cannot hold this model's keys and values in this format.
     #[error("heads of {head_len} values cannot be cached as {format}; use one of {usable:?}")]
     CacheFormat { format: kernel_dispatch::Format, head_len: usize, usable: Vec<kernel_dispatch::Format> },
-    /// The allocator refused.
+    /// The allocator refused, or the memory is not there.
     #[error("could not allocate {bytes} bytes; use fewer tokens")]
     OutOfMemory { bytes: usize },
     /// The file could not be read.

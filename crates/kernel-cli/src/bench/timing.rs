@@ -96,7 +96,10 @@ impl Bench {
             vec![if prepare { dispatcher.prepare(&original)? } else { Prepared::unchanged(original.clone()) }];
         while cold && copies.len() * bytes < COLD_BYTES {
             copies.push(if is_reordered(&copies[0]) {
-                dispatcher.prepare(&original)?
+                // Without room, `prepare` shares the original, which would stay in the cache.
+                Some(dispatcher.prepare(&original)?)
+                    .filter(is_reordered)
+                    .context("there is not enough memory for --cold")?
             } else {
                 Prepared::unchanged(matrix.filled(|copy| copy.copy_from_slice(original.view().bytes()))?)
             });

@@ -29,6 +29,9 @@ const LEAST_RESERVE: u64 = 128 << 20;
 /// Caches grow with the model, so copies also leave this part of all that the process could have: a quarter.
 const RESERVE_DIVISOR: u64 = 4;
 
+/// The bytes of all claims that are held, on any thread. It is no lock, which a `fork` could leave taken.
+static PENDING: AtomicUsize = AtomicUsize::new(0);
+
 /// How many more bytes this process can write before the machine or a cgroup around it runs out. Cached pages of files
 /// count as available. `None` if the system does not say.
 pub fn available_memory() -> Option<u64> {
@@ -42,7 +45,6 @@ pub fn spare_memory() -> Option<u64> {
 
 /// The right to write some bytes. The system counts them only once they are written, so keep it until then.
 pub(crate) struct Claim<'a> {
-    /// The bytes of all claims that are held, on any thread. It is no lock, which a `fork` could leave taken.
     pending: &'a AtomicUsize,
     bytes: usize,
 }
@@ -50,7 +52,6 @@ pub(crate) struct Claim<'a> {
 impl<'a> Claim<'a> {
     /// Fails with [`Error::OutOfMemory`] unless `bytes` more leave the program its reserve.
     pub(crate) fn new(bytes: usize) -> Result<Self, Error> {
-        static PENDING: AtomicUsize = AtomicUsize::new(0);
         Self::within(&PENDING, bytes, spare_memory)
     }
 
@@ -103,10 +104,17 @@ mod tests {
         assert!(Claim::within(&AtomicUsize::new(0), usize::MAX, || None).is_ok());
     }
 
+    /// No other test of this program may prepare weights, as it would find no room meanwhile.
     #[test]
-    #[cfg(all(target_pointer_width = "64", any(target_os = "linux", windows, target_os = "macos")))]
-    fn this_machine_has_a_megabyte_but_not_a_petabyte() {
-        assert!(Claim::new(1 << 20).is_ok());
-        assert!(free_bytes().is_some_and(|free| free < 1 << 50));
+    #[cfg(all(feature = "simd", target_pointer_width = "64", any(target_os = "linux", windows, target_os = "macos")))]
+    fn weights_stay_where_they_are_while_this_machine_has_no_room() {
+        use kernel_api::{Format, Layout, Weights, WeightsRef};
+
+        let weights = Weights::new(Format::Q8_0, vec![0; 64 * 34], &[64, 32]).unwrap();
+        let layout = || WeightsRef::from(&crate::Dispatcher::new().prepare(&weights).unwrap()).key().layout();
+        let everything = Claim::within(&PENDING, 2 * available_memory().unwrap() as usize, || None);
+        assert_eq!(layout(), Layout::Blocked);
+        drop(everything);
+        assert_eq!(layout(), Layout::Prepared);
     }
 }

@@ -43,12 +43,6 @@ pub(crate) const INSTRUCTION_SETS: &[InstructionSet] = &[
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 pub(crate) fn host_has(name: &str) -> Option<bool> {
     use std::arch::is_x86_feature_detected as has;
-    #[cfg(target_arch = "x86")]
-    use std::arch::x86::__cpuid_count;
-    #[cfg(target_arch = "x86_64")]
-    use std::arch::x86_64::__cpuid_count;
-    /// AMX-TILE and AMX-INT8, in EDX of CPUID's leaf 7. ggml itself asks the system's leave to use the tiles.
-    const AMX: u32 = 1 << 24 | 1 << 25;
     Some(match name {
         "SSE3" => has!("sse3"),
         "SSSE3" => has!("ssse3"),
@@ -63,8 +57,11 @@ pub(crate) fn host_has(name: &str) -> Option<bool> {
         "AVX512_VBMI" => has!("avx512vbmi"),
         "AVX512_VNNI" => has!("avx512vnni"),
         "AVX512_BF16" => has!("avx512bf16"),
-        // Every CPU with AMX has AVX-512, which shows that there is a leaf 7.
-        "AMX_INT8" => has!("avx512f") && __cpuid_count(7, 0).edx & AMX == AMX,
+        // ggml's AMX code needs AVX-512 too. It asks the system's leave to use the tiles itself.
+        "AMX_INT8" => {
+            let listed = raw_cpuid::CpuId::new().get_extended_feature_info();
+            has!("avx512f") && listed.is_some_and(|listed| listed.has_amx_tile() && listed.has_amx_int8())
+        }
         _ => return None,
     })
 }

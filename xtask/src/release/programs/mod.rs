@@ -10,6 +10,7 @@ mod upgrade;
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use anyhow::{Context, Result};
 pub use archive::freeze;
@@ -32,19 +33,20 @@ pub fn check(with_candle: bool) -> Result<()> {
     fs::write(project.join("Cargo.toml"), manifest(&project, &programs)?)?;
     fs::copy(root.join("Cargo.lock"), project.join("Cargo.lock"))?;
 
-    let compile = || {
+    let compiler = || {
         let mut cargo = util::cargo();
         // The workspace's folder may already hold the other projects' crates.
         let target = std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| root.join("target"), |path| root.join(path));
         cargo.current_dir(&project).env("CARGO_TARGET_DIR", target);
         cargo.args(["check", "--quiet", "--keep-going", "--examples", "--tests"]);
-        util::run(cargo.args(with_candle.then_some("--features=candle")))
+        cargo.args(with_candle.then_some("--features=candle"));
+        cargo
     };
-    let mut outcome = compile();
-    if outcome.is_err() && take_upgrade_steps(&released)? {
-        outcome = compile();
+    // Only the errors that the upgrade steps leave are worth showing.
+    if util::run(compiler().stderr(Stdio::null())).is_err() {
+        take_upgrade_steps(&released)?;
+        util::run(&mut compiler()).with_context(|| format!("a program in {} does not compile", project.display()))?;
     }
-    outcome.with_context(|| format!("a documented program in {} does not compile", project.display()))?;
     println!("{} programs{}", programs.len(), if with_candle { "" } else { ", of which candle's were left out" });
     Ok(())
 }
@@ -93,17 +95,16 @@ fn manifest(project: &Path, programs: &[PathBuf]) -> Result<String> {
     Ok(manifest)
 }
 
-/// Edits the released programs as the changelog tells users to, and says whether that changed any.
-fn take_upgrade_steps(released: &Path) -> Result<bool> {
-    let (changelog, mut changed) = (fs::read_to_string(util::root().join("CHANGELOG.md"))?, false);
+/// Edits the released programs as the changelog tells users to.
+fn take_upgrade_steps(released: &Path) -> Result<()> {
+    let changelog = fs::read_to_string(util::root().join("CHANGELOG.md"))?;
     for file in files_under(released)?.iter().filter(|file| file.extension().is_some_and(|kind| kind == "rs")) {
         if let Some(upgraded) = upgrade::apply(&changelog, &fs::read_to_string(file)?) {
             println!("note: {} gets an upgrade step from CHANGELOG.md", file.strip_prefix(released)?.display());
             fs::write(file, upgraded)?;
-            changed = true;
         }
     }
-    Ok(changed)
+    Ok(())
 }
 
 /// In order of path, without what npm and cargo make. A folder that does not exist has none.
