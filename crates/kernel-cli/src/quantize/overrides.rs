@@ -8,6 +8,8 @@ use anyhow::{Context, Result, ensure};
 use clap::{ArgMatches, Command, FromArgMatches};
 use kernel_quantize::model::Override;
 
+use crate::text::note;
+
 /// A line for each tensor of the largest models is a tenth of this.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -53,7 +55,11 @@ fn read_list(path: &Path) -> Result<Vec<Override>> {
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it has over {MAX_FILE_BYTES} bytes");
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!is_damaged && !text.contains('\0'), "it is no text in UTF-8, or in UTF-16 with a byte order mark");
-    Ok(Override::llama_cpp_list(&text)?)
+    let list = Override::llama_cpp_list(&text)?;
+    if list.is_empty() {
+        note(format_args!("warning: --tensor-type-file {path:?} is empty"));
+    }
+    Ok(list)
 }
 
 impl FromArgMatches for Overrides {

@@ -24,9 +24,24 @@ pub(super) const KNOWN: &[&str] = &[
     "tiny-voca", "vllm-decision2", "wavtokenizer-dec", "xing4_0", "xverse", "zaya1", "zonos3",
 ];
 
-/// llama.cpp loads a `STEM.scale` for any architecture, but most of its graphs then leave some of them out. These apply
-/// the scale of every matrix in `roles::SCALED`.
+/// llama.cpp loads the scales of `roles::SCALED` in every architecture, but a graph can then leave one out in silence.
+/// In these architectures, that may happen to the stems with this start.
+///
+/// The first two rows are those whose source shows it, or whose test model's logits change when weights are multiplied
+/// by 4 and their scales divided by it. The last are those that have no such model.
 #[rustfmt::skip]
-pub(super) const APPLYING_SCALES: &[&str] = &[
-    "llama",
+const IGNORED_SCALES: &[(&[&str], &str)] = &[
+    (&["bailingmoe3", "deepseek2", "glm5-next", "hrm_text", "kimi-linear", "mistral-large4", "mistral4"], "attn_"),
+    (&["kimi-k3", "kimi-k31"], ""),
+    (&[
+        "apertus", "arwkv7", "bert", "bitnet", "chameleon", "clef", "clip", "deepseek2-ocr", "dflash", "eagle3",
+        "eurobert", "gemma-embedding", "gemma-embedding2", "gemma3n", "gemma4-assistant", "gptj", "graniteswitch",
+        "inkling2_loop", "jina-bert-v2", "jina-bert-v3", "kokoro", "llama-embed", "modern-bert", "neo-bert",
+        "nomic-bert", "nomic-bert-moe", "plm", "rwkv6", "rwkv6qwen2", "rwkv7", "sensenova_u1", "step35", "t5",
+        "t5encoder", "tiny-voca", "vllm-decision2", "wavtokenizer-dec",
+    ], ""),
 ];
+
+pub(super) fn may_ignore_scale(architecture: &str, stem: &str) -> bool {
+    IGNORED_SCALES.iter().any(|(architectures, start)| architectures.contains(&architecture) && stem.starts_with(start))
+}

@@ -85,8 +85,8 @@ impl Facts {
         is_matrix && self.role(name) != Role::Kept
     }
 
-    /// Whether llama-imatrix passes over a tensor. It measures the layers that an ordinary run goes through.
-    pub(super) fn is_unmeasured(&self, name: &str) -> bool {
+    /// Whether a tensor is in none of the layers that an ordinary run goes through. llama-imatrix measures only those.
+    pub(super) fn is_outside_main_layers(&self, name: &str) -> bool {
         self.kind != Kind::Plain && layer_of(name).is_none_or(|layer| layer >= self.first_draft_layer)
     }
 }

@@ -138,7 +138,7 @@ impl Planner<'_> {
         if format == Format::F8_E4M3 && step.new_scale.is_none() && self.facts.kind != Kind::Plain {
             return Some((Format::Q8_0, StandIn::ScaleNotRead));
         }
-        let is_gap = self.importance.is_some_and(|it| !it.has(name)) && self.facts.is_unmeasured(name);
+        let is_gap = self.importance.is_some_and(|it| !it.has(name)) && self.facts.is_outside_main_layers(name);
         (is_gap && POOR_UNWEIGHTED.contains(&format) && !self.has_vocabulary(step))
             .then_some((Format::Q4_K, StandIn::Unmeasured))
     }
@@ -157,7 +157,7 @@ impl Planner<'_> {
     fn is_evenly_weighed(&self, step: &Step) -> bool {
         let name = step.source.name();
         let is_expected = !self.has_vocabulary(step)
-            && !self.facts.is_unmeasured(name)
+            && !self.facts.is_outside_main_layers(name)
             && self.options.importance_filter.admits(name);
         let gains = |format: Format| needs_importance(format) || (is_expected && !format.is_dense());
         let has_none = self.importance.is_some() && step.importance.is_none();

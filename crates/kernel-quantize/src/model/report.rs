@@ -43,7 +43,7 @@ pub enum StandIn {
     Unfit,
     /// The format needs importance, and llama-imatrix does not measure this tensor.
     Unmeasured,
-    /// The format needs a scale, and llama.cpp would not apply one to this tensor.
+    /// The format needs a scale, and llama.cpp might not apply one to this tensor.
     ScaleNotRead,
 }
 

@@ -77,15 +77,16 @@ const RULES: &[(&[&str], Role, &[&str])] = &[
     (ANY, Role::Down, &["ffn_down"]),
 ];
 
-/// The [stems](stem) beside which llama.cpp loads a `.scale`.
+/// The [stems](stem) beside which llama.cpp loads a `.scale`. Many of its graphs ignore the output matrix's.
 #[rustfmt::skip]
 pub(super) const SCALED: &[&str] = &[
-    "output", "attn_q", "attn_k", "attn_v", "attn_qkv", "attn_output", "ffn_gate", "ffn_up", "ffn_down",
+    "attn_q", "attn_k", "attn_v", "attn_qkv", "attn_output", "ffn_gate", "ffn_up", "ffn_down",
     "ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp", "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps",
 ];
 
 /// With [`SCALED`], the stems that mean a matrix of a product, or a table of embeddings, in every architecture.
-const FAMILIAR: &[&str] = &["token_embd", "per_layer_token_embd", "attn_qkv_gate", "attn_kv_b", "ffn_gate_up_exps"];
+const FAMILIAR: &[&str] =
+    &["output", "token_embd", "per_layer_token_embd", "attn_qkv_gate", "attn_kv_b", "ffn_gate_up_exps"];
 
 impl Role {
     pub(super) fn of(architecture: &str, name: &str) -> Self {

@@ -12,7 +12,7 @@
 use kernel_formats::Format;
 use kernel_gguf::{Gguf, GgufError, TensorInfo};
 
-use super::architectures::APPLYING_SCALES;
+use super::architectures::may_ignore_scale;
 use super::facts::{Facts, Kind};
 use super::roles;
 
@@ -39,9 +39,12 @@ pub(super) fn factors(model: &Gguf, scale: &TensorInfo) -> Result<Vec<f32>, Gguf
 
 /// The scale to write for `source` as F8_E4M3, under the name of `target`, if every reader would apply one.
 pub(super) fn new(model: &Gguf, facts: &Facts, source: &TensorInfo, target: &TensorInfo) -> Option<TensorInfo> {
-    let is_applied = facts.kind == Kind::Plain
-        || (APPLYING_SCALES.contains(&&*facts.architecture)
-            && roles::stem(source.name()).is_some_and(|stem| roles::SCALED.contains(&stem)));
+    let is_read = |stem| roles::SCALED.contains(&stem) && !may_ignore_scale(&facts.architecture, stem);
+    let is_applied = match facts.kind {
+        Kind::Plain => true,
+        Kind::Known => !facts.is_outside_main_layers(source.name()) && roles::stem(source.name()).is_some_and(is_read),
+        Kind::Unknown => false,
+    };
     let name = name_for(source).filter(|_| is_applied)?;
     let len = match model.scale_of(source.name()) {
         Some(old) => len_of(old),

@@ -16,9 +16,9 @@ pub enum Warning {
     },
     /// These tensors' rows are not whole blocks of the format that was chosen.
     Unfit(Vec<String>),
-    /// These tensors are not written as F8_E4M3, since llama.cpp would not apply their scale.
+    /// These tensors are not written as F8_E4M3, since llama.cpp might not apply their scale.
     ScaleNotRead(Vec<String>),
-    /// These tensors are written as F8_E4M3 without a scale, which no reader would apply.
+    /// These tensors are written as F8_E4M3 without a scale, which a reader might not apply.
     Unscaled(Vec<String>),
     /// llama-imatrix does not measure these tensors, so they get a format that needs no importance.
     Unmeasured(Vec<String>),
@@ -49,7 +49,7 @@ impl fmt::Display for Warning {
             Self::UnusedPatterns(names) => ("no matrix of weights matches", "pattern", names),
             Self::Unfit(names) => ("blocks do not divide the rows, so another format stands in", "tensor", names),
             Self::ScaleNotRead(names) => {
-                ("llama.cpp would not apply the scale that F8_E4M3 needs, so another format stands in", "tensor", names)
+                ("llama.cpp might not apply the scale that F8_E4M3 needs, so another format stands in", "tensor", names)
             }
             Self::Unscaled(names) => ("F8_E4M3 is written without a scale, and loses small values", "tensor", names),
             Self::Unmeasured(names) => {

@@ -135,10 +135,10 @@ fn f8_is_written_only_where_llama_cpp_applies_its_scale_unless_it_is_asked_for_b
     assert_eq!(formats(&model), [F8, Format::F32, Format::Q8_0]);
     assert_eq!(report.tensors[2].instead_of, Some((F8, StandIn::ScaleNotRead)));
 
-    // GPT-2's graph leaves out this scale, so even one that is there must keep its value.
-    let gpt2 = with_tensors(of_architecture("gpt2")).f32_tensor("blk.0.ffn_up.scale", &[1], &[1.0]);
-    assert_eq!(formats(&plan(&gpt2, &to(F8)).save().0), [Format::Q8_0, Format::Q8_0, Format::F32]);
-    let planned = plan(&gpt2, &Options { overrides: vec![Override::new("up", F8).unwrap()], ..to(Format::F16) });
+    // Kimi K3's graph leaves out this scale, so even one that is there must keep its value.
+    let kimi = with_tensors(of_architecture("kimi-k3")).f32_tensor("blk.0.ffn_up.scale", &[1], &[1.0]);
+    assert_eq!(formats(&plan(&kimi, &to(F8)).save().0), [Format::Q8_0, Format::Q8_0, Format::F32]);
+    let planned = plan(&kimi, &Options { overrides: vec![Override::new("up", F8).unwrap()], ..to(Format::F16) });
     assert_eq!(planned.conversion.warnings(), [Warning::Unscaled(vec![names[0].into()])]);
     let (model, _) = planned.save();
     assert_eq!(model.bytes(names[0]).unwrap(), [0x30; 64]);

@@ -80,6 +80,10 @@ fn a_file_of_tensor_types_is_read_as_editors_save_it_and_keeps_its_place_among_t
         let options = "Q4_0 --tensor-type _v=q5_0 --tensor-type-file list --tensor-type _k=q5_0";
         assert_eq!(folder.formats(options), ["Q8_0", "F16", "Q5_0"]);
     }
+    folder.save("list", b"\n");
+    assert!(
+        text(&folder.run(&quantize("Q4_0 --dry-run --tensor-type-file list")).stderr).contains("\"list\" is empty")
+    );
     for (bytes, words) in [
         (&b"attn_q=q8_0\nattn_k = q8_0"[..], "\"list\": line 2, \"attn_k\": write it as PATTERN=FORMAT"),
         (b"\"attn_q\"=q8_0", "takes no quotes"),
