@@ -9,7 +9,7 @@ pub(crate) const NAME: &str = "native";
 pub(crate) const PRECISION: Precision = Precision::Custom("ggml");
 
 pub(crate) const TARGET: Target = Target::new("ggml", "any", Capabilities::NONE)
-    .verified_by("On x86-64, against ggml 0.26 and the older ggml in conda-forge's llama.cpp.");
+    .verified_by("On x86-64, against ggml 1.0, 0.26 and the older ggml in conda-forge's llama.cpp.");
 
 /// What [`Native`](crate::Native) offers, whether or not ggml is there.
 pub const DESCRIPTOR: ProviderDescriptor = ProviderDescriptor::new(NAME, 100, &[TARGET], &KERNELS)

@@ -129,7 +129,8 @@ fn generate_stops_at_an_end_token_and_at_the_end_of_the_context() {
 
 #[test]
 fn speed_reports_both_rates_as_json() {
-    let (_, report, message) = Folder::new(&Tiny::new(Format::Q8_0)).run("speed m.gguf --threads 2 --depth 88 --json");
+    let folder = Folder::new(&Tiny::with_heads_of(8, Format::Q8_0).with_one_layer());
+    let (_, report, message) = folder.run("speed m.gguf --threads 2 --depth 88 --json");
     let report: serde_json::Value = serde_json::from_str(&report).expect(&message);
     for key in ["prompt_tokens_per_second", "generated_tokens_per_second"] {
         assert!(report[key].as_f64().unwrap() > 0.0);

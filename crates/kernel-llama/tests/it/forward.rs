@@ -108,7 +108,7 @@ fn logits_have_the_same_bits_for_any_batch_and_threads() {
 
 #[test]
 fn a_long_prompt_gives_logits_for_just_the_last_tokens_asked_for() {
-    let (tiny, tokens) = (Tiny::new(Format::Q8_0), tokens(515));
+    let (tiny, tokens) = (Tiny::with_heads_of(8, Format::Q8_0), tokens(515));
     let all = bits(&tiny.logits(&tokens, 200, 2));
     let model = tiny.load(2).unwrap();
     let mut session = Session::new(&model, tokens.len()).unwrap();

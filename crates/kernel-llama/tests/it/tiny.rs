@@ -108,6 +108,12 @@ impl Tiny {
         tiny
     }
 
+    /// Keeps only the first layer, for tests of many tokens.
+    pub fn with_one_layer(mut self) -> Self {
+        self.tensors.retain(|name, _| !name.starts_with("blk.") || name.starts_with("blk.0."));
+        self.key("llama.block_count", 1u32)
+    }
+
     pub fn key<T: Encode>(mut self, key: &'static str, value: T) -> Self {
         let mut bytes = Vec::new();
         value.encode(&mut bytes);
