@@ -2,7 +2,7 @@
 
 use crate::block::Layout;
 use crate::format::{Format, FormatSpec};
-use crate::{dense, f8, pack, quantize, unpack};
+use crate::{dense, f8, float16, pack, quantize, unpack};
 
 /// Makes a constant of each row, and the list of them all.
 macro_rules! formats {
@@ -33,7 +33,7 @@ formats! {
     /// IEEE single precision.
     F32 = dense(0, 4, dense::decode_f32) encoded by dense::encode_f32;
     /// IEEE half precision.
-    F16 = dense(1, 2, dense::decode_f16) encoded by dense::encode_f16;
+    F16 = dense(1, 2, float16::decode) encoded by float16::encode;
     /// The upper half of an IEEE single.
     BF16 = dense(30, 2, dense::decode_bf16) encoded by dense::encode_bf16;
     /// 8-bit floats that reach ±448. Files usually keep a scale for each such tensor beside it.

@@ -15,6 +15,9 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
+/// The f16 values staged at a time. `half` converts with vector instructions, but only in aligned, native-endian slices.
+const STAGE: usize = 128;
+
 /// Whether `half` may choose its instructions itself.
 #[inline(always)]
 fn half_can_choose() -> bool {
@@ -36,18 +39,38 @@ pub fn narrow(value: f32) -> f16 {
     if half_can_choose() { f16::from_f32(value) } else { f16::from_f32_const(value) }
 }
 
-/// [`widen`] for two slices of one length.
-pub(crate) fn widen_slice(values: &[f16], out: &mut [f32]) {
-    if half_can_choose() {
-        return values.convert_to_f32_slice(out);
+/// From little-endian bytes at any address.
+pub(crate) fn decode(bytes: &[u8], out: &mut [f32]) {
+    if !half_can_choose() {
+        return out
+            .iter_mut()
+            .zip(bytes.as_chunks().0)
+            .for_each(|(out, bytes)| *out = f16::from_le_bytes(*bytes).to_f32_const());
     }
-    out.iter_mut().zip(values).for_each(|(out, value)| *out = value.to_f32_const());
+    let mut stage = [f16::ZERO; STAGE];
+    for (out, bytes) in out.chunks_mut(STAGE).zip(bytes.as_chunks().0.chunks(STAGE)) {
+        for (half, bytes) in stage.iter_mut().zip(bytes) {
+            *half = f16::from_le_bytes(*bytes);
+        }
+        stage[..out.len()].convert_to_f32_slice(out);
+    }
 }
 
-/// [`narrow`] for two slices of one length.
-pub(crate) fn narrow_slice(values: &[f32], out: &mut [f16]) {
-    if half_can_choose() {
-        return out.convert_from_f32_slice(values);
+/// To little-endian bytes at any address.
+pub(crate) fn encode(values: &[f32], out: &mut [u8]) {
+    if !half_can_choose() {
+        return out
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(values)
+            .for_each(|(out, &value)| *out = f16::from_f32_const(value).to_le_bytes());
     }
-    out.iter_mut().zip(values).for_each(|(out, &value)| *out = f16::from_f32_const(value));
+    let mut stage = [f16::ZERO; STAGE];
+    for (values, out) in values.chunks(STAGE).zip(out.as_chunks_mut().0.chunks_mut(STAGE)) {
+        stage[..values.len()].convert_from_f32_slice(values);
+        for (bytes, half) in out.iter_mut().zip(&stage) {
+            *bytes = half.to_le_bytes();
+        }
+    }
 }
