@@ -44,3 +44,12 @@ fn a_plain_cargo_test_has_every_crate_but_kernel_candle_and_nothing_of_candle() 
         assert_eq!(names.contains(&&*format!("0{name}")), is_wanted, "check default-members for {name}");
     }
 }
+
+#[test]
+fn the_installed_command_carries_no_test_kit_and_nothing_unpublished() {
+    let mut cargo = Command::new(env!("CARGO"));
+    let output = cargo.args(["tree", "--locked", "--edges=normal", "--package=kernel-cli"]).output().unwrap();
+    let tree = String::from_utf8(output.stdout).unwrap();
+    assert!(tree.contains("kernel-dispatch"), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(!tree.contains("kernel-testkit") && !tree.contains("kernel-harness"), "{tree}");
+}
