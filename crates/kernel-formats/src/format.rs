@@ -128,6 +128,12 @@ impl Format {
         self.0.name
     }
 
+    /// `self == other`, for a `const` context.
+    #[inline]
+    pub const fn is(self, other: Self) -> bool {
+        self.0.id == other.0.id
+    }
+
     /// The values in one block: 1 for a dense format.
     pub const fn block_len(self) -> usize {
         self.0.block_len
@@ -166,7 +172,7 @@ impl Format {
 impl PartialEq for Format {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.0.id == other.0.id
+        self.is(*other)
     }
 }
 

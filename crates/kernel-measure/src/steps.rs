@@ -23,6 +23,29 @@ enum Field {
     Bytes,
 }
 
+/// Where a format keeps its floats, and about the largest integer that a step multiplies. A format that is not listed
+/// starts with an f16, and reaches about 256.
+const LAYOUTS: &[(Format, Field, f32)] = &[
+    (Format::Q4_1, Field::Pair(0, -7.5), 8.0),
+    (Format::Q5_1, Field::Pair(0, -15.5), 16.0),
+    (Format::Q2_K, Field::Pair(80, 1.5), 45.0),
+    (Format::Q4_K, Field::Pair(0, 7.5), 945.0),
+    (Format::Q5_K, Field::Pair(0, 15.5), 1953.0),
+    (Format::Q3_K, Field::Half(108), 128.0),
+    (Format::Q6_K, Field::Half(208), 4096.0),
+    (Format::TQ1_0, Field::Half(52), 4.0),
+    (Format::TQ2_0, Field::Half(64), 4.0),
+    (Format::IQ1_M, Field::Nibbles, 17.0),
+    (Format::MXFP4, Field::Exponent, 6.0),
+    (Format::NVFP4, Field::Bytes, 6.0),
+    (Format::IQ4_XS, Field::Half(0), 4064.0),
+    (Format::Q1_0, Field::Half(0), 4.0),
+    (Format::Q2_0, Field::Half(0), 4.0),
+    (Format::Q4_0, Field::Half(0), 16.0),
+    (Format::Q5_0, Field::Half(0), 16.0),
+    (Format::IQ1_S, Field::Half(0), 16.0),
+];
+
 /// The floats of one format's blocks.
 #[derive(Clone, Copy, Debug)]
 pub struct Steps {
@@ -34,24 +57,8 @@ pub struct Steps {
 impl Steps {
     pub fn of(format: Format) -> Option<Self> {
         format.integer_form()?;
-        let (field, largest_code) = match format.name() {
-            "Q4_1" => (Field::Pair(0, -7.5), 8.0),
-            "Q5_1" => (Field::Pair(0, -15.5), 16.0),
-            "Q2_K" => (Field::Pair(80, 1.5), 45.0),
-            "Q4_K" => (Field::Pair(0, 7.5), 945.0),
-            "Q5_K" => (Field::Pair(0, 15.5), 1953.0),
-            "Q3_K" => (Field::Half(108), 128.0),
-            "Q6_K" => (Field::Half(208), 4096.0),
-            "TQ1_0" => (Field::Half(52), 4.0),
-            "TQ2_0" => (Field::Half(64), 4.0),
-            "IQ1_M" => (Field::Nibbles, 17.0),
-            "MXFP4" => (Field::Exponent, 6.0),
-            "NVFP4" => (Field::Bytes, 6.0),
-            "IQ4_XS" => (Field::Half(0), 4064.0),
-            "Q1_0" | "Q2_0" => (Field::Half(0), 4.0),
-            "Q4_0" | "Q5_0" | "IQ1_S" => (Field::Half(0), 16.0),
-            _ => (Field::Half(0), 256.0),
-        };
+        let listed = LAYOUTS.iter().find(|layout| layout.0 == format);
+        let (_, field, largest_code) = listed.copied().unwrap_or((format, Field::Half(0), 256.0));
         Some(Self { field, typical: f32::max(0.1 / largest_code, f16::MIN_POSITIVE.to_f32_const()) })
     }
 

@@ -7,8 +7,8 @@
 //! use kernel_simd::{DESCRIPTOR, Simd};
 //!
 //! let key = KernelKey::new(Operation::Matmul, OperandKey::F32, OperandKey::stored(Format::F32));
-//! let mut kernels = DESCRIPTOR.targets().iter().rev().map(|tier| Simd.kernel(&key.with_capabilities(tier.capabilities())));
-//! let kernel = kernels.find_map(Result::ok).expect("this CPU has a tier");
+//! let mut keys = DESCRIPTOR.targets().iter().rev().map(|tier| key.with_capabilities(tier.capabilities()));
+//! let kernel = keys.find_map(|key| Simd.kernel(&key).ok()).expect("this CPU has a tier");
 //!
 //! let (x, mut y) = ([1.0f32, 2.0], [0.0; 2]);
 //! let w = TensorView::from_slice(&[3.0f32, 4.0, 5.0, 6.0], &[2, 2])?;
@@ -17,6 +17,9 @@
 //! assert_eq!(y, [11.0, 17.0]);
 //! # Ok::<(), kernel_api::Error>(())
 //! ```
+//!
+//! The code's own words, such as *strip*, *panel*, *run* and *chunk*, are in the glossary of the manual's page on the
+//! quantised kernels.
 #![deny(unsafe_code)]
 #![allow(clippy::needless_range_loop, reason = "constant ranges unroll into registers, where iterators may not inline")]
 
@@ -28,9 +31,10 @@ mod ops;
 mod weights;
 
 mod blocking;
-mod decode;
 
 mod cpu;
+
+mod decode;
 
 #[allow(unsafe_code)]
 mod isa;

@@ -6,7 +6,7 @@
 use std::io::Write;
 
 use kernel_api::{Call, Device, Format, KernelKey, Layout, Operation, Precision, Projection, Provider, Scope, Serial};
-use kernel_api::{Capabilities, Target, TensorView, TensorViewMut, WeightsRef};
+use kernel_api::{Capabilities, Executor, OperandKey, Target, TensorView, TensorViewMut, WeightsRef};
 use kernel_scalar::Scalar;
 use kernel_simd::{DESCRIPTOR, Simd};
 use kernel_testkit::{Conformance, CountingAllocator, activations, weights};
@@ -102,20 +102,31 @@ fn slow_every_tier_passes_the_full_suite() {
 
 /// Unlike in the conformance suite, no two rows of an operand are alike here.
 fn product_bits(provider: &dyn Provider, key: &KernelKey, [m, n, k]: [usize; 3]) -> Vec<u32> {
-    let format = key.weights().format();
-    let (x, bytes, mut y) = (activations(m * k, 1), weights(format, n, k, 2), vec![f32::NAN; m * n]);
+    let y = product(provider, key, &weights(key.weights().format(), n, k, 2), [m, n, k], &Serial);
+    assert!(y.iter().all(|value| value.is_normal()), "{key}");
+    y.into_iter().map(f32::to_bits).collect()
+}
+
+/// Seeded activations times `bytes`, which are laid out or prepared as the key says.
+fn product(
+    provider: &dyn Provider,
+    key: &KernelKey,
+    bytes: &[u8],
+    [m, n, k]: [usize; 3],
+    executor: &dyn Executor,
+) -> Vec<f32> {
+    let (format, x, mut y) = (key.weights().format(), activations(m * k, 1), vec![f32::NAN; m * n]);
     let w = match key.weights().layout() {
-        Layout::Strided => TensorView::new(format, &bytes, &[k, n]).and_then(|w| w.transpose(0, 1)),
-        _ => TensorView::new(format, &bytes, &[n, k]),
+        Layout::Strided => TensorView::new(format, bytes, &[k, n]).and_then(|w| w.transpose(0, 1)),
+        _ => TensorView::new(format, bytes, &[n, k]),
     };
     let (w, kernel) = (w.unwrap(), provider.kernel(key).unwrap());
     let prepared = (key.weights().layout() == Layout::Prepared).then(|| kernel.prepare(&w).unwrap().unwrap());
     let w = prepared.as_ref().map_or(w.into(), WeightsRef::from);
     let mut projections = [Projection::new(w, TensorViewMut::from_slice(&mut y, &[m, n]).unwrap())];
     let mut call = Call::matmul(TensorView::from_slice(&x, &[m, k]).unwrap(), &mut projections).unwrap();
-    kernel.run(&mut call, &mut Scope::new(), &Serial).unwrap();
-    assert!(y.iter().all(|value| value.is_normal()), "{key}");
-    y.into_iter().map(f32::to_bits).collect()
+    kernel.run(&mut call, &mut Scope::new(), executor).unwrap();
+    y
 }
 
 #[test]
@@ -175,6 +186,60 @@ fn one_row_by_large_prepared_weights_gives_the_bits_of_file_order() {
         for n in [577, 637] {
             let shape = [1, n, 512 + format.block_len()];
             assert!(product_bits(&Simd, &key, shape) == product_bits(&Simd, &stored, shape), "{key} differs at {n}");
+        }
+    }
+}
+
+/// Cuts the work as for two threads, and leaves it to the calling one.
+struct AsIfTwoThreads;
+
+impl Executor for AsIfTwoThreads {
+    fn threads(&self) -> usize {
+        2
+    }
+
+    fn run(&self, _: usize, _: &(dyn Fn(usize) + Sync)) {}
+}
+
+/// On two threads, these weights make a dozen tiles or fewer, so each is still large enough for two streams.
+#[test]
+fn two_streams_serve_tiles_that_start_past_the_first_column() {
+    let tier = chosen().pop().unwrap();
+    let mut pairs = prepared_and_stored().into_iter().filter(|(key, _)| key.capabilities() == tier.capabilities());
+    let (key, _) = pairs.find(|(key, _)| key.weights().format() == Format::Q8_0).unwrap();
+    let shape @ [_, n, k] = [1, 4001, 1056];
+    let bytes = weights(Format::Q8_0, n, k, 2);
+    let in_file_order = KernelKey::new(Operation::Matmul, OperandKey::F32, OperandKey::stored(Format::Q8_0));
+    let expected = product(&Scalar, &in_file_order, &bytes, shape, &Serial);
+    assert!(product(&Simd, &key, &bytes, shape, &AsIfTwoThreads) == expected);
+}
+
+/// Each row of weights has one code, at a depth of its own, among zeros. So no error hides in a larger sum, and a NaN
+/// spoils one output only. The numbers of rows reach every route.
+#[test]
+fn every_f8_code_has_its_value_on_every_route() {
+    let [n, k] = [256, 64];
+    let mut bytes = vec![0; n * k];
+    (0..n).for_each(|code| bytes[code * k + code % 61] = code as u8);
+    let transposed: Vec<u8> = (0..n * k).map(|at| bytes[at % n * k + at / n]).collect();
+    let mut values = [0.0; 256];
+    Format::F8_E4M3.decode(&Vec::from_iter(0..=255), &mut values).unwrap();
+    for tier in chosen() {
+        let keys = DESCRIPTOR.kernels().iter().flat_map(|kernel| kernel.keys(tier));
+        let keys = keys.filter(|key| key.operation() == Operation::Matmul && key.weights().format() == Format::F8_E4M3);
+        let keys: Vec<_> = keys.collect();
+        assert_eq!(keys.len(), 3);
+        for (key, m) in keys.iter().flat_map(|key| [1, 2, 3, 5, 37].map(|m| (key, m))) {
+            let (x, bytes) =
+                (activations(m * k, 1), if key.weights().layout() == Layout::Strided { &transposed } else { &bytes });
+            for (at, y) in product(&Simd, key, bytes, [m, n, k], &Serial).into_iter().enumerate() {
+                let expected = x[at / n * k + at % n % 61] * values[at % n];
+                assert!(
+                    y == expected || (y.is_nan() && expected.is_nan()),
+                    "{key}, m = {m}: code {} gives {y}",
+                    at % n
+                );
+            }
         }
     }
 }

@@ -43,7 +43,7 @@ impl KernelKey {
     #[must_use]
     pub const fn with_precision(self, precision: Precision) -> Self {
         let format = self.format();
-        let has_bf16 = matches!(format.name().as_bytes(), b"BF16") && self.operation().has_precisions();
+        let has_bf16 = format.is(Format::BF16) && self.operation().has_precisions();
         match precision {
             Precision::Bf16 if has_bf16 => Self { precision, ..self },
             Precision::Int8 | Precision::Bf16 => Self { precision: default_precision(&self.signature), ..self },

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 pub(crate) mod prefetch;
-pub(crate) mod stream;
 pub(crate) mod sums;
 
 /// Cuts a range into pieces of `len`, and a shorter last one.

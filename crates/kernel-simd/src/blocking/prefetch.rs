@@ -1,14 +1,12 @@
 //! Prefetching that is spread evenly through other work.
 //!
 //! A core has few misses in flight, and stalls when it is asked for more. So a burst of prefetches makes memory and
-//! arithmetic take turns, where a trickle lets them overlap.
+//! arithmetic take turns, where a steady few let them overlap.
 
+use crate::cpu::fetch::{Fetch, Level};
 use crate::isa::memory::{CACHE_LINE, prefetch_line, prefetch_line_far};
 use crate::isa::rows::StoredRows;
 use crate::isa::unroll::unroll;
-
-/// Bytes between a prefetch and its use, over all the rows in flight: enough to cover the latency of memory.
-pub(crate) const DISTANCE: usize = 8192;
 
 /// The longest stretch that [`Prefetcher::advance_short`] covers.
 pub(crate) const SHORT_STRETCH: usize = 5 * CACHE_LINE;
@@ -26,6 +24,38 @@ pub(crate) fn prefetch(start: *const u8, len: usize) {
 pub(crate) fn prefetch_far(start: *const u8, len: usize) {
     for line in 0..len.div_ceil(CACHE_LINE) {
         prefetch_line_far(start.wrapping_add(line * CACHE_LINE));
+    }
+}
+
+/// The same, into the cache of this level.
+#[inline(always)]
+pub(crate) fn prefetch_into(level: Level, start: *const u8, len: usize) {
+    match level {
+        Level::L1 => prefetch(start, len),
+        Level::L2 => prefetch_far(start, len),
+        Level::Unaided => {}
+    }
+}
+
+/// Keeps ahead of a reader that goes through its bytes from end to end.
+#[derive(Clone, Copy)]
+pub(crate) struct StreamPrefetcher {
+    next: *const u8,
+    level: Level,
+}
+
+impl StreamPrefetcher {
+    /// For a reader that starts at `start`.
+    #[inline(always)]
+    pub(crate) fn ahead_of(start: *const u8, fetch: Fetch) -> Self {
+        Self { next: start.wrapping_add(fetch.distance), level: fetch.level }
+    }
+
+    /// The reader is about to take this many more bytes.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, len: usize) {
+        prefetch_into(self.level, self.next, len);
+        self.next = self.next.wrapping_add(len);
     }
 }
 
@@ -110,7 +140,7 @@ impl Prefetcher {
 /// Asks for the bytes of a [`PrefetchPlan`] into L2, in equal shares. It suits loops so short that a [`Prefetcher`]'s
 /// counting would show: where shares are small, it simply asks for a line more than once.
 #[derive(Clone, Copy)]
-pub(crate) struct Trickle {
+pub(crate) struct SharePrefetcher {
     at: *const u8,
     share: usize,
     /// Of the stretch that `at` is in.
@@ -119,7 +149,7 @@ pub(crate) struct Trickle {
     stride: usize,
 }
 
-impl Trickle {
+impl SharePrefetcher {
     /// Bytes that one share covers at most.
     pub(crate) const SHARE: usize = 2 * CACHE_LINE;
 
@@ -134,7 +164,7 @@ impl Trickle {
         unroll!(line < Self::SHARE / CACHE_LINE, prefetch_line_far(self.at.wrapping_add(line * CACHE_LINE)));
         self.at = self.at.wrapping_add(self.share);
         if self.at >= self.end {
-            // Opaque, or this becomes conditional moves on every call.
+            // This keeps the branch. Without it, the compiler runs conditional moves on every call.
             std::hint::black_box(());
             self.end = self.end.wrapping_add(self.stride);
             self.at = self.end.wrapping_sub(self.len);

@@ -54,21 +54,21 @@ impl Sums<'_> {
 
     #[inline(always)]
     pub(crate) fn load<V: Pod, const M: usize, const N: usize>(&self, first: usize) -> [[V; N]; M] {
-        let (rows, mut tile) = (&self.rows[first..first + M], [[V::zeroed(); N]; M]);
+        let (rows, mut acc) = (&self.rows[first..first + M], [[V::zeroed(); N]; M]);
         for row in 0..M {
             for vector in 0..N {
-                tile[row][vector] = read(&rows[row][self.start..][..N * size_of::<V>()][vector * size_of::<V>()..]);
+                acc[row][vector] = read(&rows[row][self.start..][..N * size_of::<V>()][vector * size_of::<V>()..]);
             }
         }
-        tile
+        acc
     }
 
     #[inline(always)]
-    pub(crate) fn store<V: Pod, const M: usize, const N: usize>(&mut self, first: usize, tile: [[V; N]; M]) {
+    pub(crate) fn store<V: Pod, const M: usize, const N: usize>(&mut self, first: usize, acc: [[V; N]; M]) {
         let rows = &mut self.rows[first..first + M];
         for row in 0..M {
             for vector in 0..N {
-                write(&mut rows[row][self.start..][..N * size_of::<V>()][vector * size_of::<V>()..], tile[row][vector]);
+                write(&mut rows[row][self.start..][..N * size_of::<V>()][vector * size_of::<V>()..], acc[row][vector]);
             }
         }
     }
@@ -103,17 +103,22 @@ pub(crate) fn scratch_bytes(rows: usize) -> usize {
 }
 
 /// Gives `work` each block of a tile's columns, with sums at +0, and then stores them. A block is whole panels of
-/// `panel` columns, and at most `most` columns. `sums` may have more rows than the tile.
+/// `panel` columns, and at most `most` columns. The sums have `least_rows` rows, if the tile has fewer.
 pub(crate) fn for_each_block<'a, 'v>(
     tile: &mut Tile<'a, 'v>,
     (panel, most): (usize, usize),
-    mut sums: Sums<'_>,
+    (scratch, least_rows): (&mut [u8], usize),
     mut work: impl FnMut(&Tile<'a, 'v>, Range<usize>, Sums<'_>),
 ) {
-    let width = most / panel * panel;
+    let (width, mut sums) = (most / panel * panel, Sums::new(scratch, tile.rows().len().max(least_rows)));
     for columns in super::pieces(&tile.columns(), width) {
         sums.clear(if columns.len() == width { width } else { columns.len().next_multiple_of(panel) });
         work(tile, columns.clone(), sums.from(0));
         sums.deliver(tile, columns);
     }
+}
+
+/// Stores a tile whose sums have no terms, since `k` is 0.
+pub(crate) fn deliver_zeros(tile: &mut Tile<'_, '_>, scratch: &mut [u8]) {
+    for_each_block(tile, (1, BLOCK_COLUMNS), (scratch, 0), |_, _, _| {});
 }

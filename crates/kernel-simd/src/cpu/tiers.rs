@@ -95,7 +95,7 @@ tiers! {
 pub(crate) enum ModelTier {
     Avx512,
     Avx512Vnni,
-    /// AVX-VNNI's width and dot product, in tiles of shapes that no real tier has.
+    /// AVX-VNNI's width and dot product, in microkernels of shapes that no real tier has.
     OtherShapes,
     /// The same, with a fault in attention.
     BrokenAttention,

@@ -50,7 +50,8 @@ pub(crate) trait Decoder: 'static {
     /// Whether the runs read a block's words from first to last, after any scales at its front.
     const IN_ORDER: bool = Self::RUNS == 1;
 
-    /// Whether a step takes so few operations and registers that it is best decoded between a tile's multiplications.
+    /// Whether a step takes so few operations and registers that it is best decoded between a microkernel's
+    /// multiplications.
     const LIGHT: bool = Self::BOOK.is_none();
 
     /// The format's code book.

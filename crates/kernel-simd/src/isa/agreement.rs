@@ -58,7 +58,7 @@ fn apply<L: Lanes>(l: L, bytes: &Operands, seed: u64, fused: bool) -> Results {
     each!(integers: transpose(rows.part(0, 16)), load_u16(&bytes[0][1..]), pick_bytes(a, [3, 0, 0, 2]));
     each!(floats: to_f32(a), add(a, b), sub(a, b), mul(a, b), f16_pair(a), load_f16(&bytes[0][1..]));
     each!(floats: div(a, b), max(a, b), splat_f16(&bytes[0][1..]));
-    each!(integers: zero_below(a, b, c), load_i8(&bytes[0][1..]), zip(a, b));
+    each!(integers: zero_below(a, b, c), load_i8(&bytes[0][1..]), zip(a, b), min8(a, b), zip8(a, b));
     out.floats("madd", if fused { l.madd(a, b, c) } else { l.add(l.mul(a, b), c) });
     let index = bits % 4;
     out.floats("mul_add", if fused { l.mul_add(a, b, &x, index) } else { l.add(a, l.mul(b, l.splat_f32(x[index]))) });

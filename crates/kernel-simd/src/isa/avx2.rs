@@ -3,11 +3,9 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use bytemuck::must_cast as cast;
-
 use crate::isa::dot::{ByteDot, BytePairs};
 use crate::isa::lanes::Lanes;
-use crate::isa::memory::read;
+use crate::isa::memory::{cast, read};
 use crate::isa::rows::{LaneBytes, MAX_LANES};
 use crate::isa::token::{intrinsics, token};
 
@@ -38,6 +36,10 @@ unsafe impl Lanes for Avx2 {
             _mm256_permutevar8x32_epi32(bytes, cast([0u32, 4, 1, 5, 2, 6, 3, 7]))
         }
         fn greater8(self, a: V, b: V) -> V { _mm256_cmpgt_epi8(a, b) }
+        fn min8(self, a: V, b: V) -> V { _mm256_min_epu8(a, b) }
+        fn zip8(self, a: V, b: V) -> [V; 2] {
+            [_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)]
+        }
         fn mul16(self, a: V, b: V) -> V { _mm256_mullo_epi16(a, b) }
         fn mul32(self, a: V, b: V) -> V { _mm256_mullo_epi32(a, b) }
         fn dot16(self, a: V, b: V) -> V { _mm256_madd_epi16(a, b) }

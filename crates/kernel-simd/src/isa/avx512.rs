@@ -4,13 +4,11 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
-use bytemuck::must_cast as cast;
-
 use crate::isa::avx2::gather_four;
 use crate::isa::byte_planes::BytePlanes;
 use crate::isa::dot::{ByteDot, BytePairs};
 use crate::isa::lanes::Lanes;
-use crate::isa::memory::read;
+use crate::isa::memory::{cast, read};
 use crate::isa::pair_dot::PairDot;
 use crate::isa::rows::{LaneBytes, MAX_LANES};
 use crate::isa::token::{intrinsics, token};
@@ -43,6 +41,10 @@ unsafe impl Lanes for Avx512 {
             _mm512_permutexvar_epi32(cast([0u32, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]), bytes)
         }
         fn greater8(self, a: V, b: V) -> V { _mm512_movm_epi8(_mm512_cmpgt_epi8_mask(a, b)) }
+        fn min8(self, a: V, b: V) -> V { _mm512_min_epu8(a, b) }
+        fn zip8(self, a: V, b: V) -> [V; 2] {
+            [_mm512_unpacklo_epi8(a, b), _mm512_unpackhi_epi8(a, b)]
+        }
         fn mul16(self, a: V, b: V) -> V { _mm512_mullo_epi16(a, b) }
         fn mul32(self, a: V, b: V) -> V { _mm512_mullo_epi32(a, b) }
         fn dot16(self, a: V, b: V) -> V { _mm512_madd_epi16(a, b) }

@@ -34,7 +34,7 @@ pub(crate) trait ByteDot: Token {
         self.lanes().mul32(self.total(sum), scale)
     }
 
-    /// One step for each strip of a panel, in a tile that has no register to spare.
+    /// One step for each strip of a panel, in a microkernel that has no register to spare.
     #[inline(always)]
     fn add_steps<const STRIPS: usize>(
         self,

@@ -52,6 +52,10 @@ pub(crate) unsafe trait Lanes: Token {
     fn narrow(self, vectors: [Self::V; 4]) -> Self::V;
     /// −1 in each byte where `a > b` as i8, else 0.
     fn greater8(self, a: Self::V, b: Self::V) -> Self::V;
+    /// The smaller as u8.
+    fn min8(self, a: Self::V, b: Self::V) -> Self::V;
+    /// Within each 128 bits, the bytes of `a` and `b` in turn: their first eight, and their last eight.
+    fn zip8(self, a: Self::V, b: Self::V) -> [Self::V; 2];
     fn mul16(self, a: Self::V, b: Self::V) -> Self::V;
     fn mul32(self, a: Self::V, b: Self::V) -> Self::V;
     /// In each lane, the i32 sum of the two products of i16.
@@ -112,7 +116,7 @@ pub(crate) unsafe trait Lanes: Token {
     }
 
     /// Hides a value from the optimiser, at no cost. Left alone, it turns a chain of integer additions into a tree,
-    /// which needs more registers than a tile leaves free.
+    /// which needs more registers than a microkernel leaves free.
     #[inline(always)]
     fn pin(self, a: Self::V) -> Self::V {
         a

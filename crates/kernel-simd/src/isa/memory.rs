@@ -4,6 +4,20 @@ use bytemuck::Pod;
 
 pub(crate) const CACHE_LINE: usize = 64;
 
+/// The same bits as another type. Most lane operations use it, and unlike bytemuck's it is no call when unoptimised.
+#[allow(dead_code, reason = "some architectures have one type of vector, or none")]
+#[inline(always)]
+pub(super) fn cast<A: Pod, B: Pod>(from: A) -> B {
+    #[repr(C)]
+    union Both<A: Copy, B: Copy> {
+        from: A,
+        to: B,
+    }
+    const { assert!(size_of::<A>() == size_of::<B>()) };
+    // SAFETY: the sizes are equal, an `A` has no padding, and any bytes are a `B`.
+    unsafe { Both { from }.to }
+}
+
 /// The value at the start of `bytes`, at any address.
 #[inline(always)]
 pub(crate) fn read<T: Pod>(bytes: &[u8]) -> T {

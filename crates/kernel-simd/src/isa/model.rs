@@ -3,7 +3,7 @@
 
 use std::array::from_fn;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{must_cast_slice, must_cast_slice_mut};
 
 use crate::isa::dot::{ByteDot, BytePairs};
 use crate::isa::lanes::Lanes;
@@ -34,23 +34,38 @@ unsafe impl<const N: usize> Token for Wide<N> {
     }
 }
 
-/// Applies `operation` to two vectors, read as elements of type `T`.
-#[inline(never)]
-fn each<T: Pod, const N: usize>(mut a: [u32; N], b: [u32; N], operation: fn(T, T) -> T) -> [u32; N] {
-    for (a, &b) in cast_slice_mut::<u32, T>(&mut a).iter_mut().zip(cast_slice(&b)) {
-        *a = operation(*a, b);
-    }
-    a
+/// Applies `$operation` to two vectors of `N` lanes, read as elements of `$type`.
+///
+/// The tests run this unoptimised, where an iterator or a closure would cost many times the arithmetic.
+macro_rules! each {
+    ($type:ty, $first:expr, $second:expr, |$a:pat_param, $b:pat_param| $operation:expr) => {{
+        let (mut out, second): ([u32; N], [u32; N]) = ($first, $second);
+        let (firsts, seconds) = (must_cast_slice_mut::<u32, $type>(&mut out), must_cast_slice::<u32, $type>(&second));
+        let mut index = 0;
+        while index < const { 4 * N / size_of::<$type>() } {
+            let ($a, $b) = (firsts[index], seconds[index]);
+            firsts[index] = $operation;
+            index += 1;
+        }
+        out
+    }};
 }
 
 /// Defines operations that work element by element.
 macro_rules! elementwise {
-    ($($name:ident: $type:ty = $operation:expr;)*) => {$(
+    ($($name:ident: $type:ty = |$a:ident, $b:ident| $operation:expr;)*) => {$(
         #[inline(never)]
         fn $name(self, a: [u32; N], b: [u32; N]) -> [u32; N] {
-            each::<$type, N>(a, b, $operation)
+            each!($type, a, b, |$a, $b| $operation)
         }
     )*};
+}
+
+/// A byte of a word, as a number.
+macro_rules! byte {
+    ($word:expr, $index:literal, $type:ty) => {
+        ($word >> (8 * $index)) as $type as i32
+    };
 }
 
 // SAFETY: `splat` and `and` are plain Rust.
@@ -62,14 +77,15 @@ unsafe impl<const N: usize> Lanes for Model<N> {
         and: u32 = |a, b| a & b;
         or: u32 = |a, b| a | b;
         xor: u32 = |a, b| a ^ b;
-        add8: u8 = u8::wrapping_add;
-        add16: u16 = u16::wrapping_add;
-        add32: u32 = u32::wrapping_add;
-        max32: i32 = i32::max;
-        greater8: i8 = |a, b| -i8::from(a > b);
-        mul16: u16 = u16::wrapping_mul;
-        mul32: u32 = u32::wrapping_mul;
-        dot16: i32 = |a, b| (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16));
+        add8: u8 = |a, b| a.wrapping_add(b);
+        add16: u16 = |a, b| a.wrapping_add(b);
+        add32: u32 = |a, b| a.wrapping_add(b);
+        max32: i32 = |a, b| if b > a { b } else { a };
+        greater8: i8 = |a, b| -((a > b) as i8);
+        min8: u8 = |a, b| if b < a { b } else { a };
+        mul16: u16 = |a, b| a.wrapping_mul(b);
+        mul32: u32 = |a, b| a.wrapping_mul(b);
+        dot16: i32 = |a, b| (a as i16 as i32 * b as i16 as i32).wrapping_add((a >> 16) * (b >> 16));
         add: f32 = |a, b| a + b;
         sub: f32 = |a, b| a - b;
         mul: f32 = |a, b| a * b;
@@ -81,16 +97,19 @@ unsafe impl<const N: usize> Lanes for Model<N> {
         [word; N]
     }
 
+    #[inline(never)]
     fn shl(self, a: [u32; N], bits: usize) -> [u32; N] {
-        each::<u32, N>(a, [bits as u32; N], |a, bits| a << bits)
+        each!(u32, a, [bits as u32; N], |a, bits| a << bits)
     }
 
+    #[inline(never)]
     fn shr(self, a: [u32; N], bits: usize) -> [u32; N] {
-        each::<u32, N>(a, [bits as u32; N], |a, bits| a >> bits)
+        each!(u32, a, [bits as u32; N], |a, bits| a >> bits)
     }
 
+    #[inline(never)]
     fn sar(self, a: [u32; N], bits: usize) -> [u32; N] {
-        each::<i32, N>(a, [bits as u32; N], |a, bits| a >> bits)
+        each!(i32, a, [bits as u32; N], |a, bits| a >> bits)
     }
 
     fn narrow(self, vectors: [[u32; N]; 4]) -> [u32; N] {
@@ -98,8 +117,20 @@ unsafe impl<const N: usize> Lanes for Model<N> {
         from_fn(|word| u32::from_le_bytes(from_fn(|byte| u8::try_from(lanes[4 * word + byte]).unwrap())))
     }
 
+    #[inline(never)]
+    fn zip8(self, a: [u32; N], b: [u32; N]) -> [[u32; N]; 2] {
+        let (bytes, mut out) = ([a, b].map(|lanes| lanes.map(u32::to_le_bytes)), [[0; N]; 2]);
+        for (at, byte) in must_cast_slice_mut::<u32, u8>(out.as_flattened_mut()).iter_mut().enumerate() {
+            let (half, at) = (at / (4 * N), at % (4 * N));
+            let from = at / 16 * 16 + 8 * half + at % 16 / 2;
+            *byte = bytes[at % 2][from / 4][from % 4];
+        }
+        out
+    }
+
+    #[inline(never)]
     fn split_bytes(self, a: [u32; N]) -> [[u32; N]; 2] {
-        [each::<i16, N>(a, a, |a, _| (a as i8).into()), each::<i16, N>(a, a, |a, _| a >> 8)]
+        [each!(i16, a, a, |a, _| a as i8 as i16), each!(i16, a, a, |a, _| a >> 8)]
     }
 
     #[inline(never)]
@@ -107,8 +138,14 @@ unsafe impl<const N: usize> Lanes for Model<N> {
         from_fn(|lane| read(&bytes[lane % 4 * 4..]))
     }
 
+    #[inline(never)]
     fn shuffle(self, table: [u32; N], indices: [u32; N]) -> [u32; N] {
-        each::<[u8; 16], N>(table, indices, |table, indices| indices.map(|index| table[usize::from(index)]))
+        let (table, mut at) = (must_cast_slice::<u32, u8>(&table), 0);
+        each!(u8, indices, indices, |index, _| {
+            assert!(index < 16);
+            at += 1;
+            table[(at - 1) / 16 * 16 + index as usize]
+        })
     }
 
     #[inline(never)]
@@ -120,16 +157,18 @@ unsafe impl<const N: usize> Lanes for Model<N> {
         from_fn(|lane| read::<u16>(&bytes[2 * lane..]).into())
     }
 
+    #[inline(never)]
     fn to_f32(self, a: [u32; N]) -> [u32; N] {
-        each::<i32, N>(a, a, |a, _| (a as f32).to_bits() as i32)
+        each!(i32, a, a, |a, _| (a as f32).to_bits() as i32)
     }
 
     #[inline(never)]
-    fn madd(self, a: [u32; N], b: [u32; N], mut c: [u32; N]) -> [u32; N] {
-        for lane in 0..N {
-            c[lane] = f32::from_bits(a[lane]).mul_add(f32::from_bits(b[lane]), f32::from_bits(c[lane])).to_bits();
-        }
-        c
+    fn madd(self, a: [u32; N], b: [u32; N], c: [u32; N]) -> [u32; N] {
+        let (a, b, mut lane) = (must_cast_slice::<u32, f32>(&a), must_cast_slice::<u32, f32>(&b), 0);
+        each!(f32, c, c, |c, _| {
+            lane += 1;
+            a[lane - 1].mul_add(b[lane - 1], c)
+        })
     }
 
     fn zero_below(self, a: [u32; N], limit: [u32; N], value: [u32; N]) -> [u32; N] {
@@ -143,10 +182,14 @@ unsafe impl<const N: usize> Lanes for Model<N> {
 
 impl<const N: usize> BytePairs for Model<N> {
     /// Saturates, as `pmaddubsw` does.
+    #[inline(never)]
     fn dot8(self, codes: [u32; N], activations: [u32; N]) -> [u32; N] {
-        each::<[u8; 2], N>(codes, activations, |u, a| {
-            let product = |index: usize| i16::from(u[index]) * i16::from(a[index] as i8);
-            product(0).saturating_add(product(1)).to_le_bytes()
+        each!(u16, codes, activations, |u, a| match byte!(u, 0, u8) * byte!(a, 0, i8)
+            + byte!(u, 1, u8) * byte!(a, 1, i8)
+        {
+            ..-0x8000 => 0x8000,
+            0x8000.. => 0x7fff,
+            sum => sum as u16,
         })
     }
 }
@@ -166,8 +209,11 @@ impl<const N: usize> ByteDot for Wide<N> {
 
     #[inline(never)]
     fn add_step(self, sum: [u32; N], codes: [u32; N], words: &[u32; 4], index: usize) -> [u32; N] {
-        let dots = each::<[u8; 4], N>(codes, [words[index]; N], |u, a| {
-            (0..4).map(|index| i32::from(u[index]) * i32::from(a[index] as i8)).sum::<i32>().to_le_bytes()
+        let dots = each!(i32, codes, [words[index]; N], |u, a| {
+            byte!(u, 0, u8) * byte!(a, 0, i8)
+                + byte!(u, 1, u8) * byte!(a, 1, i8)
+                + byte!(u, 2, u8) * byte!(a, 2, i8)
+                + byte!(u, 3, u8) * byte!(a, 3, i8)
         });
         Model.add32(sum, dots)
     }
@@ -197,7 +243,8 @@ impl<const N: usize> PairDot for Wide<N> {
         sum
     }
 
+    #[inline(never)]
     fn min16(self, a: [u32; N], b: [u32; N]) -> [u32; N] {
-        each::<u16, N>(a, b, u16::min)
+        each!(u16, a, b, |a, b| if b < a { b } else { a })
     }
 }

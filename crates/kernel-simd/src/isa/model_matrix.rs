@@ -1,8 +1,7 @@
 //! i8mm's products of matrices, on the plain-Rust lanes.
 
-use bytemuck::must_cast as cast;
-
 use crate::isa::matrix::ByteMatrix;
+use crate::isa::memory::cast;
 use crate::isa::model::Wide;
 use crate::isa::token::Token;
 

@@ -3,12 +3,10 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use bytemuck::must_cast as cast;
-
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
 use crate::isa::matrix::ByteMatrix;
-use crate::isa::memory::read;
+use crate::isa::memory::{cast, read};
 use crate::isa::rows::LaneBytes;
 use crate::isa::token::{intrinsics, token};
 
@@ -40,6 +38,10 @@ unsafe impl Lanes for Neon {
             cast(vuzp1q_u8(cast(vuzp1q_u16(cast(v[0]), cast(v[1]))), cast(vuzp1q_u16(cast(v[2]), cast(v[3])))))
         }
         fn greater8(self, a: V, b: V) -> V { cast(vcgtq_s8(cast(a), cast(b))) }
+        fn min8(self, a: V, b: V) -> V { cast(vminq_u8(cast(a), cast(b))) }
+        fn zip8(self, a: V, b: V) -> [V; 2] {
+            [cast(vzip1q_u8(cast(a), cast(b))), cast(vzip2q_u8(cast(a), cast(b)))]
+        }
         fn mul16(self, a: V, b: V) -> V { cast(vmulq_u16(cast(a), cast(b))) }
         fn mul32(self, a: V, b: V) -> V { vmulq_u32(a, b) }
         fn dot16(self, a: V, b: V) -> V {

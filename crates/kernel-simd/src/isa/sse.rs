@@ -3,11 +3,9 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use bytemuck::must_cast as cast;
-
 use crate::isa::dot::BytePairs;
 use crate::isa::lanes::Lanes;
-use crate::isa::memory::read;
+use crate::isa::memory::{cast, read};
 use crate::isa::rows::LaneBytes;
 use crate::isa::token::{Token, intrinsics, token};
 
@@ -84,6 +82,10 @@ unsafe impl<T: Sse> Lanes for Xmm<T> {
             _mm_packus_epi16(_mm_packs_epi32(v[0], v[1]), _mm_packs_epi32(v[2], v[3]))
         }
         fn greater8(self, a: V, b: V) -> V { _mm_cmpgt_epi8(a, b) }
+        fn min8(self, a: V, b: V) -> V { _mm_min_epu8(a, b) }
+        fn zip8(self, a: V, b: V) -> [V; 2] {
+            [_mm_unpacklo_epi8(a, b), _mm_unpackhi_epi8(a, b)]
+        }
         fn mul16(self, a: V, b: V) -> V { _mm_mullo_epi16(a, b) }
         fn mul32(self, a: V, b: V) -> V { _mm_mullo_epi32(a, b) }
         fn dot16(self, a: V, b: V) -> V { _mm_madd_epi16(a, b) }

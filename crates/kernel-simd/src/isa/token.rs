@@ -92,7 +92,7 @@ macro_rules! intrinsics {
 pub(super) use intrinsics;
 
 /// Starts the caller's stack frame on a cache line. The compiler does not align a frame for spilled vectors alone,
-/// and a spill that straddles two pages can halve a tile's speed for the life of a process.
+/// and a spill that straddles two pages can halve a microkernel's speed for the life of a process.
 #[inline(always)]
 pub(super) fn align_frame() {
     #[repr(align(64))]

@@ -5,9 +5,8 @@
 use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
-use bytemuck::must_cast as cast;
-
 use crate::isa::byte_planes::BytePlanes;
+use crate::isa::memory::cast;
 use crate::isa::token::{Token, intrinsics, token};
 use crate::isa::unroll::unroll;
 

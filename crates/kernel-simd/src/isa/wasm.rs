@@ -2,11 +2,9 @@
 
 use std::arch::wasm32::*;
 
-use bytemuck::must_cast as cast;
-
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
-use crate::isa::memory::read;
+use crate::isa::memory::{cast, read};
 use crate::isa::rows::LaneBytes;
 use crate::isa::token::{Token, intrinsics};
 
@@ -46,6 +44,13 @@ unsafe impl Lanes for Simd128 {
             u8x16_narrow_i16x8(i16x8_narrow_i32x4(v[0], v[1]), i16x8_narrow_i32x4(v[2], v[3]))
         }
         fn greater8(self, a: V, b: V) -> V { i8x16_gt(a, b) }
+        fn min8(self, a: V, b: V) -> V { u8x16_min(a, b) }
+        fn zip8(self, a: V, b: V) -> [V; 2] {
+            [
+                u8x16_shuffle::<0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23>(a, b),
+                u8x16_shuffle::<8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31>(a, b),
+            ]
+        }
         fn mul16(self, a: V, b: V) -> V { u16x8_mul(a, b) }
         fn mul32(self, a: V, b: V) -> V { u32x4_mul(a, b) }
         fn dot16(self, a: V, b: V) -> V { i32x4_dot_i16x8(a, b) }

@@ -1,4 +1,4 @@
-//! The generic kernels on plain-Rust lanes, at widths, dot products and tile shapes that this machine may lack.
+//! The generic kernels on plain-Rust lanes, at widths, dot products and microkernel shapes that this machine may lack.
 
 use std::sync::Arc;
 
@@ -42,7 +42,7 @@ fn the_avx512_vnni_model_gives_the_digests() {
 }
 
 #[test]
-fn a_4_by_3_tile_is_one_row_of_the_table_and_gives_the_digests() {
+fn a_4_by_3_microkernel_is_one_row_of_the_table_and_gives_the_digests() {
     assert_ran(Conformance::new(&Modelled(ModelTier::OtherShapes)).digests());
 }
 

@@ -1,4 +1,4 @@
-//! The decoded form of one chunk of one strip, which stays in L1 while tiles read it: its scales, then its runs.
+//! The decoded form of one chunk of one strip, which stays in L1 while microkernels read it: its scales, then its runs.
 
 use std::ops::Range;
 
@@ -87,17 +87,26 @@ impl<'a, V: Pod, R: Pod> DecodedStrip<'a, V, R> {
     }
 }
 
-/// Where each strip's scales and runs go.
+/// Where the scales and the runs go, of the strip that `scratch` starts with.
+#[inline(always)]
+fn strip_mut<V: Pod, R: Pod>(scratch: &mut [u8]) -> (&mut StripScales<V>, &mut [R; RUNS_IN_CHUNK]) {
+    let (scales, runs) = scratch.split_at_mut(size_of::<StripScales<V>>());
+    (view_mut(scales), view_mut(runs))
+}
+
+/// The same for each strip.
 #[inline(always)]
 pub(crate) fn strips_mut<V: Pod, R: Pod, const STRIPS: usize>(
     scratch: &mut [u8],
 ) -> ([&mut StripScales<V>; STRIPS], [&mut [R; RUNS_IN_CHUNK]; STRIPS]) {
     let bytes = strip_bytes(size_of::<V>() / 4);
-    let mut strips = scratch[..STRIPS * bytes].chunks_exact_mut(bytes);
-    let mut runs: [&mut [u8]; STRIPS] = std::array::from_fn(|_| strips.next().expect("sliced above"));
-    let scales =
-        runs.each_mut().map(|strip| view_mut(strip.split_off_mut(..size_of::<StripScales<V>>()).expect("it fits")));
-    (scales, runs.map(view_mut))
+    let (mut strips, mut runs) = (scratch[..STRIPS * bytes].chunks_exact_mut(bytes), [const { None }; STRIPS]);
+    let scales = std::array::from_fn(|strip| {
+        let (scales, own_runs) = strip_mut(strips.next().expect("sliced above"));
+        runs[strip] = Some(own_runs);
+        scales
+    });
+    (scales, runs.map(|runs| runs.expect("set above")))
 }
 
 /// Decodes some strips of one interleaved chunk into their places in scratch, with the bytes of integer scales in the
@@ -118,9 +127,7 @@ pub(crate) fn decode<L: Lanes, F: Decoder, C: CodeForm, const STRIPS: usize>(
         move || {
             let mut indices = Indices::new();
             for strip in strips.start..strips.end.min(STRIPS) {
-                let (scales, runs) =
-                    scratch[strip * strip_bytes(L::LANES)..].split_at_mut(size_of::<StripScales<L::V>>());
-                let (scales, runs) = (view_mut(scales), view_mut::<[C::Run<L::V>; RUNS_IN_CHUNK]>(runs));
+                let (scales, runs) = strip_mut::<L::V, C::Run<L::V>>(&mut scratch[strip * strip_bytes(L::LANES)..]);
                 for (index, bytes) in
                     (0..F::BLOCKS_IN_CHUNK).zip(chunk.chunks_exact(STRIPS * L::LANES * F::BLOCK_BYTES))
                 {

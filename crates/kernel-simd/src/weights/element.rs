@@ -111,16 +111,33 @@ impl Element for Bf16 {
 }
 
 impl F8 {
-    /// A code has the bits of an f16 that is this many times smaller, subnormals included.
-    const OVER_F16: f32 = 256.0;
+    /// What turns a code's magnitude, plus one and modulo 128, into an f16's exponent and top three bits of fraction.
+    /// The NaN comes first, then zero and the subnormals, and the last entry serves all larger values too.
+    const TO_F16: [u8; 16] = {
+        const BIAS_DIFFERENCE: u8 = (15 - 7) << 3;
+        let (mut addends, mut subnormal) = ([BIAS_DIFFERENCE - 1; 16], 1u8);
+        (addends[0], addends[1]) = (0b1111_1100, 0u8.wrapping_sub(1));
+        while subnormal < 8 {
+            let power = subnormal.ilog2() as u8;
+            addends[subnormal as usize + 1] = ((15 - 9 + power) << 3 | subnormal << (3 - power) & 7) - (subnormal + 1);
+            subnormal += 1;
+        }
+        addends
+    };
 
-    /// Turns codes that are sign-extended to 16 bits into those f16.
+    /// For each code, bits 7 to 14 of the f16 with its value.
     #[inline(always)]
-    fn as_f16<L: Lanes>(l: L, codes: L::V) -> L::V {
-        // The top bit of the exponent now repeats the sign, and must be set for a NaN only. Adding one to the code
-        // flips that bit for a NaN only.
-        let moved = l.mul16(codes, l.splat(0x0080_0080));
-        l.xor(moved, l.mask(l.add16(moved, l.splat(0x0080_0080)), 0x4000_4000))
+    fn f16_magnitudes<L: Lanes>(l: L, codes: L::V) -> L::V {
+        let next = l.mask(l.add8(codes, l.splat(0x0101_0101)), 0x7f7f_7f7f);
+        l.add8(next, l.lookup(&Self::TO_F16, l.min8(next, l.splat(0x0f0f_0f0f))))
+    }
+
+    /// Turns an arranged vector into two of [`F16`], with the same values: its first two depths, and its last two.
+    #[inline(always)]
+    pub(crate) fn to_f16<L: Lanes>(l: L, codes: L::V) -> [L::V; 2] {
+        let [first, last] = l.zip8(Self::f16_magnitudes(l, codes), l.greater8(l.zero(), codes));
+        // This shifts each 16 bits by 7, which leaves one bit of the sign's byte.
+        [l.mul16(first, l.splat(0x0080_0080)), l.mul16(last, l.splat(0x0080_0080))]
     }
 }
 
@@ -129,24 +146,33 @@ impl Element for F8 {
 
     #[inline(always)]
     fn load<L: Lanes>(l: L, bytes: &[u8]) -> L::V {
-        l.mul(l.f16_pair(Self::as_f16(l, l.load_i8(bytes)))[0], l.splat_f32(Self::OVER_F16))
+        let codes = l.load_i8(bytes);
+        l.f16_pair(l.or(l.shl(l.mask(Self::f16_magnitudes(l, codes), 0xff), 7), l.mask(codes, 0x8000)))[0]
     }
 
-    /// Every row's first two depths, and then every row's last two.
+    /// The order from which [`to_f16`](Self::to_f16) needs no shuffle across 128 bits.
     #[inline(always)]
     fn arrange<L: Lanes>(l: L, words: L::V) -> L::V {
-        F16::arrange(l, words)
+        // Each word then has one depth of four rows.
+        let sorted = [l.shuffle(words, l.table(&[0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]))];
+        let (fours, mut out) = (cast_slice::<_, u32>(&sorted), sorted);
+        for index in 0..L::LANES {
+            cast_slice_mut::<_, u32>(&mut out)[Self::arranged_at(L::LANES, index / 4 * 4, index % 4) / 4] =
+                fours[index];
+        }
+        out[0]
     }
 
     #[inline(always)]
     fn load_arranged<L: Lanes>(l: L, bytes: &[u8], nth: usize) -> L::V {
-        let halves = Self::as_f16(l, l.split_bytes(l.load(bytes))[nth % 2]);
-        l.mul(F16::load_arranged(l, bytes_of(&halves), nth / 2), l.splat_f32(Self::OVER_F16))
+        F16::load_arranged(l, bytes_of(&Self::to_f16(l, l.load(bytes))[nth / 2]), nth % 2)
     }
 
+    /// Each 16 bytes have eight values of the first vector of F16, and then eight of the second.
     #[inline(always)]
     fn arranged_at(lanes: usize, lane: usize, nth: usize) -> usize {
-        F16::arranged_at(lanes, lane, nth / 2) + nth % 2
+        let among_halves = F16::arranged_at(lanes, lane, nth % 2) / F16::BYTES;
+        among_halves / 8 * 16 + nth / 2 * 8 + among_halves % 8
     }
 }
 

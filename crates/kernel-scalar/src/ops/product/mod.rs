@@ -45,10 +45,7 @@ const QUANTIZED: &[Variant] =
 const fn describe(index: usize) -> KernelDescriptor {
     let (operation, format) = (OPERATIONS[index / Format::ALL.len()], Format::ALL[index % Format::ALL.len()]);
     let (variants, source) = if format.is_dense() {
-        (
-            if matches!(format.name().as_bytes(), b"BF16") { BF16 } else { DENSE },
-            "crates/kernel-scalar/src/ops/product/exact.rs",
-        )
+        (if format.is(Format::BF16) { BF16 } else { DENSE }, "crates/kernel-scalar/src/ops/product/exact.rs")
     } else {
         (QUANTIZED, "crates/kernel-scalar/src/ops/product/int8.rs")
     };

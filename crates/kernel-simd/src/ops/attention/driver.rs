@@ -1,8 +1,8 @@
-//! Choosing a path, and cutting the work for threads.
+//! Running attention's routes on the threads.
 //!
 //! ```text
 //! for each key head, and each block of its queries    claimed by a thread
-//!   attend them from end to end                       `many`, or `few` if they would leave lanes empty
+//!   attend them from end to end                       `many_queries`, or `few_queries` if they would leave lanes empty
 //! ```
 //!
 //! If those blocks are too few for the threads, the positions are cut instead. That also suits few queries where a
@@ -19,14 +19,15 @@ use std::sync::{Mutex, PoisonError};
 
 use kernel_api::{AttentionCall, Error, Executor, Scope, Serial, for_each_chunk};
 
-use super::few::{self, FewBlock, FewQueries, FewSegment};
-use super::job::{Carver, Job};
-use super::many::ManyBlock;
+use super::few_queries::{FewQueriesBlock, FewQueriesSegment, ScaledQueries};
+use super::job::Job;
+use super::many_queries::ManyQueriesBlock;
 use super::partial;
+use super::route::{self, PIECES_PER_THREAD, Route};
 use super::routines::AttentionRoutines;
+use super::scratch::ScratchSplitter;
 use super::sheet::Line;
 use crate::blocking::pieces;
-use crate::cpu::cache;
 
 /// Multiply-adds in some 10 µs.
 const GRAIN: usize = 1 << 19;
@@ -34,19 +35,8 @@ const GRAIN: usize = 1 << 19;
 /// Reading and decoding a row costs about as much as multiplying it by this many queries.
 const READ_COST: usize = 8;
 
-/// Enough pieces that a slow core delays the end by a fraction of its share only.
-const PIECES_PER_THREAD: usize = 6;
-
 /// The bytes of partial results that each thread makes in one round.
 const ROUND_BYTES: usize = 128 << 10;
-
-/// How a call's work is cut.
-enum Cut {
-    /// Into blocks of this many queries of one key head.
-    Queries(usize),
-    /// Into segments.
-    Positions,
-}
 
 pub(crate) fn attend(
     routines: &'static AttentionRoutines,
@@ -60,53 +50,38 @@ pub(crate) fn attend(
         return Ok(());
     }
     let workers = useful_workers(job).clamp(1, executor.threads().max(1));
-    match choose_cut(job, workers) {
-        Cut::Queries(per_block) => attend_by_queries(job, call, per_block, workers, scope, executor),
-        Cut::Positions => attend_by_positions(job, call, workers, scope, if workers == 1 { &Serial } else { executor }),
+    match route::choose(job, workers) {
+        Route::ManyQueries(per_block) => attend_many(job, call, per_block, workers, scope, executor),
+        Route::FewQueries => attend_few(job, call, workers, scope, executor),
+        Route::ByPositions => {
+            attend_by_positions(job, call, workers, scope, if workers == 1 { &Serial } else { executor })
+        }
     }
 }
 
 /// The threads that would each get a [`GRAIN`] of work.
 fn useful_workers(job: &Job<'_>) -> usize {
     let positions = job.inputs.visible(job.inputs.tokens() / 2).len();
-    let sizes = [job.queries().saturating_add(READ_COST), job.inputs.key_heads(), positions, row_length(job)];
+    let sizes = [job.queries().saturating_add(READ_COST), job.inputs.key_heads(), positions, job.row_length()];
     sizes.into_iter().fold(1, usize::saturating_mul) / GRAIN
 }
 
-/// The elements of a key and a value.
-fn row_length(job: &Job<'_>) -> usize {
-    job.inputs.length().saturating_add(job.inputs.value_length())
+fn attend_few(
+    job: &Job<'_>,
+    call: &mut AttentionCall<'_>,
+    workers: usize,
+    scope: &mut Scope,
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    let queries = job.queries();
+    let bytes = ScratchSplitter::bytes_for(|splitter| FewQueriesBlock::in_scratch(job, queries, splitter));
+    call.for_each_block(queries, workers, bytes, scope, executor, |block, scratch| {
+        FewQueriesBlock::in_scratch(job, queries, &mut ScratchSplitter::new(scratch)).attend(block, block.queries());
+    })
 }
 
-/// Whether a key head's queries fill at most three quarters of a vector.
-fn is_few(job: &Job<'_>) -> bool {
-    let lanes = job.routines.panel.lanes;
-    4 * job.queries().min(lanes) <= 3 * lanes
-}
-
-fn choose_cut(job: &Job<'_>, workers: usize) -> Cut {
-    let (queries, key_heads) = (job.queries(), job.inputs.key_heads());
-    let per_block = if is_few(job) { queries } else { many_per_block(job, workers) };
-    // Cutting positions costs a little for few queries, and a third for many.
-    let (blocks, least_busy) = (key_heads * queries.div_ceil(per_block), if is_few(job) { 90 } else { 60 });
-    let idle_threads = queries <= few::MAX_QUERIES && 100 * blocks < least_busy * blocks.next_multiple_of(workers);
-    let heads_share_pages = || is_few(job) && key_heads > 1 && job.rows(0, 0)[0].has_gaps();
-    match job.all_segments().len() > 1 && (idle_threads || heads_share_pages()) {
-        true => Cut::Positions,
-        false => Cut::Queries(per_block),
-    }
-}
-
-/// Even blocks of whole panels, which fit the cache and give each thread several.
-fn many_per_block(job: &Job<'_>, workers: usize) -> usize {
-    let (queries, width) = (job.queries(), job.routines.panel.rows());
-    let wanted = if workers == 1 { 1 } else { (workers * PIECES_PER_THREAD).div_ceil(job.inputs.key_heads()) };
-    let fitting = cache::attention_rows(row_length(job).saturating_mul(size_of::<f32>()));
-    let most = fitting.min(queries.div_ceil(wanted).max(2 * width));
-    queries.div_ceil(queries.div_ceil(most)).next_multiple_of(width).min(queries)
-}
-
-fn attend_by_queries(
+/// A block that meets a hidden value which is not finite is attended again, a few queries at a time.
+fn attend_many(
     job: &Job<'_>,
     call: &mut AttentionCall<'_>,
     per_block: usize,
@@ -114,12 +89,12 @@ fn attend_by_queries(
     scope: &mut Scope,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
-    let (is_few, few) = (is_few(job), per_block.min(job.routines.panel.lanes));
-    let few_bytes = Carver::measure(|carver| FewBlock::carve(job, few, carver));
-    let many_bytes = if is_few { 0 } else { Carver::measure(|carver| ManyBlock::carve(job, per_block, carver)) };
+    let few = per_block.min(job.routines.panel.lanes);
+    let few_bytes = ScratchSplitter::bytes_for(|splitter| FewQueriesBlock::in_scratch(job, few, splitter));
+    let many_bytes = ScratchSplitter::bytes_for(|splitter| ManyQueriesBlock::in_scratch(job, per_block, splitter));
     call.for_each_block(per_block, workers, few_bytes.max(many_bytes), scope, executor, |block, scratch| {
-        if is_few || ManyBlock::carve(job, per_block, &mut Carver::new(scratch)).attend(block).is_err() {
-            let mut path = FewBlock::carve(job, few, &mut Carver::new(scratch));
+        if ManyQueriesBlock::in_scratch(job, per_block, &mut ScratchSplitter::new(scratch)).attend(block).is_err() {
+            let mut path = FewQueriesBlock::in_scratch(job, few, &mut ScratchSplitter::new(scratch));
             pieces(&block.queries(), few).for_each(|queries| path.attend(block, queries));
         }
     })
@@ -138,8 +113,8 @@ fn attend_by_positions(
     let fitting = (ROUND_BYTES / size_of::<Line>() / lines).max(PIECES_PER_THREAD) * workers / key_heads;
     let round = segments.len().div_ceil(segments.len().div_ceil(fitting.max(1)));
 
-    let path_bytes = Carver::measure(|carver| FewSegment::carve(job, queries, carver));
-    let scaled_lines = queries.saturating_mul(job.keys.slabs);
+    let path_bytes = ScratchSplitter::bytes_for(|splitter| FewQueriesSegment::in_scratch(job, queries, splitter));
+    let scaled_lines = queries.saturating_mul(job.keys.columns);
     let total = key_heads.saturating_mul(lines.saturating_mul(1 + round).saturating_add(scaled_lines));
     scope.with_scratch(total, |scratch: &mut [Line], scope| {
         let (scaled, scratch) = scratch.split_at_mut(key_heads * scaled_lines);
@@ -184,13 +159,13 @@ fn write_partials(
     let unclaimed = Mutex::new(partials.chunks_mut(piece * lines).enumerate());
     let claim = || unclaimed.lock().unwrap_or_else(PoisonError::into_inner).next();
     for_each_chunk(executor, paths, path_bytes, |_, scratch| {
-        let mut path = FewSegment::carve(job, queries, &mut Carver::new(scratch));
+        let mut path = FewQueriesSegment::in_scratch(job, queries, &mut ScratchSplitter::new(scratch));
         while let Some((index, partials)) = claim() {
             for (nth, partials) in (index * piece..).zip(partials.chunks_exact_mut(lines)) {
                 let [(key_head, segment), next] =
                     [nth, nth + 1].map(|nth| (nth % key_heads, segments.start + nth / key_heads));
-                let scaled = &scaled[key_head * queries * job.keys.slabs..];
-                let few = FewQueries { key_head, queries: 0..queries, scaled };
+                let scaled = &scaled[key_head * queries * job.keys.columns..];
+                let few = ScaledQueries { key_head, queries: 0..queries, scaled };
                 path.attend(&few, segment, Some(next).filter(|next| next.1 < segments.end), partials);
             }
         }

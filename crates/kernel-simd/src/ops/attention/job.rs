@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use bytemuck::Pod;
 use kernel_api::{AttentionInputs, Error, Format, QueryBlock};
 
-use super::few_tiles::{DenseRows, FewTiles};
+use super::few_microkernels::{DenseRows, FewQueriesMicrokernels};
 use super::partial;
 use super::routines::AttentionRoutines;
-use super::sheet::{self, DecodeRows, LINE, Line, SHEET, Slab};
-use super::sight::{Positions, SEGMENT, positions_in, stretches};
+use super::sheet::{self, DecodeRows, LINE, Line, SHEET, SheetColumn};
+use super::visibility::{Positions, SEGMENT, positions_in, stretches};
 use crate::blocking::prefetch::{PrefetchPlan, prefetch};
 use crate::decode::shape::RUN;
 use crate::isa::memory::CACHE_LINE;
@@ -36,10 +35,10 @@ pub(crate) struct Job<'a> {
 pub(super) struct Operand {
     decode: DecodeRows,
     row_bytes: usize,
-    /// The tiles that read it where it lies, if any do.
-    direct: Option<&'static FewTiles>,
+    /// The microkernels that read it where it lies, if any do.
+    direct: Option<&'static FewQueriesMicrokernels>,
     /// In a decoded sheet.
-    pub(super) slabs: usize,
+    pub(super) columns: usize,
 }
 
 /// The keys or the values of one segment of one key head.
@@ -60,8 +59,8 @@ impl<'a> Job<'a> {
             let direct = direct
                 .into_iter()
                 .find(|&(each, _)| each == format && length.is_multiple_of(unit))
-                .map(|(_, tiles)| tiles);
-            Ok::<_, Error>(Operand { decode, row_bytes, direct, slabs: sheet::slabs(length) })
+                .map(|(_, microkernels)| microkernels);
+            Ok::<_, Error>(Operand { decode, row_bytes, direct, columns: sheet::columns(length) })
         };
         Ok(Self {
             routines,
@@ -81,6 +80,11 @@ impl<'a> Job<'a> {
     /// The queries of each key head.
     pub(super) fn queries(&self) -> usize {
         self.inputs.tokens() * self.group
+    }
+
+    /// The elements of a key and a value.
+    pub(super) fn row_length(&self) -> usize {
+        self.inputs.length().saturating_add(self.inputs.value_length())
     }
 
     /// The tokens that some queries of a key head belong to.
@@ -115,7 +119,7 @@ impl<'a> Job<'a> {
         [rows(self.keys, self.inputs.keys(key_head, segment)), rows(self.values, self.inputs.values(key_head, segment))]
     }
 
-    /// Writes some queries times the scale, each with a line for each slab of the keys.
+    /// Writes some queries times the scale, each with a line for each column of the keys.
     pub(super) fn scale_queries(&self, key_head: usize, queries: &Range<usize>, mut out: &mut [Line]) {
         // A prompt's queries come from memory, in stretches too short for the hardware to prefetch.
         let mut later = self.tokens_and_heads(key_head, &(queries.start..self.queries())).skip(QUERIES_AHEAD);
@@ -123,7 +127,7 @@ impl<'a> Job<'a> {
             if let Some(query) = later.next().map(|(token, head)| self.inputs.query(token, head)) {
                 prefetch(query.as_ptr().cast(), size_of_val(query));
             }
-            let out = out.split_off_mut(..self.keys.slabs).expect("room for each query");
+            let out = out.split_off_mut(..self.keys.columns).expect("room for each query");
             (self.routines.scale)(self.inputs.query(token, head), self.inputs.scale(), out);
         }
     }
@@ -151,7 +155,7 @@ impl<'a> Job<'a> {
 }
 
 impl<'a> SegmentRows<'a> {
-    pub(super) fn direct_tiles(&self) -> Option<&'static FewTiles> {
+    pub(super) fn direct_microkernels(&self) -> Option<&'static FewQueriesMicrokernels> {
         self.operand.direct
     }
 
@@ -160,22 +164,22 @@ impl<'a> SegmentRows<'a> {
         self.stride > self.operand.row_bytes
     }
 
-    /// The whole `nth` sheet as it is stored, with the tiles for it, unless it must be decoded.
-    pub(super) fn in_place(&self, nth: usize) -> Option<(DenseRows<'a>, &'static FewTiles)> {
-        let Operand { row_bytes, slabs, direct, .. } = self.operand;
-        let tiles = direct.filter(|_| slabs > 0)?;
+    /// The whole `nth` sheet as it is stored, with the microkernels for it, unless it must be decoded.
+    pub(super) fn in_place(&self, nth: usize) -> Option<(DenseRows<'a>, &'static FewQueriesMicrokernels)> {
+        let Operand { row_bytes, columns, direct, .. } = self.operand;
+        let microkernels = direct.filter(|_| columns > 0)?;
         let rows = StoredRows {
             bytes: &self.bytes[nth * SHEET * self.stride..],
             stride: self.stride,
             count: SHEET,
             len: row_bytes,
         };
-        Some((DenseRows { rows, slab_stride: row_bytes / slabs, slabs }, tiles))
+        Some((DenseRows { rows, column_stride: row_bytes / columns, columns }, microkernels))
     }
 
     /// Decodes the `wanted` positions of the `nth` sheet, and sets its others to zeros.
-    pub(super) fn decode(&self, nth: usize, wanted: Positions, sheet: &mut [Slab]) {
-        let (first, sheet) = (nth * SHEET, &mut sheet[..self.operand.slabs]);
+    pub(super) fn decode(&self, nth: usize, wanted: Positions, sheet: &mut [SheetColumn]) {
+        let (first, sheet) = (nth * SHEET, &mut sheet[..self.operand.columns]);
         if sheet.is_empty() {
             return;
         }
@@ -185,7 +189,7 @@ impl<'a> SegmentRows<'a> {
             (self.operand.decode)(stored, sheet, rows.start - first);
         }
         for rows in stretches(!wanted & sheet_positions(nth)) {
-            sheet.iter_mut().for_each(|slab| slab[rows.start - first..rows.end - first].fill([0.0; LINE]));
+            sheet.iter_mut().for_each(|column| column[rows.start - first..rows.end - first].fill([0.0; LINE]));
         }
     }
 
@@ -208,37 +212,10 @@ pub(super) fn sheet_positions(nth: usize) -> Positions {
 }
 
 /// Whether some positions of the `nth` sheet are finite. A weight of zero hides no other value.
-pub(super) fn is_finite(sheet: &[Slab], nth: usize, positions: Positions) -> bool {
+pub(super) fn is_finite(sheet: &[SheetColumn], nth: usize, positions: Positions) -> bool {
     stretches(positions & sheet_positions(nth)).all(|rows| {
-        let mut lines = sheet.iter().map(|slab| slab[rows.start - nth * SHEET..rows.end - nth * SHEET].as_flattened());
+        let mut lines =
+            sheet.iter().map(|column| column[rows.start - nth * SHEET..rows.end - nth * SHEET].as_flattened());
         lines.all(|values| values.iter().fold(true, |all, value| all & value.is_finite()))
     })
-}
-
-/// Cuts a thread's scratch into typed parts, or only counts their bytes.
-pub(super) struct Carver<'a> {
-    free: Option<&'a mut [u8]>,
-    bytes: usize,
-}
-
-impl<'a> Carver<'a> {
-    pub(super) fn new(scratch: &'a mut [u8]) -> Self {
-        Self { free: Some(scratch), bytes: 0 }
-    }
-
-    /// The bytes that `carve` takes.
-    pub(super) fn measure<T>(carve: impl FnOnce(&mut Self) -> T) -> usize {
-        let mut carver = Self { free: None, bytes: 0 };
-        carve(&mut carver);
-        carver.bytes
-    }
-
-    /// `rows · len` values, which start on a cache line.
-    pub(super) fn take<T: Pod>(&mut self, rows: usize, len: usize) -> &'a mut [T] {
-        let bytes = rows.saturating_mul(len).saturating_mul(size_of::<T>());
-        let padded = bytes.checked_next_multiple_of(CACHE_LINE).unwrap_or(usize::MAX);
-        self.bytes = self.bytes.saturating_add(padded);
-        let Some(free) = &mut self.free else { return &mut [] };
-        bytemuck::cast_slice_mut(&mut free.split_off_mut(..padded).expect("it was measured")[..bytes])
-    }
 }

@@ -21,7 +21,7 @@ struct Case {
 }
 
 fn cases() -> impl Iterator<Item = Case> {
-    // The formats that few queries read in place, in each height of tile, over two segments.
+    // The formats that few queries read in place, in each height of microkernel, over two segments.
     let few = [Format::F16, Format::F32]
         .into_iter()
         .flat_map(|format| [1, 2, 3, 4].map(|tokens| Case { format, tokens, positions: 136, length: 64 }));

@@ -17,7 +17,8 @@ pub(super) struct Totals {
     unused: [f32; LINE - 2],
 }
 
-/// The lines of one partial result. The values' lines come in fours, so that a tile of any width reads whole vectors.
+/// The lines of one partial result. The values' lines come in fours, so that a microkernel of any width reads whole
+/// vectors.
 pub(super) const fn lines(value_length: usize) -> usize {
     1 + value_length.div_ceil(4 * LINE) * 4
 }

@@ -2,8 +2,8 @@
 
 use kernel_api::{Format, KvCache};
 
-use super::few_tiles::{self, FewTiles};
-use super::many_tiles::{self, PanelWork};
+use super::few_microkernels::{self, FewQueriesMicrokernels};
+use super::many_microkernels::{self, PanelWork};
 use super::sheet::{self, DecodeRows, LINE, Line};
 use super::{partial, softmax};
 use crate::blocking::prefetch::Prefetcher;
@@ -15,7 +15,7 @@ use crate::weights::prepared::PanelShape;
 /// One tier's attention routines. Each is described where it is defined.
 #[derive(Clone, Copy)]
 pub(crate) struct AttentionRoutines {
-    /// The queries of a tile for many.
+    /// The shape of the microkernel for many queries.
     pub(super) panel: PanelShape,
     pub(super) decoders: [(Format, DecodeRows); KvCache::FORMATS.len()],
     pub(super) scale: fn(&[f32], f32, &mut [Line]),
@@ -23,8 +23,8 @@ pub(crate) struct AttentionRoutines {
     pub(super) merge: fn(&mut [Line], &[Line], usize),
     pub(super) normalize: fn(&mut [Line]),
     /// These also read decoded sheets.
-    pub(super) few_f32: FewTiles,
-    pub(super) few_f16: FewTiles,
+    pub(super) few_f32: FewQueriesMicrokernels,
+    pub(super) few_f16: FewQueriesMicrokernels,
     pub(super) weigh_few: fn(&mut [f32]) -> f32,
     pub(super) transpose: fn(StoredRows<'_>, &mut [f32], usize),
     pub(super) score_many: fn(&PanelWork<'_>, &[f32], &mut [f32], &mut Prefetcher),
@@ -32,10 +32,10 @@ pub(crate) struct AttentionRoutines {
 }
 
 impl AttentionRoutines {
-    /// For a tile of `ROWS` positions or elements by `STRIPS` vectors of queries.
+    /// For a microkernel of `ROWS` positions or elements by `STRIPS` vectors of queries.
     #[allow(dead_code, reason = "some architectures have no tier")]
     pub(crate) const fn of<L: Lanes, const ROWS: usize, const STRIPS: usize>() -> Self {
-        assert!(LINE.is_multiple_of(ROWS), "a tile lies within one slab of one sheet");
+        assert!(LINE.is_multiple_of(ROWS), "a microkernel lies within one column of one sheet");
         Self {
             panel: PanelShape::new(L::LANES, STRIPS),
             decoders: sheet::decoders::<L>(),
@@ -43,12 +43,12 @@ impl AttentionRoutines {
             soft_cap: softmax::soft_cap::<L>,
             merge: partial::merge::<L>,
             normalize: partial::normalize::<L>,
-            few_f32: FewTiles::of::<L, F32>(),
-            few_f16: FewTiles::of::<L, F16>(),
-            weigh_few: few_tiles::weigh::<L>,
-            transpose: many_tiles::transpose::<L>,
-            score_many: many_tiles::score::<L, ROWS, STRIPS>,
-            mix_many: many_tiles::mix::<L, ROWS, STRIPS>,
+            few_f32: FewQueriesMicrokernels::of::<L, F32>(),
+            few_f16: FewQueriesMicrokernels::of::<L, F16>(),
+            weigh_few: few_microkernels::weigh::<L>,
+            transpose: many_microkernels::transpose::<L>,
+            score_many: many_microkernels::score::<L, ROWS, STRIPS>,
+            mix_many: many_microkernels::mix::<L, ROWS, STRIPS>,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Bringing rows into lines of f32: queries one at a time, and keys or values a *sheet* of 32 positions at a time.
 //!
-//! A sheet is a row of *slabs*, each with 16 elements of every position. So a tile finds any element at a constant
-//! offset, whether it runs along the positions or along the elements.
+//! A sheet is a row of *columns*, each with 16 elements of every position. So a microkernel finds any element at a
+//! constant offset, whether it runs along the positions or along the elements.
 
 use std::marker::PhantomData;
 
@@ -21,16 +21,16 @@ pub(super) const LINE: usize = MAX_LANES;
 
 /// One cache line of one row.
 pub(super) type Line = [f32; LINE];
-/// A line for each position, and one more, which keeps the slabs out of each other's cache sets.
-pub(super) type Slab = [Line; SHEET + 1];
+/// A line for each position, and one more, which keeps the columns out of each other's cache sets.
+pub(super) type SheetColumn = [Line; SHEET + 1];
 
-/// The slabs that rows of this length decode to. The last run is filled up with zeros.
-pub(super) const fn slabs(length: usize) -> usize {
+/// The columns that rows of this length decode to. The last run is filled up with zeros.
+pub(super) const fn columns(length: usize) -> usize {
     length.div_ceil(RUN) * (RUN / LINE)
 }
 
 /// Decodes rows into a sheet, from one of its positions on.
-pub(super) type DecodeRows = fn(StoredRows<'_>, &mut [Slab], usize);
+pub(super) type DecodeRows = fn(StoredRows<'_>, &mut [SheetColumn], usize);
 
 /// Each format's routine.
 pub(super) const fn decoders<L: Lanes>() -> [(Format, DecodeRows); KvCache::FORMATS.len()] {
@@ -117,7 +117,7 @@ impl<const BITS: usize, const OFFSET: bool, const TABLE: bool> RunDecoder for Ni
     }
 }
 
-fn decode<L: Lanes, D: RunDecoder>(rows: StoredRows<'_>, sheet: &mut [Slab], first: usize) {
+fn decode<L: Lanes, D: RunDecoder>(rows: StoredRows<'_>, sheet: &mut [SheetColumn], first: usize) {
     let l = L::detected();
     l.enter(
         #[inline(always)]

@@ -1,4 +1,5 @@
-//! Each tier's routines for attention. A row names the lanes, and the rows and the strips of the tile for many queries.
+//! Each tier's routines for attention. A row names the lanes, and the rows and the strips of the microkernel for many
+//! queries.
 
 use super::routines::AttentionRoutines as Routines;
 use crate::cpu::tiers::{Tier, per_tier};

@@ -1,4 +1,4 @@
-//! The products' known answer: small calls in every format, which between them run every kind of tile.
+//! The products' known answer: small calls in every format, which between them run every kind of microkernel.
 
 use kernel_api::{
     Call, Error, Format, Kernel, Precision, Projection, Scope, Serial, TensorView, TensorViewMut, WeightsRef,
@@ -15,7 +15,7 @@ const EXPECTED: u64 = 11_657_545_051_355_245_341;
 const N: usize = 35;
 const K: usize = 256;
 
-/// The gemv path, and sizes that between them use every int8 tile.
+/// The gemv path, and sizes that between them use every int8 microkernel.
 const ROWS: [usize; 4] = [1, 5, 11, 14];
 
 pub(crate) fn passes(tier: Tier) -> bool {

@@ -1,9 +1,10 @@
 //! Products of activations and weights. `int8` rounds the activations to bytes, and `exact` keeps them as floats.
 
-pub(crate) mod exact;
+mod exact;
 mod int8;
 mod kernel;
 pub(super) mod known_answer;
 pub(super) mod offer;
-pub(crate) mod routines;
+mod route;
+mod routines;
 mod tiers;

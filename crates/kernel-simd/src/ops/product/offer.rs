@@ -51,7 +51,7 @@ const fn describe(operation: Operation, index: usize) -> KernelDescriptor {
     ];
     let ((format, source), variants): ((Format, _), _) = match index.checked_sub(DENSE_FORMATS.len()) {
         None => {
-            let is_bf16 = matches!(DENSE_FORMATS[index].name().as_bytes(), b"BF16");
+            let is_bf16 = DENSE_FORMATS[index].is(Format::BF16);
             (
                 (DENSE_FORMATS[index], "crates/kernel-simd/src/ops/product/exact/driver.rs"),
                 if is_bf16 { BF16 } else { DENSE },

@@ -18,7 +18,7 @@ macro_rules! decoders {
         pub(crate) const SOURCES: [(Format, &str); DECODERS] =
             [$($(($file::$decoder::FORMAT, concat!("crates/kernel-simd/src/decode/", stringify!($file), ".rs"))),+),+];
 
-        /// An int8 tile that has routines for every format.
+        /// An int8 microkernel that has routines for every format.
         pub(crate) trait MultipliesAll: $($(Multiplies<$file::$decoder> +)+)+ Sized {
             const FORMATS: &[FormatRoutines] = &[$($(<Self as Multiplies<$file::$decoder>>::ROUTINES),+),+];
         }
@@ -45,7 +45,7 @@ pub(crate) struct ProductRoutines {
 }
 
 impl ProductRoutines {
-    /// The exact tile must have the int8 tile's number of lanes, since it shares its decoders.
+    /// The exact microkernel must have the int8 microkernel's number of lanes, since it shares its decoders.
     #[allow(dead_code, reason = "some architectures have no tier")]
     pub(super) const fn new<T: MultipliesAll>(exact: ExactRoutines) -> Self {
         let panel = T::FORMATS[0].weights.panel;

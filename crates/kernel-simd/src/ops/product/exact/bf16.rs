@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::tile::{Step, Turn, Vector};
+use super::microkernel::{Arithmetic, Turn, Vector};
 use crate::isa::lanes::Lanes;
 use crate::isa::pair_dot::PairDot;
 use crate::weights::element::{Bf16, F32};
@@ -32,7 +32,7 @@ pub(super) fn safe_exponent(least: u16) -> Option<u8> {
 /// Two fused steps in one instruction, which is right unless it meets a subnormal.
 pub(super) struct Pairs<D>(PhantomData<D>);
 
-impl<D: PairDot> Step for Pairs<D> {
+impl<D: PairDot> Arithmetic for Pairs<D> {
     type Token = D;
     type Lanes = D::Lanes;
     type Element = Bf16;
@@ -71,7 +71,7 @@ impl<D: PairDot> Step for Pairs<D> {
 /// rounding the sum to both changes nothing.
 pub(super) struct InF64<L>(PhantomData<L>);
 
-impl<L: Lanes> Step for InF64<L> {
+impl<L: Lanes> Arithmetic for InF64<L> {
     type Token = L;
     type Lanes = L;
     type Element = F32;

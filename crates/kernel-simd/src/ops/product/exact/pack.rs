@@ -1,8 +1,8 @@
-//! Packing a piece of one panel as the tiles read it: a vector for each strip, at each word. This absorbs strides,
-//! transposes and quantised formats, so the tile knows none of them.
+//! Packing a piece of one panel as the microkernels read it: a vector for each strip, at each word. This absorbs
+//! strides, transposes and quantised formats, so the microkernel knows none of them.
 
-use super::lookahead::Lookahead;
-use super::tile::TURN;
+use super::burst_prefetcher::BurstPrefetcher;
+use super::microkernel::TURN;
 use crate::decode::shape::{STEP, STEPS_IN_RUN};
 use crate::isa::lanes::Lanes;
 use crate::isa::rows::{LaneBytes, MAX_LANES, StoredRows};
@@ -11,7 +11,7 @@ use crate::weights::element::{Element, TransposedRows};
 use crate::weights::prepared::PanelShape;
 use crate::weights::quantized::QuantizedFormat;
 
-/// Transposing a vector takes some three cycles, and a unit of the tiles' work four.
+/// Transposing a vector takes some three cycles, and a unit of the microkernels' work four.
 const fn square_work(lanes: usize) -> usize {
     lanes * 3 / 4
 }
@@ -25,18 +25,18 @@ pub(super) fn stored_work(panel: PanelShape, len: usize) -> usize {
 pub(super) fn stored<L: Lanes, E: Element, const STRIPS: usize>(
     rows: StoredRows<'_>,
     out: &mut [u8],
-    shared: &mut Lookahead,
+    shared: &mut BurstPrefetcher,
 ) {
     let l = L::detected();
     l.enter(
         #[inline(always)]
         move || {
             let (out, vector) = (bytemuck::cast_slice_mut::<u8, [L::V; STRIPS]>(out), size_of::<L::V>());
-            let (out, mut lookahead) = (&mut out[..rows.len.div_ceil(vector) * L::LANES], *shared);
+            let (out, mut prefetcher) = (&mut out[..rows.len.div_ceil(vector) * L::LANES], *shared);
             for strip in 0..STRIPS {
                 let sources = rows.skip(strip * L::LANES).strip(L::LANES);
                 for (index, out) in out.chunks_exact_mut(L::LANES).enumerate() {
-                    lookahead.advance(square_work(L::LANES));
+                    prefetcher.advance(square_work(L::LANES));
                     let (at, mut square) = (index * vector, [l.zero(); MAX_LANES]);
                     if at + vector <= rows.len {
                         let part = sources.part(at, vector);
@@ -55,7 +55,7 @@ pub(super) fn stored<L: Lanes, E: Element, const STRIPS: usize>(
                     }
                 }
             }
-            *shared = lookahead;
+            *shared = prefetcher;
         },
     );
 }
@@ -69,7 +69,10 @@ fn pad(rows: LaneBytes<'_>, lanes: usize) -> [[u8; 4 * MAX_LANES]; MAX_LANES] {
     padded
 }
 
-/// Converts some turns of arranged narrow weights to f32.
+/// Converts this many turns of arranged weights to a wider format, in the scratch that it is given.
+pub(super) type Widen = for<'a> fn(&[u8], usize, &'a mut [u8]) -> &'a [u8];
+
+/// A [`Widen`] to f32.
 pub(super) fn widen<'a, L: Lanes, E: Element, const STRIPS: usize>(
     weights: &[u8],
     turns: usize,

@@ -1,8 +1,8 @@
-//! Bringing a piece of one panel into the order that the tiles read, wherever its weights come from.
+//! Bringing a piece of one panel into the order that the microkernels read, wherever its weights come from.
 
 use std::ops::Range;
 
-use super::lookahead::Lookahead;
+use super::burst_prefetcher::BurstPrefetcher;
 use super::routines::{DenseRoutines, ExactRoutines};
 use crate::blocking::prefetch::{PrefetchPlan, Prefetcher};
 use crate::decode::shape::CHUNK;
@@ -25,13 +25,11 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// The format's routines, if [`fetch`](Self::fetch) leaves the weights in it. Otherwise it gives f32.
-    pub(super) fn kept_format(&self) -> Option<(&'static DenseRoutines, usize)> {
+    /// The bytes of a value as [`fetch`](Self::fetch) gives it. A transposed view and quantised weights become f32.
+    pub(super) fn packed_bytes(&self) -> usize {
         match self {
-            Self::Dense(matrix, dense) if !matches!(matrix.order, DenseOrder::Transposed(_)) => {
-                Some((dense, matrix.element_bytes))
-            }
-            _ => None,
+            Self::Dense(matrix, _) if !matches!(matrix.order, DenseOrder::Transposed(_)) => matrix.element_bytes,
+            _ => size_of::<f32>(),
         }
     }
 
@@ -59,7 +57,7 @@ impl<'a> Source<'a> {
         routines: &ExactRoutines,
         (first, depths, turn): (usize, Range<usize>, usize),
         scratch: &'s mut [u8],
-        lookahead: &mut Lookahead,
+        prefetcher: &mut BurstPrefetcher,
     ) -> &'s [u8]
     where
         'a: 's,
@@ -71,7 +69,9 @@ impl<'a> Source<'a> {
                 DenseOrder::Prepared(_) => {
                     matrix.copy_arranged(first, depths, &mut scratch[..padded * rows * matrix.element_bytes]);
                 }
-                DenseOrder::Rows(stride) => (dense.pack_stored)(matrix.rows(stride, first, depths), scratch, lookahead),
+                DenseOrder::Rows(stride) => {
+                    (dense.pack_stored)(matrix.rows(stride, first, depths), scratch, prefetcher)
+                }
                 DenseOrder::Transposed(_) => {
                     let depth_bytes = rows * size_of::<f32>();
                     let (out, padding) = scratch[..padded * depth_bytes].split_at_mut(depths.len() * depth_bytes);

@@ -28,10 +28,10 @@ fn routines() -> impl Iterator<Item = &'static ExactRoutines> {
 
 /// Holds a product to the formula, in file order and prepared, with two groups of sums. The
 /// output accumulates, so an entry that is stored twice shows.
-fn assert_formula(x: &[f32], w: TensorView<'_>, precision: Precision, slab_chunks: usize) -> Vec<f32> {
+fn assert_formula(x: &[f32], w: TensorView<'_>, precision: Precision, section_chunks: usize) -> Vec<f32> {
     let &[n, k] = w.shape() else { unreachable!() };
     let (m, expected) = (x.len() / k, formula(x, &w, precision, true).unwrap());
-    let limits = Limits { slab_chunks, sum_bytes: 2 * scratch_bytes(m) };
+    let limits = Limits { section_chunks, sum_bytes: 2 * scratch_bytes(m) };
     for routines in routines() {
         let packing = Packing::new(
             Arc::new(prepared_order(routines.panel, routines.dense_format(w.format()).unwrap())),
@@ -56,7 +56,7 @@ fn assert_formula(x: &[f32], w: TensorView<'_>, precision: Precision, slab_chunk
 }
 
 #[test]
-fn sums_wait_for_the_next_slab_in_several_groups_of_columns() {
+fn sums_wait_for_the_next_section_in_several_groups_of_columns() {
     for (m, k) in [(1, 288), (2, 259), (13, 288)] {
         let bytes = weights(Format::F16, 530, k, 2);
         let w = TensorView::new(Format::F16, &bytes, &[530, k]).unwrap();
@@ -65,7 +65,7 @@ fn sums_wait_for_the_next_slab_in_several_groups_of_columns() {
 }
 
 #[test]
-fn a_subnormal_weight_in_the_last_slab_of_one_group_is_not_flushed() {
+fn a_subnormal_weight_in_the_last_section_of_one_group_is_not_flushed() {
     let ([n, k], row) = ([290, 544], 5);
     let mut bytes = weights(Format::BF16, n, k, 2);
     bytes[2 * row * k..][..2 * k].fill(0);

@@ -1,28 +1,31 @@
-//! The loops around the int8 tile.
+//! The loops around the int8 microkernel.
 //!
 //! ```text
 //! round the activations into records       once for all the weights that share them
-//! for each block of activation rows        stays in L2
+//! for each tile of the output              its rows of activations stay in L2
 //!   for each panel of weight rows          one row in each lane
 //!     for each chunk of k                  decoded once, into L1
-//!       for each tile of activation rows   sums in registers
+//!       for each few rows of activations   one microkernel, with its sums in registers
 //! ```
 //!
-//! With few rows, the two inner loops are a single routine of `gemv` or `few`. `first_tile` joins them too.
+//! That is the general route. The others, in `routes`, join the two inner loops.
 
 use kernel_api::{Call, Error, Executor, Products, Scope, Serial, Tile, Tiling, WeightsRef, for_each_chunk};
 
-use super::gemv::{GemvRoutines, Portion};
+use super::gemv::Portion;
 use super::record::{RecordFormat, RowRecords};
 use super::rounding::Rounded;
+use super::routes::Route;
 use super::routines::{FormatRoutines, Int8Routines, MethodRoutines};
-use super::{first_tile, halves};
+use super::{decoding_microkernel, two_streams};
 use crate::blocking::prefetch::{piece_after, prefetch};
 use crate::blocking::sums;
 use crate::blocking::sums::Sums;
-use crate::cpu::cache;
+use crate::cpu::fetch::CHUNKS_AHEAD;
+use crate::cpu::profile::Profile;
 use crate::decode::shape::{CHUNK, RUN};
 use crate::isa::memory::{view, view_mut};
+use crate::ops::product::route::Order;
 use crate::weights::prepared::panels_in;
 use crate::weights::quantized::{self, PanelBytes, PanelChunk, QuantizedMatrix};
 
@@ -39,10 +42,8 @@ const SERIAL_RECORDS: usize = 32;
 const STORED_COLUMNS: usize = 128;
 const _: () = assert!(STORED_COLUMNS <= sums::BLOCK_COLUMNS);
 
-/// Chunks between a prefetch and its use.
-const CHUNKS_AHEAD: usize = 2;
-
-/// The records of one format: for each chunk in turn, one for each row. One more follows, to fill up a tile.
+/// The records of one format: for each chunk in turn, one for each row. One more follows, if a microkernel may be
+/// filled up.
 #[derive(Clone, Copy)]
 struct Records<'a> {
     format: &'static RecordFormat,
@@ -63,13 +64,15 @@ pub(crate) fn multiply(
     executor: &dyn Executor,
 ) -> Result<(), Error> {
     let longest_run = products.longest_run();
+    let format_of = |weights: &WeightsRef<'_>| routines.find(weights.format()).expect("the format was accepted");
     let choose = |weights: &WeightsRef<'_>| {
-        let format = routines.find(weights.format()).expect("the format was accepted");
+        let format = format_of(weights);
         let prepared = panels_in(weights, format.weights.prepared_layout()).is_some();
-        let few = format.gemv.and_then(|gemv| gemv.few).filter(|_| prepared);
-        let few_rows = few.map_or(0, |few| few.most_rows).max(routines.few_rows);
-        (format, if longest_run > few_rows { &format.many } else { &format.few })
+        let few_rows = routines.few_rows.max(if prepared { format.routes.row_by_row_rows } else { 0 });
+        (format, if longest_run > few_rows { &format.for_many_rows } else { &format.for_few_rows })
     };
+    let fills_up = |weights| format_of(weights).routes.filled_up_rows.is_some_and(|rows| rows <= longest_run);
+    let fillers = usize::from(longest_run > 1 && products.weights().any(fills_up));
     let mut formats = [None::<&RecordFormat>; Call::MAX_PROJECTIONS];
     for weights in products.weights() {
         let format = &choose(weights).1.record;
@@ -79,10 +82,10 @@ pub(crate) fn multiply(
     let (rows, chunks) = (products.rows(), products.row_len().div_ceil(CHUNK));
     let (count, words) = (rows.saturating_mul(chunks), formats.iter().flatten().map(|format| format.words).sum());
 
-    scope.with_scratch(count.saturating_add(1).saturating_mul(words), |mut free: &mut [u32], scope| {
+    scope.with_scratch(count.saturating_add(fillers).saturating_mul(words), |mut free: &mut [u32], scope| {
         let mut rounded = [None::<Records<'_>>; Call::MAX_PROJECTIONS];
         for (index, &format) in formats.iter().flatten().enumerate() {
-            let words = free.split_off_mut(..(count + 1) * format.words).expect("asked for");
+            let words = free.split_off_mut(..(count + fillers) * format.words).expect("asked for");
             let (written, filler) = words.split_at_mut(count * format.words);
             filler.fill(0);
             let mut earlier = rounded.into_iter().flatten();
@@ -92,14 +95,15 @@ pub(crate) fn multiply(
         }
 
         let panel = routines.formats[0].weights.panel;
-        let block_rows = cache::int8_rows(chunks * formats[0].expect("one projection").words * size_of::<u32>());
+        let block_rows =
+            Profile::host().int8_rows(chunks * formats[0].expect("one projection").words * size_of::<u32>());
         let scratch = quantized::scratch_bytes(panel)
-            + sums::scratch_bytes(block_rows.min(longest_run).max(first_tile::MOST_ROWS));
-        let tiling = Tiling::new(routines.tile_rows, panel.rows()).with_max(block_rows, usize::MAX);
+            + sums::scratch_bytes(block_rows.min(longest_run).max(decoding_microkernel::MOST_ROWS));
+        let tiling = Tiling::new(routines.microkernel_rows, panel.rows()).with_max(block_rows, usize::MAX);
         products.for_each_tile(tiling.with_grain(GRAIN).with_scratch(scratch), scope, executor, |tile, scratch| {
             let (format, method) = choose(tile.weights());
             let records = rounded.iter().flatten().find(|records| records.format.key == method.record.key);
-            multiply_block(format, method, tile, records.expect("rounded above"), scratch);
+            multiply_tile(format, method, tile, records.expect("rounded above"), scratch);
         })
     })
 }
@@ -138,57 +142,58 @@ fn write_records(
     });
 }
 
-/// Multiplies one block of activation rows by each panel of its columns.
-fn multiply_block(
+/// Multiplies one tile's rows of activations by each panel of its columns.
+fn multiply_tile(
     format: &'static FormatRoutines,
     method: &MethodRoutines,
-    block: &mut Tile<'_, '_>,
+    tile: &mut Tile<'_, '_>,
     records: &Records<'_>,
     scratch: &mut [u8],
 ) {
-    let (first_row, panel) = (block.rows().start, format.weights.panel);
-    let (matrix, k) = (QuantizedMatrix::of(&format.weights, block), block.activations(first_row).len());
+    let (first_row, panel) = (tile.rows().start, format.weights.panel);
+    let (matrix, k) = (QuantizedMatrix::of(&format.weights, tile), tile.activations(first_row).len());
     let (decoded, scratch) = scratch.split_at_mut(quantized::scratch_bytes(panel));
     if k == 0 {
-        let sums = Sums::new(scratch, block.rows().len());
-        return sums::for_each_block(block, (1, STORED_COLUMNS), sums, |_, _, _| {});
+        return sums::deliver_zeros(tile, scratch);
     }
-    let gemv = format.gemv.filter(|_| records.format.key == format.few.record.key);
-    let (rows, row) = (block.rows().len(), RowRecords { words: records.from(first_row), stride: records.rows });
-    if let (1, Some(gemv), Some(bytes)) = (rows, gemv, matrix.prepared(block.columns()))
-        && bytes.len() >= halves::LEAST_BYTES
-        && (gemv.takes_two_streams)()
-    {
-        return halves::multiply(gemv.prepared, (bytes, panel.rows()), block, row, [decoded, scratch]);
-    }
-    let few = gemv.and_then(|gemv| gemv.few).filter(|few| rows <= few.most_rows);
-    let first_tile = gemv.and_then(|gemv| gemv.first_tile).filter(|tile| rows >= tile.least_rows);
-    let height = first_tile.map_or(rows, |tile| tile.rows.max(rows));
-    sums::for_each_block(block, (panel.rows(), STORED_COLUMNS), Sums::new(scratch, height), |_, columns, mut sums| {
+    let prepared = matrix.prepared(tile.columns());
+    let order = prepared.map_or(Order::File { whole_lines: false }, |bytes| Order::Prepared { bytes: bytes.len() });
+    let route = match records.format.key == format.for_few_rows.record.key {
+        true => format.routes.table.choose(tile.rows().len(), order),
+        false => Route::DecodedChunks,
+    };
+    let row = RowRecords { words: records.from(first_row), stride: records.rows };
+    let least_rows = match (route, prepared) {
+        (Route::TwoStreams(gemv), Some(bytes)) => {
+            return two_streams::multiply(gemv, (bytes, panel.rows()), tile, row, [decoded, scratch]);
+        }
+        (Route::DecodingMicrokernel(_, height), _) => height,
+        _ => 0,
+    };
+    sums::for_each_block(tile, (panel.rows(), STORED_COLUMNS), (scratch, least_rows), |_, columns, mut sums| {
         for first in columns.clone().step_by(panel.rows()) {
             let mut sums = sums.from(first - columns.start);
-            match (rows, matrix.panel(first), gemv, first_tile, few) {
-                (1, PanelBytes::Stored(rows), Some(gemv), ..) => {
+            match (route, matrix.panel(first)) {
+                (Route::GemvInFileOrder(gemv), PanelBytes::Stored(rows)) => {
                     for first in (0..rows.count.min(panel.rows())).step_by(panel.lanes) {
-                        (gemv.stored)(Portion::Strip(rows.skip(first)), row, decoded, sums.from(first));
+                        gemv(Portion::Strip(rows.skip(first)), row, decoded, sums.from(first));
                     }
                 }
-                (1, PanelBytes::Prepared(bytes), Some(GemvRoutines { prepared: gemv, .. }), ..)
-                | (2, PanelBytes::Prepared(bytes), Some(GemvRoutines { prepared_pair: Some(gemv), .. }), ..) => {
-                    gemv(Portion::Panels(&[bytes]), row, decoded, sums);
+                (Route::GemvPrepared(gemv), PanelBytes::Prepared(bytes)) => {
+                    gemv(Portion::Panels(&[bytes]), row, decoded, sums)
                 }
-                (_, PanelBytes::Prepared(bytes), _, Some(tile), _) => {
-                    (tile.multiply)(bytes, row, decoded, sums, method.sweep);
+                (Route::DecodingMicrokernel(multiply, _), PanelBytes::Prepared(bytes)) => {
+                    multiply(bytes, row, decoded, sums, method.sweep);
                 }
-                (_, PanelBytes::Prepared(bytes), .., Some(few)) => (few.multiply)(bytes, row, decoded, sums),
-                _ => multiply_panel(method, &matrix, (first, k), row, decoded, sums),
+                (Route::RowByRow(multiply), PanelBytes::Prepared(bytes)) => multiply(bytes, row, decoded, sums),
+                _ => multiply_decoded_chunks(method, &matrix, (first, k), row, decoded, sums),
             }
         }
     });
 }
 
 /// Multiplies the panel that starts at row `first`, a chunk of its `k` values at a time.
-fn multiply_panel(
+fn multiply_decoded_chunks(
     method: &MethodRoutines,
     matrix: &QuantizedMatrix<'_>,
     (first, k): (usize, usize),

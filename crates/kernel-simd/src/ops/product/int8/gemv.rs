@@ -11,15 +11,15 @@
 
 use bytemuck::Zeroable;
 
-use super::few::Few;
-use super::first_tile::FirstTile;
-use super::lookahead::{Ahead, StoredStrip};
+use super::chunk_prefetcher::{ChunkPrefetcher, StoredStrip};
+use super::microkernel::accumulators::{Accumulators, LanesOf, Method, RunOf, VectorOf, each};
 use super::record::RowRecords;
-use super::tile::registers::{ByteMethod, LanesOf, Method, RegisterTile, RunOf, VectorOf, each};
-use crate::blocking::stream::{CLOSE_DISTANCE, Fetch, Stream, is_zen_3_or_4, suits_zen_4};
+use crate::blocking::prefetch::StreamPrefetcher;
 use crate::blocking::sums::{BLOCK_COLUMNS, Sums};
+use crate::cpu::fetch::{Fetch, STREAM_TURN, gains_from_two_streams};
+use crate::cpu::profile::{avoids_l1, may_avoid_l1};
 use crate::decode::decoder::{Block, Decoder};
-use crate::decode::shape::{CHUNK, RUN, RUNS_IN_CHUNK};
+use crate::decode::shape::RUNS_IN_CHUNK;
 use crate::isa::code_book::Indices;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
@@ -31,13 +31,10 @@ use crate::weights::decoded::{CodeForm, StripScales, decode_scales};
 use crate::weights::interleave::{interleaved_block, stored_block};
 
 /// A block of up to this many words stays in registers once it is transposed.
-const FEW_WORDS: usize = 9;
+const REGISTER_WORDS: usize = 9;
 
 /// Columns from the sums of one stream's panel to those of the other's.
 pub(crate) const STREAM_COLUMNS: usize = BLOCK_COLUMNS / 2;
-
-/// About this many bytes of one stream are read before the other has its turn.
-const TURN_BYTES: usize = 1024;
 
 /// The weights of one call.
 #[derive(Clone, Copy)]
@@ -51,49 +48,14 @@ pub(crate) enum Portion<'a> {
 /// Multiplies with the help of some scratch.
 pub(crate) type Gemv = fn(Portion<'_>, RowRecords<'_>, &mut [u8], Sums<'_>);
 
-#[derive(Clone, Copy)]
-pub(crate) struct GemvRoutines {
-    /// One row by weights in file order.
-    pub(crate) stored: Gemv,
-    /// One row by prepared weights.
-    pub(crate) prepared: Gemv,
-    /// Whether that takes panels from two streams, on this CPU.
-    pub(crate) takes_two_streams: fn() -> bool,
-    /// Two rows by prepared weights. Formats with larger blocks gain nothing over `few`.
-    pub(crate) prepared_pair: Option<Gemv>,
-    /// Any few rows by prepared weights.
-    pub(crate) few: Option<Few>,
-    /// More rows by prepared weights.
-    pub(crate) first_tile: Option<FirstTile>,
-}
-
-impl GemvRoutines {
-    pub(crate) const fn of<M: ByteMethod, F: Decoder, const STRIPS: usize>() -> Self {
-        let (stored, prepared, prepared_pair): (Gemv, Gemv, Option<Gemv>) = match F::RUNS {
-            1 => (
-                by_strips::<M, F, STRIPS, true, false>,
-                by_panels::<M, F, 1, STRIPS>,
-                Some(by_panels::<M, F, 2, STRIPS>),
-            ),
-            // The loop over a large block's runs is most of the code, and long enough to hide a choice of order.
-            RUNS_IN_CHUNK => (by_strips::<M, F, STRIPS, true, true>, by_strips::<M, F, STRIPS, true, true>, None),
-            _ => (by_strips::<M, F, STRIPS, true, false>, by_strips::<M, F, STRIPS, false, true>, None),
-        };
-        let first_tile = FirstTile::of::<M, F, STRIPS>();
-        Self {
-            stored,
-            prepared,
-            takes_two_streams: || waits_for_memory::<F>() && !(suits_zen_4::<M::Dot>() && is_zen_3_or_4()),
-            prepared_pair,
-            few: if prepared_pair.is_some() && first_tile.is_some() { None } else { Few::of::<M, F, STRIPS>() },
-            first_tile,
-        }
+/// The routines for one row: by weights in file order, and by prepared ones.
+pub(super) const fn for_one_row<M: Method, F: Decoder, const STRIPS: usize>() -> [Gemv; 2] {
+    match F::RUNS {
+        1 => [by_strips::<M, F, STRIPS, true, false>, by_panels::<M, F, 1, STRIPS>],
+        // The loop over a large block's runs is most of the code, and long enough to hide a choice of order.
+        RUNS_IN_CHUNK => [by_strips::<M, F, STRIPS, true, true>; 2],
+        _ => [by_strips::<M, F, STRIPS, true, false>, by_strips::<M, F, STRIPS, false, true>],
     }
-}
-
-/// Formats of under four bits a weight wait for their decoders instead.
-const fn waits_for_memory<F: Decoder>() -> bool {
-    8 * F::CHUNK_BYTES >= 4 * CHUNK
 }
 
 /// Multiplies one row by a strip at a time, for weights that are `STORED`, `PREPARED` or either.
@@ -104,7 +66,7 @@ fn by_strips<M: Method, F: Decoder, const STRIPS: usize, const STORED: bool, con
     sums: Sums<'_>,
 ) {
     // A copy for each way to prefetch: choosing within the loops takes registers that they cannot spare.
-    if const { suits_zen_4::<M::Dot>() } && is_zen_3_or_4() {
+    if const { may_avoid_l1::<M::Dot>() } && avoids_l1::<M::Dot>() {
         strips_on::<M, F, STRIPS, STORED, PREPARED, true>(weights, row, scratch, sums);
     } else {
         strips_on::<M, F, STRIPS, STORED, PREPARED, false>(weights, row, scratch, sums);
@@ -117,7 +79,7 @@ fn strips_on<
     const STRIPS: usize,
     const STORED: bool,
     const PREPARED: bool,
-    const ZEN_4: bool,
+    const AVOIDS_L1: bool,
 >(
     weights: Portion<'_>,
     row: RowRecords<'_>,
@@ -134,16 +96,21 @@ fn strips_on<
                     (panels, None, panels[0].len() / (STRIPS * lanes * F::BLOCK_BYTES))
                 }
                 Portion::Strip(rows) if const { STORED } => {
-                    (&[][..], Some(StoredStrip::new::<LanesOf<M>, F>(&rows, ZEN_4)), rows.len / F::BLOCK_BYTES)
+                    (&[][..], Some(StoredStrip::new::<LanesOf<M>, F>(&rows, AVOIDS_L1)), rows.len / F::BLOCK_BYTES)
                 }
                 _ => unreachable!("the routine is for the other order"),
             };
             let (records, sums) = (bytemuck::cast_slice::<u32, M::Record>(row.words), sums.vectors(0));
-            let ((scales, scratch), mut few_words) =
-                (scratch.split_at_mut(size_of::<StripScales<VectorOf<M>>>()), [l.zero(); FEW_WORDS]);
-            let words = if const { F::WORDS <= FEW_WORDS } { bytemuck::bytes_of_mut(&mut few_words) } else { scratch };
+            let ((scales, scratch), mut register_words) =
+                (scratch.split_at_mut(size_of::<StripScales<VectorOf<M>>>()), [l.zero(); REGISTER_WORDS]);
+            let words = if const { F::WORDS <= REGISTER_WORDS } {
+                bytemuck::bytes_of_mut(&mut register_words)
+            } else {
+                scratch
+            };
             let (scales, mut indices, stored) = (view_mut(scales), Indices::new(), stored.as_ref());
-            let second = usize::from(const { waits_for_memory::<F>() && !ZEN_4 } && panels.len() > 1);
+            // The number of the last stream: 1 if there are two, else 0.
+            let second = usize::from(const { gains_from_two_streams::<F>(AVOIDS_L1) } && panels.len() > 1);
             for chunk in 0..blocks.div_ceil(F::BLOCKS_IN_CHUNK) {
                 let blocks = (blocks - chunk * F::BLOCKS_IN_CHUNK).clamp(1, F::BLOCKS_IN_CHUNK);
                 let strip_bytes = blocks * lanes * F::BLOCK_BYTES;
@@ -152,14 +119,14 @@ fn strips_on<
                     if stored.is_none() {
                         panel = &panels[stream][chunk * STRIPS * lanes * F::CHUNK_BYTES..][..STRIPS * strip_bytes];
                     }
-                    // Opaque, or the compiler broadcasts every activation once for all strips, onto the stack, and
-                    // keeps a pointer for each row.
+                    // If the compiler sees that all strips share a chunk, it broadcasts every activation once, onto the
+                    // stack, and keeps a pointer for each row. This hides that from it.
                     let chunk = std::hint::black_box(chunk);
                     let place = stream * STREAM_COLUMNS / lanes + strip;
                     let (record, mut sum) = (&records[chunk * row.stride..][..1], sums[place]);
-                    let mut ahead = match stored {
+                    let mut prefetcher = match stored {
                         Some(stored) => stored.during::<LanesOf<M>, F>(chunk),
-                        None => Ahead::of_prepared::<LanesOf<M>, F>(&panel[strip * strip_bytes..], ZEN_4),
+                        None => ChunkPrefetcher::of_prepared::<LanesOf<M>, F>(&panel[strip * strip_bytes..], AVOIDS_L1),
                     };
                     for index in 0..blocks {
                         let (index, block_bytes) = (index % F::BLOCKS_IN_CHUNK, STRIPS * lanes * F::BLOCK_BYTES);
@@ -177,8 +144,8 @@ fn strips_on<
                         };
                         let block = block.indexed::<F>(&mut indices);
                         decode_scales::<_, F>(l, block, index, M::SCALE_BYTES, scales);
-                        let mut tile = RegisterTile::new(dot, [scales], record, std::slice::from_mut(&mut sum));
-                        add_block::<M, F>(l, &mut tile, block, index, &mut ahead);
+                        let mut acc = Accumulators::new(dot, [scales], record, std::slice::from_mut(&mut sum));
+                        add_block::<M, F>(l, &mut acc, block, index, &mut prefetcher);
                     }
                     sums[place] = sum;
                 }
@@ -187,31 +154,31 @@ fn strips_on<
     );
 }
 
-/// Adds a chunk's `index`-th block to the tile, and fetches that block's share of the plan.
+/// Adds a chunk's `index`-th block to the sums, and fetches that block's share of the plan.
 #[inline(always)]
 fn add_block<M: Method, F: Decoder>(
     l: LanesOf<M>,
-    tile: &mut RegisterTile<'_, M, 1, 1>,
+    acc: &mut Accumulators<'_, M, 1, 1>,
     block: Block<'_, LanesOf<M>>,
     index: usize,
-    ahead: &mut Ahead,
+    prefetcher: &mut ChunkPrefetcher,
 ) {
     for period in 0..F::RUNS / F::PERIOD {
         unroll!(offset < F::PERIOD, {
             let run = period * F::PERIOD + offset;
             let nth = index * F::RUNS + run;
-            ahead.fetch_share::<LanesOf<M>, F>(nth);
+            prefetcher.fetch_share::<LanesOf<M>, F>(nth);
             let mut codes: RunOf<M> = Zeroable::zeroed();
             M::Codes::convert::<_, F>(l, F::codes(l, block, run), &mut codes);
-            M::add_run(tile, nth, [&codes]);
+            M::add_run(acc, nth, [&codes]);
         });
     }
-    tile.finish();
+    acc.finish();
 }
 
 /// Multiplies `ROWS` rows by a prepared panel whose blocks are one run. All its strips then fit the registers, more or
 /// less, and share each broadcast.
-fn by_panels<M: Method, F: Decoder, const ROWS: usize, const STRIPS: usize>(
+pub(super) fn by_panels<M: Method, F: Decoder, const ROWS: usize, const STRIPS: usize>(
     weights: Portion<'_>,
     row: RowRecords<'_>,
     scratch: &mut [u8],
@@ -225,31 +192,28 @@ fn by_panels<M: Method, F: Decoder, const ROWS: usize, const STRIPS: usize>(
             let scales = view_mut::<[StripScales<VectorOf<M>>; STRIPS]>(scratch);
             let records = bytemuck::cast_slice::<u32, M::Record>(row.words);
             let sums = sums.vectors(0);
-            // For such short bursts, prefetches into L2 gain nothing on Zen 4.
-            let fetch = Fetch::for_stream(F::IN_ORDER && suits_zen_4::<M::Dot>() && is_zen_3_or_4(), true);
-            let close = const { ROWS == 1 && F::BLOCK_BYTES > RUN && !M::Dot::WIDE_SUMS } && is_zen_3_or_4();
-            let distance = if close { CLOSE_DISTANCE } else { fetch.distance() };
+            let fetch = Fetch::for_prepared_panels::<M::Dot, F>(ROWS);
             // `at` counts runs. The streams take turns at the same ones, and no turn crosses into another chunk.
             let (second, mut at, mut stream) = (usize::from(ROWS == 1 && panels.len() > 1), 0, 0);
-            let short_turn = TURN_BYTES.div_ceil(block_bytes).next_power_of_two().min(RUNS_IN_CHUNK);
+            let short_turn = STREAM_TURN.div_ceil(block_bytes).next_power_of_two().min(RUNS_IN_CHUNK);
             let turn = if second == 0 { RUNS_IN_CHUNK } else { short_turn };
             while at * block_bytes < panels[0].len() {
                 let (records, bytes) =
                     (&records[at / RUNS_IN_CHUNK * row.stride..][..ROWS], &panels[stream][at * block_bytes..]);
                 let sums =
-                    &mut sums[stream * STREAM_COLUMNS / LanesOf::<M>::LANES..][..RegisterTile::<M, ROWS, STRIPS>::SUMS];
-                let (mut ahead, runs) = (Stream::at(bytes.as_ptr().wrapping_add(distance), fetch), at..at + turn);
+                    &mut sums[stream * STREAM_COLUMNS / LanesOf::<M>::LANES..][..Accumulators::<M, ROWS, STRIPS>::SUMS];
+                let (mut prefetcher, runs) = (StreamPrefetcher::ahead_of(bytes.as_ptr(), fetch), at..at + turn);
                 (at, stream) = if stream == second { (at + turn, 0) } else { (at, 1) };
                 for (run, bytes) in runs.zip(bytes.chunks_exact(block_bytes)) {
                     let (run, mut codes) = (run % RUNS_IN_CHUNK, <[RunOf<M>; STRIPS]>::zeroed());
-                    ahead.advance(block_bytes);
+                    prefetcher.advance(block_bytes);
                     unroll!(strip < STRIPS, {
                         let block = interleaved_block::<_, F>(l, bytes, STRIPS, strip);
                         decode_scales::<_, F>(l, block, run, M::SCALE_BYTES, &mut scales[strip]);
                         M::Codes::convert::<_, F>(l, F::codes(l, block, 0), &mut codes[strip]);
                     });
-                    let mut tile = RegisterTile::<M, ROWS, STRIPS>::new(dot, each(scales), records, sums);
-                    M::add_run(&mut tile, run, each(&codes));
+                    let mut acc = Accumulators::<M, ROWS, STRIPS>::new(dot, each(scales), records, sums);
+                    M::add_run(&mut acc, run, each(&codes));
                 }
             }
         },

@@ -1,15 +1,16 @@
 //! The int8 kernel: weights are decoded a panel and a chunk at a time, and multiplied by rounded activations.
 
-pub(crate) mod dot_tile;
+mod chunk_prefetcher;
+mod decoding_microkernel;
+pub(crate) mod dot_microkernel;
 pub(crate) mod driver;
-mod few;
-mod first_tile;
 mod gemv;
-mod halves;
-mod lookahead;
 #[cfg(any(test, target_arch = "aarch64"))]
-pub(crate) mod matrix_tile;
+pub(crate) mod matrix_microkernel;
+mod microkernel;
 mod record;
 pub(crate) mod rounding;
+mod routes;
 pub(crate) mod routines;
-mod tile;
+mod row_by_row;
+mod two_streams;

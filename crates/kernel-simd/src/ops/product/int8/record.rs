@@ -1,5 +1,5 @@
-//! A *record* is all that a tile reads of one chunk of one row of activations: the rounded values, and whatever the
-//! tile's method works out from them in advance.
+//! A *record* is all that a microkernel reads of one chunk of one row of activations: the rounded values, and whatever
+//! the microkernel's method works out from them in advance.
 //!
 //! The sums are plain loops, which the compiler vectorises once they are inlined under a tier's features.
 
@@ -51,7 +51,7 @@ pub(crate) struct RecordKey {
     record: TypeId,
     pub(super) span: usize,
     pub(super) group: usize,
-    /// The zero point of the codes that the tile gets.
+    /// The zero point of the codes that the microkernel gets.
     pub(super) zero: u8,
 }
 

@@ -1,5 +1,5 @@
 //! The method for an instruction that multiplies two rows of activations by two rows of weights. Each vector of sums
-//! is a 2 × 2 matrix, from the tile's first product to its last float step.
+//! is a 2 × 2 matrix, from the microkernel's first product to its last float step.
 //!
 //! ```text
 //! for each 16 values of k
@@ -35,7 +35,7 @@ const SIDES: usize = 2 * STRIPS;
 type Panel<'a, X> = [DecodedStrip<'a, Matrix<X>, PairedRun<Matrix<X>>>; STRIPS];
 type Grid<X, const PAIRS: usize> = [[Matrix<X>; SIDES]; PAIRS];
 
-/// A [`Sweep`](super::sweep::Sweep) with tiles of `PAIRS` pairs of rows, and of one pair for the rest.
+/// A [`Sweep`](super::sweep::Sweep) with microkernels of `PAIRS` pairs of rows, and of one pair for the rest.
 pub(crate) fn sweep<X: ByteMatrix, R: Record, const SPAN: usize, const GROUP: usize, const PAIRS: usize>(
     decoded: &[u8],
     runs: usize,
@@ -50,11 +50,15 @@ pub(crate) fn sweep<X: ByteMatrix, R: Record, const SPAN: usize, const GROUP: us
             let panel = [DecodedStrip::of(decoded, 0), DecodedStrip::of(decoded, 1)];
             let (records, mut first) = (&cast_slice::<u32, R>(records)[..sums.rows()], 0);
             while first + 2 * PAIRS <= records.len() + 1 {
-                Tile::<X, R, SPAN, GROUP, PAIRS>::new(x, panel, records, first).run(runs, &mut sums, &mut prefetcher);
+                MatrixSums::<X, R, SPAN, GROUP, PAIRS>::new(x, panel, records, first).run(
+                    runs,
+                    &mut sums,
+                    &mut prefetcher,
+                );
                 first += 2 * PAIRS;
             }
             while first < records.len() {
-                Tile::<X, R, SPAN, GROUP, 1>::new(x, panel, records, first).run(runs, &mut sums, &mut prefetcher);
+                MatrixSums::<X, R, SPAN, GROUP, 1>::new(x, panel, records, first).run(runs, &mut sums, &mut prefetcher);
                 first += 2;
             }
         },
@@ -67,7 +71,7 @@ struct Operands<'a, X: ByteMatrix, const PAIRS: usize> {
     weights: [&'a PairedRun<Matrix<X>>; STRIPS],
 }
 
-struct Tile<'a, X: ByteMatrix, R, const SPAN: usize, const GROUP: usize, const PAIRS: usize> {
+struct MatrixSums<'a, X: ByteMatrix, R, const SPAN: usize, const GROUP: usize, const PAIRS: usize> {
     x: X,
     panel: Panel<'a, X>,
     /// An odd row at the end is paired with itself.
@@ -76,7 +80,7 @@ struct Tile<'a, X: ByteMatrix, R, const SPAN: usize, const GROUP: usize, const P
 }
 
 impl<'a, X: ByteMatrix, R: Record, const SPAN: usize, const GROUP: usize, const PAIRS: usize>
-    Tile<'a, X, R, SPAN, GROUP, PAIRS>
+    MatrixSums<'a, X, R, SPAN, GROUP, PAIRS>
 {
     #[inline(always)]
     fn new(x: X, panel: Panel<'a, X>, all: &'a [R], first: usize) -> Self {

@@ -1,4 +1,4 @@
-//! One row of activations by both halves of a block's prepared weights at once.
+//! One row of activations by both halves of a tile's prepared weights at once.
 //!
 //! ```text
 //! for each panel of the first half
@@ -6,7 +6,7 @@
 //! ```
 //!
 //! A core has only so many lines of one stream in flight. On Zen 3 a second stream reads a quarter more, if both are
-//! long and their turns are short. Prefetching in two places for a reader that is in one gains far less.
+//! long and their turns are short.
 
 use kernel_api::Tile;
 
@@ -15,18 +15,15 @@ use super::record::RowRecords;
 use crate::blocking::pieces;
 use crate::blocking::sums::Sums;
 
-/// Fewer bytes than this are read faster as one stream, since the second starts cold.
-pub(super) const LEAST_BYTES: usize = 128 << 10;
-
-/// `bytes` holds the block's panels, each of `width` columns.
+/// `bytes` holds the tile's panels, each of `width` columns.
 pub(super) fn multiply(
     gemv: Gemv,
     (bytes, width): (&[u8], usize),
-    block: &mut Tile<'_, '_>,
+    tile: &mut Tile<'_, '_>,
     row: RowRecords<'_>,
     [decoded, sums]: [&mut [u8]; 2],
 ) {
-    let (columns, mut sums) = (block.columns(), Sums::new(sums, 1));
+    let (columns, mut sums) = (tile.columns(), Sums::new(sums, 1));
     let panels = columns.len().div_ceil(width);
     let (panel_bytes, half) = (bytes.len() / panels, panels.div_ceil(2));
     let (front, back) = bytes.split_at(half * panel_bytes);
@@ -40,9 +37,9 @@ pub(super) fn multiply(
             }
         }
         let later = part.start + half * width..columns.end.min(part.end + half * width);
-        sums.deliver(block, part);
+        sums.deliver(tile, part);
         if !later.is_empty() {
-            sums.from(STREAM_COLUMNS).deliver(block, later);
+            sums.from(STREAM_COLUMNS).deliver(tile, later);
         }
     }
 }

@@ -1,36 +1,40 @@
-//! The tile of every tier that has a [`ByteDot`], and its choice of method for each shape of format.
+//! The microkernel of every tier that has a [`ByteDot`], and its choice of method for each shape of format.
 //!
 //! The choice turns constants into a method's type parameters, one at a time. Only the routines that a tier's table
 //! ends up naming are compiled.
 
 use std::marker::PhantomData;
 
-use super::gemv::GemvRoutines;
+use super::microkernel::accumulators::{ByteMethod, Method};
+use super::microkernel::chain::{self, Chains, StartsEvery2, StartsEvery4, StartsEvery8, WithSums};
+use super::microkernel::digits::Digits;
+use super::microkernel::winograd::Winograd;
 use super::record::Record;
 use super::rounding::Rounded;
-use super::routines::{FormatRoutines, Int8Tile, MethodRoutines, Multiplies};
-use super::tile::chain::{self, Chains, StartsEvery2, StartsEvery4, StartsEvery8, WithSums};
-use super::tile::digits::Digits;
-use super::tile::registers::{ByteMethod, Method};
-use super::tile::winograd::Winograd;
+use super::routes::FormatRoutes;
+use super::routines::{FormatRoutines, Int8Microkernel, MethodRoutines, Multiplies};
 use crate::decode::decoder::Decoder;
 use crate::decode::shape::{CHUNK, Codes, RUN};
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
 use crate::weights::quantized::QuantizedFormat;
 
-/// `ROWS` rows of activations by `STRIPS` strips. Without `GEMV`, it has no routines of its own for one or two rows,
-/// which are most of a tier's code.
-pub(crate) struct DotTile<D, const ROWS: usize, const STRIPS: usize, const GEMV: bool = true>(PhantomData<D>);
+/// `ROWS` rows of activations by `STRIPS` strips. Without `ALL_ROUTES`, it has only the general route. The others
+/// are most of a tier's code.
+pub(crate) struct DotMicrokernel<D, const ROWS: usize, const STRIPS: usize, const ALL_ROUTES: bool = true>(
+    PhantomData<D>,
+);
 
-impl<D: ByteDot, const ROWS: usize, const STRIPS: usize, const GEMV: bool> Int8Tile for DotTile<D, ROWS, STRIPS, GEMV> {
+impl<D: ByteDot, const ROWS: usize, const STRIPS: usize, const ALL_ROUTES: bool> Int8Microkernel
+    for DotMicrokernel<D, ROWS, STRIPS, ALL_ROUTES>
+{
     type Lanes = D::Lanes;
     const ROWS: usize = ROWS;
     const STRIPS: usize = STRIPS;
 }
 
-impl<D: ByteDot, F: Decoder, const ROWS: usize, const STRIPS: usize, const GEMV: bool> Multiplies<F>
-    for DotTile<D, ROWS, STRIPS, GEMV>
+impl<D: ByteDot, F: Decoder, const ROWS: usize, const STRIPS: usize, const ALL_ROUTES: bool> Multiplies<F>
+    for DotMicrokernel<D, ROWS, STRIPS, ALL_ROUTES>
 {
     const ROUTINES: FormatRoutines = match (F::SHAPE.span, F::SHAPE.group) {
         (RUN, 16) => Self::for_spans::<F, RUN, 16>(),
@@ -41,7 +45,9 @@ impl<D: ByteDot, F: Decoder, const ROWS: usize, const STRIPS: usize, const GEMV:
     };
 }
 
-impl<D: ByteDot, const ROWS: usize, const STRIPS: usize, const GEMV: bool> DotTile<D, ROWS, STRIPS, GEMV> {
+impl<D: ByteDot, const ROWS: usize, const STRIPS: usize, const ALL_ROUTES: bool>
+    DotMicrokernel<D, ROWS, STRIPS, ALL_ROUTES>
+{
     const fn for_spans<F: Decoder, const SPAN: usize, const GROUP: usize>() -> FormatRoutines {
         match (chain::steps::<D>(F::SHAPE), F::SHAPE.codes) {
             (None, _) => Self::with::<F, Digits<D, SPAN>, Winograd<D, SPAN>>(),
@@ -61,12 +67,12 @@ impl<D: ByteDot, const ROWS: usize, const STRIPS: usize, const GEMV: bool> DotTi
         Self::with::<F, Chains<D, R, SPAN, GROUP, STEPS>, Chains<D, R, SPAN, GROUP, STEPS>>()
     }
 
-    const fn with<F: Decoder, Few: ByteMethod, Many: Method>() -> FormatRoutines {
+    const fn with<F: Decoder, ForFewRows: ByteMethod, ForManyRows: Method>() -> FormatRoutines {
         FormatRoutines {
             weights: QuantizedFormat::of::<D::Lanes, F, STRIPS>(),
-            few: MethodRoutines::of::<Few, F, ROWS, STRIPS>(),
-            many: MethodRoutines::of::<Many, F, ROWS, STRIPS>(),
-            gemv: if GEMV { Some(GemvRoutines::of::<Few, F, STRIPS>()) } else { None },
+            for_few_rows: MethodRoutines::of::<ForFewRows, F, ROWS, STRIPS>(),
+            for_many_rows: MethodRoutines::of::<ForManyRows, F, ROWS, STRIPS>(),
+            routes: if ALL_ROUTES { FormatRoutes::of::<ForFewRows, F, STRIPS>() } else { FormatRoutes::GENERAL_ONLY },
         }
     }
 }

@@ -7,39 +7,34 @@ use kernel_api::Tile;
 use crate::blocking::pieces;
 use crate::blocking::prefetch::prefetch;
 use crate::blocking::sums::{self, BLOCK_COLUMNS, Sums};
+use crate::cpu::thresholds::in_place_rows;
 use crate::isa::lanes::Lanes;
-use crate::weights::dense::{DenseMatrix, DenseOrder};
+use crate::weights::dense::DenseMatrix;
 use crate::weights::element::{Element, TransposedRows};
 
 /// The most rows of activations that are multiplied at once.
 const ROWS: usize = 3;
 
-/// The most rows in all, in several passes. Each pass converts 16-bit weights again, so they get half as many.
-const MOST_ROWS: usize = 16;
+/// The most rows in all, in several passes.
+const MOST_ROWS: usize = in_place_rows(size_of::<f32>());
 
 /// Depths that are in flight at once.
 const DEPTHS: usize = 32;
 
 /// Resumes the sums of some strips over some depths.
-pub(super) type DirectRoutine = fn(TransposedRows<'_>, &[&[f32]], Range<usize>, Sums<'_>);
-
-pub(super) fn suits(matrix: &DenseMatrix<'_>, block: &Tile<'_, '_>) -> bool {
-    matches!(matrix.order, DenseOrder::Transposed(_))
-        && block.rows().len() <= MOST_ROWS * matrix.element_bytes / size_of::<f32>()
-}
+pub(super) type TransposedRoutine = fn(TransposedRows<'_>, &[&[f32]], Range<usize>, Sums<'_>);
 
 /// Reads the weights in the order in which they lie, with a routine for `width` columns.
 pub(super) fn multiply(
-    routine: DirectRoutine,
+    routine: TransposedRoutine,
     width: usize,
     matrix: &DenseMatrix<'_>,
-    block: &mut Tile<'_, '_>,
+    tile: &mut Tile<'_, '_>,
     scratch: &mut [u8],
 ) {
     let mut x = [&[][..]; MOST_ROWS];
-    x.iter_mut().zip(block.rows()).for_each(|(x, row)| *x = block.activations(row));
-    let sums = Sums::new(scratch, block.rows().len());
-    sums::for_each_block(block, (width, BLOCK_COLUMNS), sums, |_, columns, mut sums| {
+    x.iter_mut().zip(tile.rows()).for_each(|(x, row)| *x = tile.activations(row));
+    sums::for_each_block(tile, (width, BLOCK_COLUMNS), (scratch, 0), |_, columns, mut sums| {
         for depths in pieces(&(0..x[0].len()), DEPTHS) {
             for part in pieces(&columns, width) {
                 let weights = matrix.transposed(part.start, depths.start);
@@ -49,8 +44,8 @@ pub(super) fn multiply(
     });
 }
 
-/// A [`DirectRoutine`], which prefetches the next depths.
-pub(super) fn transposed<L: Lanes, E: Element, const STRIPS: usize>(
+/// A [`TransposedRoutine`], which prefetches the next depths.
+pub(super) fn routine<L: Lanes, E: Element, const STRIPS: usize>(
     weights: TransposedRows<'_>,
     x: &[&[f32]],
     depths: Range<usize>,
@@ -68,11 +63,11 @@ pub(super) fn transposed<L: Lanes, E: Element, const STRIPS: usize>(
                 let start = weights.bytes.as_ptr().wrapping_add(weights.stride.wrapping_mul(DEPTHS + pass));
                 let later = (start, passes);
                 row += match (sums.rows() - row).div_ceil(passes - pass).min(most) {
-                    1 => transposed_tile::<L, E, 1, STRIPS>(l, weights, later, (x, &depths), &mut sums, row),
+                    1 => transposed_microkernel::<L, E, 1, STRIPS>(l, weights, later, (x, &depths), &mut sums, row),
                     ROWS if const { E::BYTES == 4 } => {
-                        transposed_tile::<L, E, ROWS, STRIPS>(l, weights, later, (x, &depths), &mut sums, row)
+                        transposed_microkernel::<L, E, ROWS, STRIPS>(l, weights, later, (x, &depths), &mut sums, row)
                     }
-                    _ => transposed_tile::<L, E, 2, STRIPS>(l, weights, later, (x, &depths), &mut sums, row),
+                    _ => transposed_microkernel::<L, E, 2, STRIPS>(l, weights, later, (x, &depths), &mut sums, row),
                 };
             }
         },
@@ -80,7 +75,7 @@ pub(super) fn transposed<L: Lanes, E: Element, const STRIPS: usize>(
 }
 
 #[inline(always)]
-fn transposed_tile<L: Lanes, E: Element, const M: usize, const STRIPS: usize>(
+fn transposed_microkernel<L: Lanes, E: Element, const M: usize, const STRIPS: usize>(
     l: L,
     weights: TransposedRows<'_>,
     (later, period): (*const u8, usize),
@@ -88,7 +83,7 @@ fn transposed_tile<L: Lanes, E: Element, const M: usize, const STRIPS: usize>(
     sums: &mut Sums<'_>,
     first: usize,
 ) -> usize {
-    let (depths, mut x, mut tile) = (range.end - range.start, [&[][..]; M], sums.load::<L::V, M, STRIPS>(first));
+    let (depths, mut x, mut acc) = (range.end - range.start, [&[][..]; M], sums.load::<L::V, M, STRIPS>(first));
     // Equal lengths let the compiler drop bounds checks.
     for row in 0..M {
         x[row] = &rows[first + row][range.start..][..depths];
@@ -105,11 +100,11 @@ fn transposed_tile<L: Lanes, E: Element, const M: usize, const STRIPS: usize>(
             }
             for strip in 0..STRIPS {
                 for row in 0..M {
-                    tile[row][strip] = l.madd(w[strip], l.splat_f32(x[row][depth]), tile[row][strip]);
+                    acc[row][strip] = l.madd(w[strip], l.splat_f32(x[row][depth]), acc[row][strip]);
                 }
             }
         },
     );
-    sums.store(first, tile);
+    sums.store(first, acc);
     M
 }

@@ -1,16 +1,16 @@
-//! Some depths of a block's activations, copied in the order in which the tiles read them.
+//! Some depths of a tile's activations, copied in the order in which the microkernels read them.
 
 use std::ops::Range;
 
 use kernel_api::Tile;
 
 use super::bf16;
-use super::tile::{TURN, Turn};
+use super::microkernel::{TURN, Turn};
 use crate::blocking::pieces;
 use crate::blocking::prefetch::prefetch;
 use crate::isa::token::Token;
 
-/// Depths of each row that are copied at a time, so that a tile's rows meet in L1.
+/// Depths of each row that are copied at a time, so that a microkernel's rows meet in L1.
 const PIECE: usize = 256;
 
 /// What a word of the copy holds.
@@ -63,12 +63,13 @@ pub(super) fn copy<T: Token>(form: Form, x: &[f32], out: &mut [Turn], stride: us
     )
 }
 
-/// For each tile, for each turn, for each of the tile's rows: a turn.
-pub(super) struct Slab<'a> {
+/// One section of `k`. A *band* is the rows that one microkernel takes. The bands follow each other, and each has the
+/// first turn of all its rows, then the second, and so on.
+pub(super) struct PackedActivations<'a> {
     turns: &'a mut [Turn],
     pub(super) rows: usize,
-    /// How many tiles share the rows, how many rows each has, and how many of them have one more.
-    tiles: usize,
+    /// How many bands share the rows, how many rows each has, and how many of them have one more.
+    bands: usize,
     height: usize,
     taller: usize,
     form: Form,
@@ -79,12 +80,12 @@ pub(super) struct Slab<'a> {
     pub(super) least: u16,
 }
 
-impl<'a> Slab<'a> {
-    /// For `rows` rows, shared evenly among tiles of at most `tile_rows`.
-    pub(super) fn new(scratch: &'a mut [u8], rows: usize, tile_rows: usize) -> Self {
-        let (turns, tiles) = (bytemuck::cast_slice_mut(scratch), rows.div_ceil(tile_rows));
-        let (height, taller) = (rows / tiles, rows % tiles);
-        Self { turns, rows, tiles, height, taller, form: Form::Exact, depths: 0..0, row_turns: 0, least: 0 }
+impl<'a> PackedActivations<'a> {
+    /// For `rows` rows, shared evenly among bands of at most `microkernel_rows`.
+    pub(super) fn new(scratch: &'a mut [u8], rows: usize, microkernel_rows: usize) -> Self {
+        let (turns, bands) = (bytemuck::cast_slice_mut(scratch), rows.div_ceil(microkernel_rows));
+        let (height, taller) = (rows / bands, rows % bands);
+        Self { turns, rows, bands, height, taller, form: Form::Exact, depths: 0..0, row_turns: 0, least: 0 }
     }
 
     /// The most depths that it can hold.
@@ -92,14 +93,14 @@ impl<'a> Slab<'a> {
         self.turns.len() / self.rows * form.turn()
     }
 
-    /// The rows of each tile.
+    /// The rows of each band.
     pub(super) fn bands(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let Self { height, taller, .. } = *self;
-        let edge = move |tile: usize| tile * height + tile.min(taller);
-        (0..self.tiles).map(move |tile| edge(tile)..edge(tile + 1))
+        let edge = move |band: usize| band * height + band.min(taller);
+        (0..self.bands).map(move |band| edge(band)..edge(band + 1))
     }
 
-    /// The turns that hold some depths, counted from the slab's first.
+    /// The turns that hold some depths, counted from the section's first.
     pub(super) fn turns_of(&self, depths: &Range<usize>) -> Range<usize> {
         let (start, turn) = (self.depths.start, self.form.turn());
         (depths.start - start) / turn..(depths.end - start).div_ceil(turn)
@@ -110,14 +111,14 @@ impl<'a> Slab<'a> {
         start + turns.start * band.len()..start + turns.end * band.len()
     }
 
-    /// Some turns of one tile.
+    /// Some turns of one band.
     pub(super) fn get(&self, band: &Range<usize>, turns: &Range<usize>) -> &[Turn] {
         &self.turns[self.locate(band, turns)]
     }
 
-    /// Copies some depths of a block's rows, unless it has them. A last turn is filled up with −0, whose product with
+    /// Copies some depths of a tile's rows, unless it has them. A last turn is filled up with −0, whose product with
     /// the +0 that fills up the weights changes no sum.
-    pub(super) fn fill(&mut self, copy: CopyRoutine, block: &Tile<'_, '_>, form: Form, depths: &Range<usize>) {
+    pub(super) fn fill(&mut self, copy: CopyRoutine, tile: &Tile<'_, '_>, form: Form, depths: &Range<usize>) {
         if (form, depths) == (self.form, &self.depths) {
             return;
         }
@@ -127,10 +128,10 @@ impl<'a> Slab<'a> {
             for piece in pieces(depths, PIECE) {
                 let (place, height) = (self.locate(&band, &self.turns_of(&piece)), band.len());
                 for row in band.clone() {
-                    let x = &block.activations(block.rows().start + row)[piece.start..];
-                    let (x, later) = (&x[..piece.len()], block.rows().start + row + 3);
-                    if later < block.rows().end {
-                        prefetch(block.activations(later)[piece.start..].as_ptr().cast(), size_of_val(x));
+                    let x = &tile.activations(tile.rows().start + row)[piece.start..];
+                    let (x, later) = (&x[..piece.len()], tile.rows().start + row + 3);
+                    if later < tile.rows().end {
+                        prefetch(tile.activations(later)[piece.start..].as_ptr().cast(), size_of_val(x));
                     }
                     let (whole, rest) = x.split_at(x.len() / form.turn() * form.turn());
                     let out = &mut self.turns[place.start + row - band.start..place.end];

@@ -9,7 +9,7 @@ const BURST: usize = 8;
 
 /// Asks for bursts of lines as work is reported. The bursts come in runs, with a jump after each.
 #[derive(Clone, Copy)]
-pub(super) struct Lookahead {
+pub(super) struct BurstPrefetcher {
     at: *const u8,
     /// Of this run.
     end: *const u8,
@@ -23,7 +23,7 @@ pub(super) struct Lookahead {
     credit: isize,
 }
 
-impl Lookahead {
+impl BurstPrefetcher {
     /// Spreads `plan` over this many units of work. A burst takes a line from each of several stretches, or if there
     /// are few, they take turns at whole bursts.
     pub(super) fn new(PrefetchPlan { start, stride, count, len }: PrefetchPlan, work: usize) -> Self {

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
-use super::registers::{ByteMethod, Method, RegisterTile, RunOf, VectorOf};
+use super::accumulators::{Accumulators, ByteMethod, Method, RunOf, VectorOf};
 use super::steps::Steps;
 use crate::decode::shape::{RUN, RUNS_IN_CHUNK, STEPS_IN_CHUNK, STEPS_IN_RUN};
 use crate::isa::dot::ByteDot;
@@ -33,22 +33,22 @@ impl<D: ByteDot, const SPAN: usize> Method for Digits<D, SPAN> {
 
     #[inline(always)]
     fn add_run<const ROWS: usize, const STRIPS: usize>(
-        tile: &mut RegisterTile<'_, Self, ROWS, STRIPS>,
+        acc: &mut Accumulators<'_, Self, ROWS, STRIPS>,
         run: usize,
         codes: [&RunOf<Self>; STRIPS],
     ) {
-        Self::add_steps(tile, run, codes);
+        Self::add_steps(acc, run, codes);
     }
 }
 
 impl<D: ByteDot, const SPAN: usize> ByteMethod for Digits<D, SPAN> {
     #[inline(always)]
     fn add_steps<const ROWS: usize, const STRIPS: usize>(
-        tile: &mut RegisterTile<'_, Self, ROWS, STRIPS>,
+        acc: &mut Accumulators<'_, Self, ROWS, STRIPS>,
         run: usize,
         mut codes: impl Steps<VectorOf<Self>, STRIPS>,
     ) {
-        let (dot, l, records) = (tile.dot, tile.dot.lanes(), tile.records);
+        let (dot, l, records) = (acc.dot, acc.dot.lanes(), acc.records);
         let (mut lows, mut highs) = ([[dot.start(0); STRIPS]; ROWS], [[dot.start(0); STRIPS]; ROWS]);
         for row in 0..ROWS {
             highs[row] = [dot.start(records[row].starts[run]); STRIPS];
@@ -57,27 +57,27 @@ impl<D: ByteDot, const SPAN: usize> ByteMethod for Digits<D, SPAN> {
             ($($step:literal)*) => {$(
                 let (step, codes_now) = (STEPS_IN_RUN * run + $step, codes.step::<$step>());
                 for row in 0..ROWS {
-                    tile.add_step(&mut lows[row], codes_now, &records[row].low.values, step);
-                    tile.add_step(&mut highs[row], codes_now, &records[row].high, step);
+                    acc.add_step(&mut lows[row], codes_now, &records[row].low.values, step);
+                    acc.add_step(&mut highs[row], codes_now, &records[row].high, step);
                 }
             )*};
         }
         steps!(0 1 2 3 4 5 6 7);
-        let mut totals = RegisterTile::<Self, ROWS, STRIPS>::zeros();
+        let mut totals = Accumulators::<Self, ROWS, STRIPS>::zeros();
         for strip in 0..STRIPS {
             // A scale for sums of 16 bits is the same i16 twice.
-            let low_scale = if const { Self::LARGE } { tile.scales[strip].groups[run] } else { l.splat(0x0001_0001) };
+            let low_scale = if const { Self::LARGE } { acc.scales[strip].groups[run] } else { l.splat(0x0001_0001) };
             let high_scale = l.mul16(low_scale, l.splat(u32::from(BASE) * 0x0001_0001));
             for row in 0..ROWS {
                 let low = dot.scaled_total(lows[row][strip], low_scale);
                 totals[row][strip] = l.add32(low, dot.scaled_total(highs[row][strip], high_scale));
                 if const { Self::LARGE } {
-                    tile.integers[row][strip] = l.pin(l.add32(tile.integers[row][strip], totals[row][strip]));
+                    acc.integers[row][strip] = l.pin(l.add32(acc.integers[row][strip], totals[row][strip]));
                 }
             }
         }
         if const { !Self::LARGE } {
-            tile.finish_group(run, run, &totals);
+            acc.finish_group(run, run, &totals);
         }
     }
 }

@@ -1,6 +1,6 @@
-//! Running tiles down the rows of activations, over one decoded chunk of a panel.
+//! Running microkernels down the rows of activations, over one decoded chunk of a panel.
 
-use super::registers::{Method, RegisterTile, RunOf, VectorOf};
+use super::accumulators::{Accumulators, Method, RunOf, VectorOf};
 use crate::blocking::prefetch::{Prefetcher, prefetch};
 use crate::blocking::sums::Sums;
 use crate::decode::shape::RUNS_IN_CHUNK;
@@ -12,7 +12,7 @@ use crate::weights::decoded::DecodedStrip;
 /// of each row.
 pub(crate) type Sweep = fn(&[u8], usize, &[u32], Sums<'_>, Prefetcher);
 
-/// Uses tiles of `ROWS` rows, and shorter ones for the rest.
+/// Uses microkernels of `ROWS` rows, and shorter ones for the rest.
 pub(crate) fn sweep<M: Method, const ROWS: usize, const STRIPS: usize>(
     decoded: &[u8],
     runs: usize,
@@ -29,15 +29,15 @@ pub(crate) fn sweep<M: Method, const ROWS: usize, const STRIPS: usize>(
             let records = bytemuck::cast_slice(records);
             let mut rows = RowsLeft::<M, STRIPS> { dot, strips, runs, records, sums, first: 0, prefetcher };
             if const { ROWS * STRIPS <= M::MAX_SUMS } {
-                rows.take_tiles::<ROWS>();
+                rows.take_microkernels::<ROWS>();
             }
             if const { 4 < ROWS && 4 * STRIPS <= M::MAX_SUMS } {
-                rows.take_tiles::<4>();
+                rows.take_microkernels::<4>();
             }
             if const { 2 < ROWS } {
-                rows.take_tiles::<2>();
+                rows.take_microkernels::<2>();
             }
-            rows.take_tiles::<1>();
+            rows.take_microkernels::<1>();
         },
     );
 }
@@ -53,15 +53,15 @@ struct RowsLeft<'a, M: Method, const STRIPS: usize> {
 }
 
 impl<M: Method, const STRIPS: usize> RowsLeft<'_, M, STRIPS> {
-    /// Multiplies as many tiles of `ROWS` rows as fit.
+    /// Runs the microkernel of `ROWS` rows for as long as that many are left.
     #[inline(always)]
-    fn take_tiles<const ROWS: usize>(&mut self) {
+    fn take_microkernels<const ROWS: usize>(&mut self) {
         let mut scales = [self.strips[0].scales; STRIPS];
         unroll!(strip < STRIPS, scales[strip] = self.strips[strip].scales);
         while self.first + ROWS <= self.sums.rows() {
             let records = &self.records[self.first..];
-            let mut tile =
-                RegisterTile::<M, ROWS, STRIPS>::new(self.dot, scales, records, self.sums.vectors(self.first));
+            let mut acc =
+                Accumulators::<M, ROWS, STRIPS>::new(self.dot, scales, records, self.sums.vectors(self.first));
             for run in 0..if M::LARGE { RUNS_IN_CHUNK } else { self.runs.min(RUNS_IN_CHUNK) } {
                 self.prefetcher.advance_short(ROWS);
                 if const { M::PREFETCH_RECORDS } {
@@ -71,9 +71,9 @@ impl<M: Method, const STRIPS: usize> RowsLeft<'_, M, STRIPS> {
                 let run = run % RUNS_IN_CHUNK;
                 let mut codes = [&self.strips[0].runs[run]; STRIPS];
                 unroll!(strip < STRIPS, codes[strip] = &self.strips[strip].runs[run]);
-                M::add_run(&mut tile, run, codes);
+                M::add_run(&mut acc, run, codes);
             }
-            tile.finish();
+            acc.finish();
             self.first += ROWS;
         }
     }

@@ -40,7 +40,7 @@ pub(super) fn stretches(mut positions: Positions) -> impl Iterator<Item = Range<
 }
 
 /// What some neighbouring tokens see of one segment.
-pub(super) struct Sight<'a> {
+pub(super) struct Visibility<'a> {
     segment: usize,
     first_token: usize,
     seen: &'a [Positions],
@@ -52,7 +52,7 @@ pub(super) struct Sight<'a> {
     biased: bool,
 }
 
-impl<'a> Sight<'a> {
+impl<'a> Visibility<'a> {
     /// `scratch` has room for each token.
     pub(super) fn new(
         inputs: &AttentionInputs<'_>,
@@ -72,9 +72,10 @@ impl<'a> Sight<'a> {
             *seen = positions_in(first..end);
             if let Some((format, mask)) = inputs.mask_row(token).filter(|_| first < end) {
                 let mask = &mask[(start + first) * format.block_bytes()..(start + end) * format.block_bytes()];
-                let (hidden, bias) = match format == Format::F16 {
-                    true => scan(mask, f16::NEG_INFINITY.to_le_bytes()),
-                    false => scan(mask, f32::NEG_INFINITY.to_le_bytes()),
+                let (hidden, bias) = match format {
+                    _ if format == Format::F16 => scan(mask, f16::NEG_INFINITY.to_le_bytes()),
+                    _ if format == Format::F32 => scan(mask, f32::NEG_INFINITY.to_le_bytes()),
+                    _ => unreachable!("a mask in {format} was accepted"),
                 };
                 (*seen, biased) = (*seen & !(hidden << first), biased | bias);
             }

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
-use super::registers::{Method, RegisterTile, RunOf};
+use super::accumulators::{Accumulators, Method, RunOf};
 use crate::decode::decoder::Decoder;
 use crate::decode::shape::{CHUNK, RUN, RUNS_IN_CHUNK, STEPS_IN_CHUNK, STEPS_IN_RUN};
 use crate::isa::dot::{ByteDot, WHOLE_LANE};
@@ -34,11 +34,11 @@ impl<D: ByteDot, const SPAN: usize> Method for Winograd<D, SPAN> {
 
     #[inline(always)]
     fn add_run<const ROWS: usize, const STRIPS: usize>(
-        tile: &mut RegisterTile<'_, Self, ROWS, STRIPS>,
+        acc: &mut Accumulators<'_, Self, ROWS, STRIPS>,
         run: usize,
         codes: [&RunOf<Self>; STRIPS],
     ) {
-        let (l, records) = (tile.dot.lanes(), tile.records);
+        let (l, records) = (acc.dot.lanes(), acc.records);
         let mut starts = [l.zero(); STRIPS];
         unroll!(strip < STRIPS, starts[strip] = codes[strip].own_term[0]);
         let mut totals = [starts; ROWS];
@@ -63,20 +63,20 @@ impl<D: ByteDot, const SPAN: usize> Method for Winograd<D, SPAN> {
                 }
             }
         });
-        let scales = tile.float_scales(run, run);
+        let scales = acc.float_scales(run, run);
         unroll!(row < ROWS, {
             let (mut totals, own_term) = (totals[row], l.splat(records[row].own_terms[run]));
             for strip in 0..STRIPS {
                 if const { Self::LARGE } {
-                    let scaled = l.mul32(l.add32(totals[strip], own_term), tile.scales[strip].groups[run]);
-                    tile.integers[row][strip] = l.add32(tile.integers[row][strip], scaled);
+                    let scaled = l.mul32(l.add32(totals[strip], own_term), acc.scales[strip].groups[run]);
+                    acc.integers[row][strip] = l.add32(acc.integers[row][strip], scaled);
                 } else {
                     // Both are raised by `SHIFTER`, so one subtraction of floats also converts the sum, exactly.
                     totals[strip] = l.sub(totals[strip], own_term);
                 }
             }
             if const { !Self::LARGE } {
-                tile.float_step(row, run, &scales, totals, totals);
+                acc.float_step(row, run, &scales, totals, totals);
             }
         });
     }

@@ -1,4 +1,4 @@
-//! The register tile: `ROWS` rows of activations by `STRIPS` strips of weights. A [`Method`] makes its integer sums,
+//! A microkernel's sums: `ROWS` rows of activations by `STRIPS` strips of weights. A [`Method`] makes its integer sums,
 //! and the float step that ends each span is the same for all.
 
 use super::steps::Steps;
@@ -16,7 +16,7 @@ pub(crate) type VectorOf<M> = Vector<<M as Method>::Dot>;
 /// One run of one strip's codes, as a method reads it.
 pub(crate) type RunOf<M> = <<M as Method>::Codes as CodeForm>::Run<VectorOf<M>>;
 
-/// A way to make exact sums of codes times activations. Formats that one method fits share its tiles.
+/// A way to make exact sums of codes times activations. Formats that one method fits share its microkernels.
 pub(crate) trait Method: Sized + 'static {
     type Dot: ByteDot;
     type Record: Record;
@@ -26,16 +26,16 @@ pub(crate) trait Method: Sized + 'static {
     const GROUP: usize;
     /// The order of the bytes in the integer scales that it reads.
     const SCALE_BYTES: [u8; 4] = Self::Dot::SCALE_BYTES;
-    /// The most rows times strips that it has registers for, if that is fewer than a tier's tile may have.
+    /// The most rows times strips that it has registers for, if that is fewer than a tier's microkernel may have.
     const MAX_SUMS: usize = usize::MAX;
-    /// Whether its records are so long that the hardware does not fetch the next tile's in time.
+    /// Whether its records are so long that the hardware does not fetch the next microkernel's in time.
     const PREFETCH_RECORDS: bool = false;
 
     const LARGE: bool = Self::SPAN == CHUNK;
 
     /// Adds a chunk's `run`-th run to each sum: to a large span's integers, or to the floats.
     fn add_run<const ROWS: usize, const STRIPS: usize>(
-        tile: &mut RegisterTile<'_, Self, ROWS, STRIPS>,
+        acc: &mut Accumulators<'_, Self, ROWS, STRIPS>,
         run: usize,
         codes: [&RunOf<Self>; STRIPS],
     );
@@ -45,23 +45,23 @@ pub(crate) trait Method: Sized + 'static {
 pub(crate) trait ByteMethod: Method<Codes = Bytes> {
     /// As [`add_run`](Method::add_run). It asks for each step's codes once, just before it needs them.
     fn add_steps<const ROWS: usize, const STRIPS: usize>(
-        tile: &mut RegisterTile<'_, Self, ROWS, STRIPS>,
+        acc: &mut Accumulators<'_, Self, ROWS, STRIPS>,
         run: usize,
         codes: impl Steps<VectorOf<Self>, STRIPS>,
     );
 }
 
-pub(crate) struct RegisterTile<'a, M: Method, const ROWS: usize, const STRIPS: usize> {
+pub(crate) struct Accumulators<'a, M: Method, const ROWS: usize, const STRIPS: usize> {
     pub(super) dot: M::Dot,
     pub(super) scales: [&'a StripScales<VectorOf<M>>; STRIPS],
     pub(super) records: &'a [M::Record; ROWS],
-    /// A large span's `I`.
+    /// A large span's integer sums: the formula's `I`.
     pub(crate) integers: [[VectorOf<M>; STRIPS]; ROWS],
     sums: &'a mut [VectorOf<M>],
 }
 
-impl<'a, M: Method, const ROWS: usize, const STRIPS: usize> RegisterTile<'a, M, ROWS, STRIPS> {
-    /// The vectors of sums from the tile's first to its last.
+impl<'a, M: Method, const ROWS: usize, const STRIPS: usize> Accumulators<'a, M, ROWS, STRIPS> {
+    /// The vectors of sums from the microkernel's first to its last.
     pub(crate) const SUMS: usize = (ROWS - 1) * Self::SUMS_STRIDE + STRIPS;
     const SUMS_STRIDE: usize = ROW_BYTES / size_of::<VectorOf<M>>();
 
@@ -98,7 +98,7 @@ impl<'a, M: Method, const ROWS: usize, const STRIPS: usize> RegisterTile<'a, M, 
         }
     }
 
-    /// Ends one group of a small span, given its `I`.
+    /// Ends one group of a small span, given its integer sums.
     #[inline(always)]
     pub(super) fn finish_group(&mut self, run: usize, group: usize, integers: &[[VectorOf<M>; STRIPS]; ROWS]) {
         let (l, scales) = (self.dot.lanes(), self.float_scales(run, group));
@@ -117,7 +117,7 @@ impl<'a, M: Method, const ROWS: usize, const STRIPS: usize> RegisterTile<'a, M, 
         }
     }
 
-    /// A large span's `M`, as f32.
+    /// A large span's minimums times its sums of activations, as f32: the formula's `M`.
     #[inline(always)]
     fn minimums(&self, row: usize) -> [VectorOf<M>; STRIPS] {
         const { assert!(CHUNK / M::GROUP <= MAX_GROUPS) };

@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::registers::{ByteMethod, Method, RegisterTile, RunOf, VectorOf};
+use super::accumulators::{Accumulators, ByteMethod, Method, RunOf, VectorOf};
 use super::steps::Steps;
 use crate::decode::shape::{CHUNK, Codes, RUN, RUNS_IN_CHUNK, STEP, STEPS_IN_CHUNK, STEPS_IN_RUN, Shape};
 use crate::isa::dot::ByteDot;
@@ -51,11 +51,11 @@ impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: 
 
     #[inline(always)]
     fn add_run<const ROWS: usize, const STRIPS: usize>(
-        tile: &mut RegisterTile<'_, Self, ROWS, STRIPS>,
+        acc: &mut Accumulators<'_, Self, ROWS, STRIPS>,
         run: usize,
         codes: [&RunOf<Self>; STRIPS],
     ) {
-        Self::add_steps(tile, run, codes);
+        Self::add_steps(acc, run, codes);
     }
 }
 
@@ -64,14 +64,14 @@ impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: 
 {
     #[inline(always)]
     fn add_steps<const ROWS: usize, const STRIPS: usize>(
-        tile: &mut RegisterTile<'_, Self, ROWS, STRIPS>,
+        acc: &mut Accumulators<'_, Self, ROWS, STRIPS>,
         run: usize,
         mut codes: impl Steps<VectorOf<Self>, STRIPS>,
     ) {
-        let (mut chains, mut totals) = ([[tile.dot.start(0); STRIPS]; ROWS], Zeroable::zeroed());
+        let (mut chains, mut totals) = ([[acc.dot.start(0); STRIPS]; ROWS], Zeroable::zeroed());
         macro_rules! steps {
             ($($step:literal)*) => {
-                $(Self::add_step::<$step, ROWS, STRIPS>(tile, run, codes.step::<$step>(), &mut chains, &mut totals);)*
+                $(Self::add_step::<$step, ROWS, STRIPS>(acc, run, codes.step::<$step>(), &mut chains, &mut totals);)*
             };
         }
         steps!(0 1 2 3 4 5 6 7);
@@ -84,28 +84,28 @@ impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: 
     /// Adds a run's `NTH` step to the chains. A finished chain is widened, and a finished group is scaled.
     #[inline(always)]
     fn add_step<const NTH: usize, const ROWS: usize, const STRIPS: usize>(
-        tile: &mut RegisterTile<'_, Self, ROWS, STRIPS>,
+        acc: &mut Accumulators<'_, Self, ROWS, STRIPS>,
         run: usize,
         codes: [VectorOf<Self>; STRIPS],
         chains: &mut [[D::Sum; STRIPS]; ROWS],
         totals: &mut [[VectorOf<Self>; STRIPS]; ROWS],
     ) {
-        let (dot, l) = (tile.dot, tile.dot.lanes());
+        let (dot, l) = (acc.dot, acc.dot.lanes());
         for row in 0..ROWS {
-            let record = &tile.records[row];
+            let record = &acc.records[row];
             if const { NTH.is_multiple_of(STEPS) } {
                 chains[row] = [dot.start(record.start(run * (STEPS_IN_RUN / STEPS) + NTH / STEPS)); STRIPS];
             }
-            tile.add_step(&mut chains[row], codes, &record.rounded().values, STEPS_IN_RUN * run + NTH);
+            acc.add_step(&mut chains[row], codes, &record.rounded().values, STEPS_IN_RUN * run + NTH);
         }
         let group = run * (RUN / GROUP) + NTH * STEP / GROUP;
         if const { (NTH + 1).is_multiple_of(STEPS) } {
             for strip in 0..STRIPS {
-                let scale = tile.scales[strip].groups[group];
+                let scale = acc.scales[strip].groups[group];
                 for row in 0..ROWS {
                     if const { Self::LARGE } {
                         let scaled = dot.scaled_total(chains[row][strip], scale);
-                        tile.integers[row][strip] = l.pin(l.add32(tile.integers[row][strip], scaled));
+                        acc.integers[row][strip] = l.pin(l.add32(acc.integers[row][strip], scaled));
                     } else {
                         totals[row][strip] = l.add32(totals[row][strip], dot.total(chains[row][strip]));
                     }
@@ -113,7 +113,7 @@ impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: 
             }
         }
         if const { ((NTH + 1) * STEP).is_multiple_of(GROUP) && !Self::LARGE } {
-            tile.finish_group(run, group, totals);
+            acc.finish_group(run, group, totals);
             *totals = Zeroable::zeroed();
         }
     }

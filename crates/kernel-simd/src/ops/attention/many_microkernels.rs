@@ -2,11 +2,11 @@
 //! and no sum runs across lanes.
 //!
 //! A *panel* is up to `STRIPS` vectors of queries. Its queries, its scores and its sums are each a row of vectors for
-//! each element or position. A tile keeps `ROWS` of those rows in registers.
+//! each element or position. A microkernel keeps `ROWS` of those rows in registers.
 
 use std::ops::Range;
 
-use super::sheet::{LINE, Line, SHEET, Slab, put};
+use super::sheet::{LINE, Line, SHEET, SheetColumn, put};
 use super::softmax::{Rescaling, exp};
 use crate::blocking::prefetch::Prefetcher;
 use crate::isa::lanes::Lanes;
@@ -21,23 +21,23 @@ pub(super) const TOTALS: usize = 2;
 /// Some positions of one segment, for one panel.
 pub(super) struct PanelWork<'a> {
     /// The segment's keys or values: its sheets, one after another.
-    pub(super) sheets: &'a [Slab],
+    pub(super) sheets: &'a [SheetColumn],
     /// In each sheet.
-    pub(super) slabs: usize,
+    pub(super) columns: usize,
     pub(super) positions: Range<usize>,
     /// The strips that hold queries.
     pub(super) strips: usize,
 }
 
-/// Calls `$tile::<L, ROWS, STRIPS, USED>` for the strips that are used. It may use more. One strip gets a
-/// taller tile, to have as many sums in flight.
+/// Calls `$microkernel::<L, ROWS, STRIPS, USED>` for the strips that are used. It may use more. One strip gets a
+/// taller microkernel, to have as many sums in flight.
 macro_rules! with_strips {
-    ($used:expr, $tile:ident$arguments:tt) => {
+    ($used:expr, $microkernel:ident$arguments:tt) => {
         match $used {
-            1 if const { L::REGISTERS > LINE } => $tile::<L, LINE, STRIPS, 1>$arguments,
-            1 if const { L::REGISTERS <= LINE } => $tile::<L, { LINE / 2 }, STRIPS, 1>$arguments,
-            2 if const { STRIPS > 2 } => $tile::<L, ROWS, STRIPS, 2>$arguments,
-            _ => $tile::<L, ROWS, STRIPS, STRIPS>$arguments,
+            1 if const { L::REGISTERS > LINE } => $microkernel::<L, LINE, STRIPS, 1>$arguments,
+            1 if const { L::REGISTERS <= LINE } => $microkernel::<L, { LINE / 2 }, STRIPS, 1>$arguments,
+            2 if const { STRIPS > 2 } => $microkernel::<L, ROWS, STRIPS, 2>$arguments,
+            _ => $microkernel::<L, ROWS, STRIPS, STRIPS>$arguments,
         }
     };
 }
@@ -52,7 +52,7 @@ fn rows_mut<L: Lanes, const STRIPS: usize>(floats: &mut [f32]) -> &mut [[L::V; S
     bytemuck::cast_slice_mut(floats)
 }
 
-/// Adds `vectors · x` to one of a tile's `rows` of sums.
+/// Adds `vectors · x` to one of a microkernel's `rows` of sums.
 #[inline(always)]
 fn add_products<L: Lanes, const USED: usize>(l: L, sums: &mut [L::V; USED], vectors: &[L::V], x: f32, rows: usize) {
     for strip in 0..USED {
@@ -66,13 +66,14 @@ fn add_products<L: Lanes, const USED: usize>(l: L, sums: &mut [L::V; USED], vect
 
 /// One strip uses a line up faster than L2 supplies the next on demand.
 #[inline(always)]
-fn prefetch_next_slab<const USED: usize>(line: &Line) {
+fn prefetch_next_column<const USED: usize>(line: &Line) {
     if USED == 1 {
-        prefetch_line(line.as_ptr().wrapping_byte_add(size_of::<Slab>()).cast());
+        prefetch_line(line.as_ptr().wrapping_byte_add(size_of::<SheetColumn>()).cast());
     }
 }
 
-/// Writes the scores, rounded out to whole tiles. It reports one unit of work for each position of each slab.
+/// Writes the scores, rounded out to a multiple of the microkernel's rows. It reports one unit of work for each
+/// position of each column.
 pub(super) fn score<L: Lanes, const ROWS: usize, const STRIPS: usize>(
     work: &PanelWork<'_>,
     queries: &[f32],
@@ -85,40 +86,40 @@ pub(super) fn score<L: Lanes, const ROWS: usize, const STRIPS: usize>(
         move || {
             let (queries, scores, mut fetcher) =
                 (rows::<L, STRIPS>(queries), rows_mut::<L, STRIPS>(scores), *prefetcher);
-            with_strips!(work.strips, score_tiles(l, work, queries.as_chunks().0, scores, &mut fetcher));
+            with_strips!(work.strips, score_microkernels(l, work, queries.as_chunks().0, scores, &mut fetcher));
             *prefetcher = fetcher;
         },
     );
 }
 
 #[inline(always)]
-fn score_tiles<L: Lanes, const ROWS: usize, const STRIPS: usize, const USED: usize>(
+fn score_microkernels<L: Lanes, const ROWS: usize, const STRIPS: usize, const USED: usize>(
     l: L,
     work: &PanelWork<'_>,
     queries: &[[[L::V; STRIPS]; LINE]],
     scores: &mut [[L::V; STRIPS]],
     prefetcher: &mut Prefetcher,
 ) {
-    for tile in work.positions.start / ROWS..work.positions.end.div_ceil(ROWS) {
-        let (sheet, mut sums) = (&work.sheets[tile * ROWS / SHEET * work.slabs..], [[l.zero(); USED]; ROWS]);
-        for (slab, queries) in sheet.iter().zip(queries) {
+    for group in work.positions.start / ROWS..work.positions.end.div_ceil(ROWS) {
+        let (sheet, mut sums) = (&work.sheets[group * ROWS / SHEET * work.columns..], [[l.zero(); USED]; ROWS]);
+        for (column, queries) in sheet.iter().zip(queries) {
             prefetcher.advance_far(ROWS);
-            let keys = &slab[tile * ROWS % SHEET..][..ROWS];
+            let keys = &column[group * ROWS % SHEET..][..ROWS];
             for element in 0..LINE {
-                prefetch_next_slab::<USED>(&keys[element % ROWS]);
+                prefetch_next_column::<USED>(&keys[element % ROWS]);
                 for row in 0..ROWS {
                     add_products(l, &mut sums[row], &queries[element], keys[row][element], ROWS);
                 }
             }
         }
-        for (out, sums) in scores[tile * ROWS..][..ROWS].iter_mut().zip(&sums) {
+        for (out, sums) in scores[group * ROWS..][..ROWS].iter_mut().zip(&sums) {
             out[..USED].copy_from_slice(sums);
         }
     }
 }
 
 /// Turns the scores into weights, mixes the values with them, and merges the segment into the panel's `running` sums.
-/// It reports one unit of work for each position of each slab.
+/// It reports one unit of work for each position of each column.
 pub(super) fn mix<L: Lanes, const ROWS: usize, const STRIPS: usize>(
     work: &PanelWork<'_>,
     scores: &mut [f32],
@@ -137,7 +138,7 @@ pub(super) fn mix<L: Lanes, const ROWS: usize, const STRIPS: usize>(
                 rescalings[strip] = Rescaling::between(l, &mut totals[MAXIMUM][strip], maximum);
                 rescalings[strip].merge(l, &mut totals[WEIGHT][strip], weight);
             }
-            with_strips!(work.strips, mix_tiles(l, work, scores, &rescalings, sums, &mut fetcher));
+            with_strips!(work.strips, mix_microkernels(l, work, scores, &rescalings, sums, &mut fetcher));
             *prefetcher = fetcher;
         },
     );
@@ -165,7 +166,7 @@ fn weigh<L: Lanes, const STRIPS: usize>(l: L, scores: &mut [[L::V; STRIPS]], str
 }
 
 #[inline(always)]
-fn mix_tiles<L: Lanes, const ROWS: usize, const STRIPS: usize, const USED: usize>(
+fn mix_microkernels<L: Lanes, const ROWS: usize, const STRIPS: usize, const USED: usize>(
     l: L,
     work: &PanelWork<'_>,
     weights: &[[L::V; STRIPS]],
@@ -173,15 +174,15 @@ fn mix_tiles<L: Lanes, const ROWS: usize, const STRIPS: usize, const USED: usize
     running: &mut [[L::V; STRIPS]],
     prefetcher: &mut Prefetcher,
 ) {
-    for (tile, running) in running.as_chunks_mut::<ROWS>().0.iter_mut().enumerate() {
-        let (slab, first, mut sums) = (tile * ROWS / LINE, tile * ROWS % LINE, [[l.zero(); USED]; ROWS]);
+    for (group, running) in running.as_chunks_mut::<ROWS>().0.iter_mut().enumerate() {
+        let (column, first, mut sums) = (group * ROWS / LINE, group * ROWS % LINE, [[l.zero(); USED]; ROWS]);
         let mut start = work.positions.start;
         while start < work.positions.end {
             let end = work.positions.end.min((start / SHEET + 1) * SHEET);
             prefetcher.advance_far((end - start) * ROWS / LINE);
-            let values = &work.sheets[start / SHEET * work.slabs + slab][start % SHEET..];
+            let values = &work.sheets[start / SHEET * work.columns + column][start % SHEET..];
             for (weights, values) in weights[start..end].iter().zip(values) {
-                prefetch_next_slab::<USED>(values);
+                prefetch_next_column::<USED>(values);
                 for row in 0..ROWS {
                     add_products(l, &mut sums[row], weights, values[first + row], ROWS);
                 }

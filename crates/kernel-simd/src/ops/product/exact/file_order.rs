@@ -1,4 +1,4 @@
-//! The tiles for a few rows of activations by weights in file order, which they read from end to end.
+//! The microkernels for a few rows of activations by weights in file order, which they read from end to end.
 //!
 //! ```text
 //! for each cache line of the rows
@@ -9,9 +9,10 @@
 //! Rows that lie a power of two apart share one set of L1, which holds eight of them. So either a line is read with
 //! one load, or half of the rows give up a whole line before the others start.
 
-use super::tile::{Step, TURN, Turn, add_turn};
-use crate::blocking::prefetch::{DISTANCE, Reach, RowLookahead};
+use super::microkernel::{Arithmetic, TURN, Turn, add_turn};
+use crate::blocking::prefetch::{Reach, RowLookahead};
 use crate::blocking::sums::Sums;
+use crate::cpu::fetch::{DISTANCE, LINES_FAR, LINES_NEAR, SHORT_ROW};
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::{CACHE_LINE, prefetch_line_far};
 use crate::isa::rows::{LaneBytes, StoredRows};
@@ -21,44 +22,37 @@ use crate::weights::element::Element;
 
 pub(super) const LINE_WORDS: usize = CACHE_LINE / 4;
 
-/// Cache lines of each row between a prefetch and its use, into L1 and into L2.
-const LINES_NEAR: usize = 4;
-const LINES_FAR: usize = 16;
-
-/// Rows of up to this many bytes are too short to be streams of their own. If they have no gaps, later rows are
-/// prefetched from end to end instead.
-const SHORT_ROW: usize = 2048;
-
-/// As a [`TileRoutine`](super::tile::TileRoutine), for rows whose length is a multiple of a line. The pair is the
-/// first row's number among the sums, and the exponent for [`Step::is_safe`].
-pub(super) type StoredRoutine = fn(StoredRows<'_>, &[Turn], (usize, u8), Sums<'_>) -> bool;
+/// As a [`Microkernel`](super::microkernel::Microkernel), for rows whose length is a multiple of a line. The pair is
+/// the first row's number among the sums, and the exponent for [`Arithmetic::is_safe`].
+pub(super) type FileOrderRoutine = fn(StoredRows<'_>, &[Turn], (usize, u8), Sums<'_>) -> bool;
 
 /// The rows of weights that these lanes read at once. More than 16 streams get much less from memory.
 pub(super) fn columns(lanes: usize) -> usize {
     if lanes == LINE_WORDS { lanes } else { 2 * lanes }
 }
 
+/// Prefetches `count` rows, this many `lines` ahead if they are long.
 #[inline(always)]
-fn lookahead(rows: &StoredRows<'_>, count: usize, lines: usize) -> RowLookahead {
+pub(super) fn lookahead(rows: &StoredRows<'_>, count: usize, lines: usize) -> RowLookahead {
     let short = rows.len <= SHORT_ROW && rows.stride == rows.len;
     let reach = if short { Reach::Sweep(DISTANCE.max(count * rows.len)) } else { Reach::Along(lines) };
     RowLookahead::new(rows, count, CACHE_LINE, reach)
 }
 
-/// For vectors that hold a line.
-pub(super) fn one_strip<S: Step, const ROWS: usize>(
+/// A [`FileOrderRoutine`] for vectors that hold a cache line.
+pub(super) fn one_strip<A: Arithmetic, const ROWS: usize>(
     rows: StoredRows<'_>,
     x: &[Turn],
     (first, safe_exponent): (usize, u8),
     mut sums: Sums<'_>,
 ) -> bool {
-    let token = S::Token::detected();
+    let token = A::Token::detected();
     token.enter(
         #[inline(always)]
         move || {
-            let (l, turn_bytes, mut x) = (S::lanes(token), 4 * TURN / S::SHARED_BY, x.as_chunks::<ROWS>().0);
+            let (l, turn_bytes, mut x) = (A::lanes(token), 4 * TURN / A::SHARED_BY, x.as_chunks::<ROWS>().0);
             let (sources, lookahead) = (rows.strip(LINE_WORDS), lookahead(&rows, LINE_WORDS, LINES_FAR));
-            let (mut tile, mut least, mut buffer) = (sums.load(first), l.splat(!0), [l.zero(); LINE_WORDS]);
+            let (mut acc, mut least, mut buffer) = (sums.load(first), l.splat(!0), [l.zero(); LINE_WORDS]);
             // A vector that straddles two lines costs both, so a short first step brings the rest onto whole ones.
             let skew = rows.bytes.as_ptr().addr() % CACHE_LINE;
             let aligns = skew.is_multiple_of(turn_bytes) && rows.stride.is_multiple_of(CACHE_LINE);
@@ -67,7 +61,7 @@ pub(super) fn one_strip<S: Step, const ROWS: usize>(
             for line in 0..(rows.len + skew).div_ceil(CACHE_LINE) {
                 l.transpose_square(&mut square);
                 for word in 0..LINE_WORDS {
-                    buffer[word] = S::Element::arrange(l, square[word]);
+                    buffer[word] = A::Element::arrange(l, square[word]);
                 }
                 let (end, plan) = (rows.len.min((line + 1) * CACHE_LINE - skew), lookahead.during(line));
                 square = load(l, sources.part(end.min(last), CACHE_LINE));
@@ -76,12 +70,12 @@ pub(super) fn one_strip<S: Step, const ROWS: usize>(
                 }
                 let now = x.split_off(..(end - done) / turn_bytes).expect("the rows have one length");
                 for (x, words) in now.iter().zip(buffer[done.saturating_sub(last) / 4..].chunks_exact(turn_bytes / 4)) {
-                    add_turn::<S, ROWS, 1>(token, &mut tile, &mut least, bytemuck::cast_slice(words), x);
+                    add_turn::<A, ROWS, 1>(token, &mut acc, &mut least, bytemuck::cast_slice(words), x);
                 }
                 done = end;
             }
-            sums.store(first, tile);
-            S::is_safe(least, safe_exponent)
+            sums.store(first, acc);
+            A::is_safe(least, safe_exponent)
         },
     )
 }
@@ -95,7 +89,7 @@ fn load<L: Lanes>(l: L, line: LaneBytes<'_>) -> [L::V; LINE_WORDS] {
     square
 }
 
-/// For narrower vectors.
+/// A [`FileOrderRoutine`] for narrower vectors, and weights of 16 or 32 bits.
 pub(super) fn two_strips<L: Lanes, E: Element, const ROWS: usize>(
     rows: StoredRows<'_>,
     x: &[Turn],
@@ -112,7 +106,7 @@ pub(super) fn two_strips<L: Lanes, E: Element, const ROWS: usize>(
                 4 => [rows.strip(L::LANES), rows.skip(L::LANES).strip(L::LANES)],
                 _ => [rows.every_other(0).strip(L::LANES), rows.every_other(1).strip(L::LANES)],
             };
-            let (mut tile, mut buffers) = (sums.load::<L::V, ROWS, 2>(first), [[[l.zero(); 2]; LINE_WORDS]; 2]);
+            let (mut acc, mut buffers) = (sums.load::<L::V, ROWS, 2>(first), [[[l.zero(); 2]; LINE_WORDS]; 2]);
             let ([mut ready, mut next], lookahead) = (buffers.each_mut(), lookahead(&rows, count, LINES_NEAR));
             for line in 0..=lines {
                 let mut plan = lookahead.during(line);
@@ -129,8 +123,8 @@ pub(super) fn two_strips<L: Lanes, E: Element, const ROWS: usize>(
                             for strip in 0..2 {
                                 let w = E::load(l, &bytes[(2 * depth + strip) * L::LANES * E::BYTES..]);
                                 for row in 0..ROWS {
-                                    let (sum, x) = (tile[row][strip], &x[depth / TURN][row]);
-                                    tile[row][strip] = l.mul_add(sum, w, x, depth % TURN);
+                                    let (sum, x) = (acc[row][strip], &x[depth / TURN][row]);
+                                    acc[row][strip] = l.mul_add(sum, w, x, depth % TURN);
                                 }
                             }
                         }
@@ -138,7 +132,7 @@ pub(super) fn two_strips<L: Lanes, E: Element, const ROWS: usize>(
                 });
                 std::mem::swap(&mut ready, &mut next);
             }
-            sums.store(first, tile);
+            sums.store(first, acc);
             true
         },
     )

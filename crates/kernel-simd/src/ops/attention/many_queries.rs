@@ -13,11 +13,12 @@ use std::ops::Range;
 
 use kernel_api::QueryBlock;
 
-use super::job::{Carver, Job, SHEETS, is_finite};
-use super::many_tiles::{MAXIMUM, PanelWork, TOTALS, WEIGHT};
+use super::job::{Job, SHEETS, is_finite};
+use super::many_microkernels::{MAXIMUM, PanelWork, TOTALS, WEIGHT};
 use super::partial;
-use super::sheet::{LINE, Line, SHEET, Slab};
-use super::sight::{Positions, SEGMENT, Sight, extent, positions_in};
+use super::scratch::ScratchSplitter;
+use super::sheet::{LINE, Line, SHEET, SheetColumn};
+use super::visibility::{Positions, SEGMENT, Visibility, extent, positions_in};
 use crate::blocking::pieces;
 use crate::blocking::prefetch::PrefetchPlan;
 use crate::isa::rows::StoredRows;
@@ -26,10 +27,10 @@ use crate::isa::rows::StoredRows;
 pub(super) struct HiddenNotFinite;
 
 /// One thread's scratch.
-pub(super) struct ManyBlock<'a> {
+pub(super) struct ManyQueriesBlock<'a> {
     job: &'a Job<'a>,
-    keys: &'a mut [Slab],
-    values: &'a mut [Slab],
+    keys: &'a mut [SheetColumn],
+    values: &'a mut [SheetColumn],
     /// For each panel, a row for each element.
     scaled: &'a mut [f32],
     /// For each panel, its totals and a row for each element.
@@ -41,19 +42,19 @@ pub(super) struct ManyBlock<'a> {
     seen: &'a mut [Positions],
 }
 
-impl<'a> ManyBlock<'a> {
+impl<'a> ManyQueriesBlock<'a> {
     /// With room for `most` queries.
-    pub(super) fn carve(job: &'a Job<'a>, most: usize, scratch: &mut Carver<'a>) -> Self {
+    pub(super) fn in_scratch(job: &'a Job<'a>, most: usize, scratch: &mut ScratchSplitter<'a>) -> Self {
         let (panel, [query_rows, running_rows]) = (job.routines.panel, Self::panel_rows(job));
         let most = most.next_multiple_of(panel.rows());
         Self {
             job,
-            keys: scratch.take(SHEETS, job.keys.slabs),
-            values: scratch.take(SHEETS, job.values.slabs),
+            keys: scratch.take(SHEETS, job.keys.columns),
+            values: scratch.take(SHEETS, job.values.columns),
             scaled: scratch.take(most, query_rows),
             running: scratch.take(most, running_rows),
             scores: scratch.take(SEGMENT, panel.rows()),
-            untransposed: scratch.take(panel.lanes + 1, job.keys.slabs.max(job.partial_lines)),
+            untransposed: scratch.take(panel.lanes + 1, job.keys.columns.max(job.partial_lines)),
             seen: scratch.take(1, most),
         }
     }
@@ -77,11 +78,11 @@ impl<'a> ManyBlock<'a> {
 
     fn start(&mut self, key_head: usize, queries: &Range<usize>) {
         let (job, panel, [query_rows, running_rows]) = (self.job, self.job.routines.panel, Self::panel_rows(self.job));
-        let (width, stride) = (panel.rows(), job.keys.slabs * size_of::<Line>());
+        let (width, stride) = (panel.rows(), job.keys.columns * size_of::<Line>());
         for (index, queries) in pieces(queries, width).enumerate() {
             let scaled = &mut self.scaled[index * query_rows * width..][..query_rows * width];
             if queries.len() <= width - panel.lanes {
-                // A tile may read the strips that hold no query.
+                // A microkernel may read the strips that hold no query.
                 scaled.fill(0.0);
             }
             for (strip, queries) in pieces(&queries, panel.lanes).enumerate().filter(|_| query_rows > 0) {
@@ -104,17 +105,17 @@ impl<'a> ManyBlock<'a> {
         more: bool,
     ) -> Result<(), HiddenNotFinite> {
         let (job, panel, [query_rows, running_rows]) = (self.job, self.job.routines.panel, Self::panel_rows(self.job));
-        let sight = Sight::new(job.inputs, job.tokens(queries), segment, self.seen);
+        let visibility = Visibility::new(job.inputs, job.tokens(queries), segment, self.seen);
         let ([keys, values], width) = (job.rows(key_head, segment), panel.rows());
-        let seen = extent(sight.by_any);
+        let seen = extent(visibility.by_any);
         if seen.is_empty() {
             return Ok(());
         }
         for nth in seen.start / SHEET..seen.end.div_ceil(SHEET) {
-            keys.decode(nth, sight.by_any, &mut self.keys[nth * job.keys.slabs..]);
-            let sheet = &mut self.values[nth * job.values.slabs..][..job.values.slabs];
-            values.decode(nth, sight.by_any, sheet);
-            if !is_finite(sheet, nth, sight.by_some) {
+            keys.decode(nth, visibility.by_any, &mut self.keys[nth * job.keys.columns..]);
+            let sheet = &mut self.values[nth * job.values.columns..][..job.values.columns];
+            values.decode(nth, visibility.by_any, sheet);
+            if !is_finite(sheet, nth, visibility.by_some) {
                 return Err(HiddenNotFinite);
             }
         }
@@ -127,26 +128,26 @@ impl<'a> ManyBlock<'a> {
         let work = queries.len().div_ceil(width) * SEGMENT;
         let (mut next_keys, mut next_values) =
             (plans[0].over(work * query_rows / LINE), plans[1].over(work * (running_rows / LINE)));
-        let biased = (0..job.group).any(|head| sight.has_bias(job.inputs, key_head * job.group + head));
+        let biased = (0..job.group).any(|head| visibility.has_bias(job.inputs, key_head * job.group + head));
         for (index, queries) in pieces(queries, width).enumerate() {
-            let positions = extent(sight.seen_by(job.tokens(&queries)));
+            let positions = extent(visibility.seen_by(job.tokens(&queries)));
             if positions.is_empty() {
                 continue;
             }
             let strips = queries.len().div_ceil(panel.lanes);
-            let work = PanelWork { sheets: self.keys, slabs: job.keys.slabs, positions: positions.clone(), strips };
+            let work = PanelWork { sheets: self.keys, columns: job.keys.columns, positions: positions.clone(), strips };
             let scaled = &self.scaled[index * query_rows * width..][..query_rows * width];
             (job.routines.score_many)(&work, scaled, self.scores, &mut next_keys);
             if let Some(cap) = job.inputs.soft_cap() {
                 (job.routines.soft_cap)(&mut self.scores[positions.start * width..positions.end * width], cap);
             }
             let scored = positions_in(positions);
-            if biased || scored & (sight.by_some | !sight.by_any) != 0 {
+            if biased || scored & (visibility.by_some | !visibility.by_any) != 0 {
                 for (lane, who) in job.tokens_and_heads(key_head, &queries).enumerate() {
-                    sight.adjust(job.inputs, who, scored, (&mut self.scores[lane..], width));
+                    visibility.adjust(job.inputs, who, scored, (&mut self.scores[lane..], width));
                 }
             }
-            let work = PanelWork { sheets: self.values, slabs: job.values.slabs, ..work };
+            let work = PanelWork { sheets: self.values, columns: job.values.columns, ..work };
             let running = &mut self.running[index * running_rows * width..][..running_rows * width];
             (job.routines.mix_many)(&work, self.scores, running, &mut next_values);
         }

@@ -14,19 +14,20 @@ use std::ops::Range;
 
 use kernel_api::QueryBlock;
 
-use super::few_tiles::{DenseRows, FewTiles, ScoreRow, TILE_QUERIES};
-use super::job::{Carver, Job, SHEETS, SegmentRows, is_finite, sheet_positions};
+use super::few_microkernels::{DenseRows, FewQueriesMicrokernels, MICROKERNEL_QUERIES, ScoreRow};
+use super::job::{Job, SHEETS, SegmentRows, is_finite, sheet_positions};
 use super::partial;
-use super::sheet::{Line, SHEET, Slab};
-use super::sight::{Positions, SEGMENT, Sight, extent, positions_in};
+use super::scratch::ScratchSplitter;
+use super::sheet::{Line, SHEET, SheetColumn};
+use super::visibility::{Positions, SEGMENT, Visibility, extent, positions_in};
 use crate::blocking::pieces;
-use crate::blocking::prefetch::{PrefetchPlan, Trickle};
+use crate::blocking::prefetch::{PrefetchPlan, SharePrefetcher};
 
 /// The most queries that are attended at once.
 pub(super) const MAX_QUERIES: usize = 64;
 
 /// Some queries of one key head.
-pub(super) struct FewQueries<'a> {
+pub(super) struct ScaledQueries<'a> {
     pub(super) key_head: usize,
     pub(super) queries: Range<usize>,
     /// What [`Job::scale_queries`] makes of them.
@@ -34,20 +35,20 @@ pub(super) struct FewQueries<'a> {
 }
 
 /// One thread's scratch for scoring and mixing single segments.
-pub(super) struct FewSegment<'a> {
+pub(super) struct FewQueriesSegment<'a> {
     job: &'a Job<'a>,
-    sheet: &'a mut [Slab],
+    sheet: &'a mut [SheetColumn],
     scores: &'a mut [ScoreRow],
     seen: &'a mut [Positions],
 }
 
-impl<'a> FewSegment<'a> {
+impl<'a> FewQueriesSegment<'a> {
     /// With room for `most` queries.
-    pub(super) fn carve(job: &'a Job<'a>, most: usize, scratch: &mut Carver<'a>) -> Self {
-        let sheet = scratch.take(1, job.keys.slabs.max(job.partial_lines - 1));
-        // The mix reads slabs that no row is decoded to. Left as they are, they could hold denormals.
-        sheet.iter_mut().skip(job.values.slabs).for_each(bytemuck::write_zeroes);
-        let scores = scratch.take(1, most.next_multiple_of(TILE_QUERIES));
+    pub(super) fn in_scratch(job: &'a Job<'a>, most: usize, scratch: &mut ScratchSplitter<'a>) -> Self {
+        let sheet = scratch.take(1, job.keys.columns.max(job.partial_lines - 1));
+        // The mix reads columns that no row is decoded to. Left as they are, they could hold denormals.
+        sheet.iter_mut().skip(job.values.columns).for_each(bytemuck::write_zeroes);
+        let scores = scratch.take(1, most.next_multiple_of(MICROKERNEL_QUERIES));
         Self { job, sheet, scores, seen: scratch.take(1, most) }
     }
 
@@ -55,73 +56,83 @@ impl<'a> FewSegment<'a> {
     /// the segment that will be asked for next.
     pub(super) fn attend(
         &mut self,
-        few: &FewQueries<'_>,
+        few: &ScaledQueries<'_>,
         segment: usize,
         next: Option<(usize, usize)>,
         partials: &mut [Line],
     ) -> bool {
-        let (job, &FewQueries { key_head, ref queries, scaled }) = (self.job, few);
+        let (job, &ScaledQueries { key_head, ref queries, scaled }) = (self.job, few);
         let (count, lines) = (queries.len(), job.partial_lines);
-        let sight = Sight::new(job.inputs, job.tokens(queries), segment, self.seen);
+        let visibility = Visibility::new(job.inputs, job.tokens(queries), segment, self.seen);
         partials[..count * lines].chunks_exact_mut(lines).for_each(partial::clear);
-        if sight.by_any == 0 {
+        if visibility.by_any == 0 {
             return false;
         }
-        let ([keys, values], positions) = (job.rows(key_head, segment), extent(sight.by_any));
+        let ([keys, values], positions) = (job.rows(key_head, segment), extent(visibility.by_any));
         let sheets = positions.start / SHEET..positions.end.div_ceil(SHEET);
         let [next_keys, next_values] = match next {
             Some((key_head, segment)) => job.rows(key_head, segment).map(|rows| rows.prefetch_plan(0..SEGMENT)),
             None => [values.prefetch_plan(positions.clone()), values.prefetch_plan(0..0)],
         };
-        let mut stage = Stage { job, sheet: self.sheet, sight: &sight, sheets: sheets.clone() };
+        let mut passes = SheetPasses { job, sheet: self.sheet, visibility: &visibility, sheets: sheets.clone() };
 
-        stage.score(keys, next_keys, scaled, &mut self.scores[..count]);
+        passes.score(keys, next_keys, scaled, &mut self.scores[..count]);
         let scored = sheets.start * SHEET..sheets.end * SHEET;
         let each_query = job.tokens_and_heads(key_head, queries).zip(partials.chunks_exact_mut(lines));
         for ((who, partial), scores) in each_query.zip(self.scores.iter_mut()) {
             if let Some(cap) = job.inputs.soft_cap() {
                 (job.routines.soft_cap)(&mut scores[scored.clone()], cap);
             }
-            sight.adjust(job.inputs, who, positions_in(scored.clone()), (scores, 1));
+            visibility.adjust(job.inputs, who, positions_in(scored.clone()), (scores, 1));
             partial::parts(partial).0.maximum = (job.routines.weigh_few)(&mut scores[scored.clone()]);
         }
         add_weights(self.scores, positions, &mut partials[..count * lines], lines);
-        stage.mix(values, next_values, queries, &self.scores[..count], partials);
+        passes.mix(values, next_values, queries, &self.scores[..count], partials);
         true
     }
 }
 
 /// The passes over one segment's sheets.
-struct Stage<'a> {
+struct SheetPasses<'a> {
     job: &'a Job<'a>,
-    sheet: &'a mut [Slab],
-    sight: &'a Sight<'a>,
+    sheet: &'a mut [SheetColumn],
+    visibility: &'a Visibility<'a>,
     sheets: Range<usize>,
 }
 
-impl Stage<'_> {
+impl SheetPasses<'_> {
     /// The `nth` sheet where it lies, if every token sees all of it.
-    fn in_place<'r>(&self, rows: SegmentRows<'r>, nth: usize) -> Option<(DenseRows<'r>, &'static FewTiles)> {
-        let hidden = !self.sight.by_any | self.sight.by_some;
+    fn in_place<'r>(
+        &self,
+        rows: SegmentRows<'r>,
+        nth: usize,
+    ) -> Option<(DenseRows<'r>, &'static FewQueriesMicrokernels)> {
+        let hidden = !self.visibility.by_any | self.visibility.by_some;
         (hidden & sheet_positions(nth) == 0).then(|| rows.in_place(nth)).flatten()
     }
 
-    /// Spreads a plan over the tiles of a whole segment of `rows`.
-    fn trickle(&self, rows: SegmentRows<'_>, plan: PrefetchPlan, slabs: usize, queries: usize) -> Trickle {
-        let tiles = rows.direct_tiles().unwrap_or(&self.job.routines.few_f32);
-        Trickle::new(plan, SHEETS * slabs * tiles.shares * queries.div_ceil(TILE_QUERIES))
+    /// Spreads a plan over the microkernels of a whole segment of `rows`.
+    fn prefetcher(&self, rows: SegmentRows<'_>, plan: PrefetchPlan, columns: usize, queries: usize) -> SharePrefetcher {
+        let microkernels = rows.direct_microkernels().unwrap_or(&self.job.routines.few_f32);
+        SharePrefetcher::new(plan, SHEETS * columns * microkernels.shares * queries.div_ceil(MICROKERNEL_QUERIES))
     }
 
     fn score(&mut self, keys: SegmentRows<'_>, then: PrefetchPlan, scaled: &[Line], scores: &mut [ScoreRow]) {
-        let slabs = self.job.keys.slabs;
-        let trickle = &mut self.trickle(keys, then, slabs, scores.len());
+        let columns = self.job.keys.columns;
+        let prefetcher = &mut self.prefetcher(keys, then, columns, scores.len());
         for nth in self.sheets.clone() {
-            let (keys, tiles) = self.in_place(keys, nth).unwrap_or_else(|| {
-                keys.decode(nth, self.sight.by_any, self.sheet);
-                (DenseRows::of_sheet(&self.sheet[..slabs], 0..SHEET), &self.job.routines.few_f32)
+            let (keys, microkernels) = self.in_place(keys, nth).unwrap_or_else(|| {
+                keys.decode(nth, self.visibility.by_any, self.sheet);
+                (DenseRows::of_sheet(&self.sheet[..columns], 0..SHEET), &self.job.routines.few_f32)
             });
-            for (tile, scores) in scores.chunks_mut(TILE_QUERIES).enumerate() {
-                (tiles.score)(keys, &scaled[tile * TILE_QUERIES * slabs..], scores, nth * SHEET, trickle);
+            for (group, scores) in scores.chunks_mut(MICROKERNEL_QUERIES).enumerate() {
+                (microkernels.score)(
+                    keys,
+                    &scaled[group * MICROKERNEL_QUERIES * columns..],
+                    scores,
+                    nth * SHEET,
+                    prefetcher,
+                );
             }
         }
     }
@@ -134,32 +145,39 @@ impl Stage<'_> {
         weights: &[ScoreRow],
         partials: &mut [Line],
     ) {
-        let (job, sight, lines) = (self.job, self.sight, self.job.partial_lines);
-        let trickle = &mut self.trickle(values, then, lines - 1, weights.len());
-        let mut mix = |(values, tiles): (DenseRows<'_>, &FewTiles), position: usize, rows: Range<usize>| {
-            for rows in pieces(&rows, TILE_QUERIES) {
-                (tiles.mix)(values, &weights[rows.clone()], position, &mut partials[rows.start * lines..], trickle);
-            }
-        };
+        let (job, visibility, lines) = (self.job, self.visibility, self.job.partial_lines);
+        let prefetcher = &mut self.prefetcher(values, then, lines - 1, weights.len());
+        let mut mix =
+            |(values, microkernels): (DenseRows<'_>, &FewQueriesMicrokernels), position: usize, rows: Range<usize>| {
+                for rows in pieces(&rows, MICROKERNEL_QUERIES) {
+                    (microkernels.mix)(
+                        values,
+                        &weights[rows.clone()],
+                        position,
+                        &mut partials[rows.start * lines..],
+                        prefetcher,
+                    );
+                }
+            };
         for nth in self.sheets.clone() {
             if let Some(values) = self.in_place(values, nth) {
                 mix(values, nth * SHEET, 0..weights.len());
                 continue;
             }
-            let mut mix_sheet = |sheet: &[Slab], seen: Positions, rows: Range<usize>| {
+            let mut mix_sheet = |sheet: &[SheetColumn], seen: Positions, rows: Range<usize>| {
                 let positions = extent((seen & sheet_positions(nth)) >> (nth * SHEET));
                 let values = DenseRows::of_sheet(&sheet[..lines - 1], positions.clone());
                 mix((values, &job.routines.few_f32), nth * SHEET + positions.start, rows);
             };
-            values.decode(nth, sight.by_any, self.sheet);
-            if is_finite(&self.sheet[..job.values.slabs], nth, sight.by_some) {
-                mix_sheet(self.sheet, sight.by_any, 0..weights.len());
+            values.decode(nth, visibility.by_any, self.sheet);
+            if is_finite(&self.sheet[..job.values.columns], nth, visibility.by_some) {
+                mix_sheet(self.sheet, visibility.by_any, 0..weights.len());
                 continue;
             }
             // A value that is not finite must not reach the tokens that it is hidden from, so each gets a sheet of its
             // own.
             for token in job.tokens(queries) {
-                let seen = sight.seen_by(token..token + 1);
+                let seen = visibility.seen_by(token..token + 1);
                 values.decode(nth, seen, self.sheet);
                 let [first, end] =
                     [token, token + 1].map(|token| (token * job.group).clamp(queries.start, queries.end));
@@ -172,11 +190,11 @@ impl Stage<'_> {
 /// Sums each query's weights in order. A few queries go side by side, to hide the latency of the additions.
 fn add_weights(weights: &[ScoreRow], positions: Range<usize>, partials: &mut [Line], lines: usize) {
     let mut partials = partials.chunks_exact_mut(lines);
-    for rows in weights.chunks(TILE_QUERIES).take(partials.len().div_ceil(TILE_QUERIES)) {
-        let (mut sums, last) = ([0.0; TILE_QUERIES], partials.len().min(TILE_QUERIES) - 1);
-        let rows: [&ScoreRow; TILE_QUERIES] = std::array::from_fn(|row| &rows[row.min(last)]);
+    for rows in weights.chunks(MICROKERNEL_QUERIES).take(partials.len().div_ceil(MICROKERNEL_QUERIES)) {
+        let (mut sums, last) = ([0.0; MICROKERNEL_QUERIES], partials.len().min(MICROKERNEL_QUERIES) - 1);
+        let rows: [&ScoreRow; MICROKERNEL_QUERIES] = std::array::from_fn(|row| &rows[row.min(last)]);
         for position in positions.start..positions.end.min(SEGMENT) {
-            for row in 0..TILE_QUERIES {
+            for row in 0..MICROKERNEL_QUERIES {
                 sums[row] += rows[row][position];
             }
         }
@@ -187,19 +205,19 @@ fn add_weights(weights: &[ScoreRow], positions: Range<usize>, partials: &mut [Li
 }
 
 /// One thread's scratch for attending queries from end to end.
-pub(super) struct FewBlock<'a> {
-    path: FewSegment<'a>,
+pub(super) struct FewQueriesBlock<'a> {
+    path: FewQueriesSegment<'a>,
     scaled: &'a mut [Line],
     so_far: &'a mut [Line],
     segment: &'a mut [Line],
 }
 
-impl<'a> FewBlock<'a> {
+impl<'a> FewQueriesBlock<'a> {
     /// With room for `most` queries.
-    pub(super) fn carve(job: &'a Job<'a>, most: usize, scratch: &mut Carver<'a>) -> Self {
+    pub(super) fn in_scratch(job: &'a Job<'a>, most: usize, scratch: &mut ScratchSplitter<'a>) -> Self {
         let (so_far, segment) = (scratch.take(most, job.partial_lines), scratch.take(most, job.partial_lines));
-        let scaled = scratch.take(most, job.keys.slabs);
-        Self { path: FewSegment::carve(job, most, scratch), scaled, so_far, segment }
+        let scaled = scratch.take(most, job.keys.columns);
+        Self { path: FewQueriesSegment::in_scratch(job, most, scratch), scaled, so_far, segment }
     }
 
     /// Attends some of a block's queries, and stores them.
@@ -209,7 +227,7 @@ impl<'a> FewBlock<'a> {
             (job.segments(&job.tokens(&queries)), &mut self.so_far[..queries.len() * job.partial_lines]);
         so_far.chunks_exact_mut(job.partial_lines).for_each(partial::clear);
         job.scale_queries(block.key_head(), &queries, self.scaled);
-        let few = FewQueries { key_head: block.key_head(), queries: queries.clone(), scaled: self.scaled };
+        let few = ScaledQueries { key_head: block.key_head(), queries: queries.clone(), scaled: self.scaled };
         for segment in segments.clone() {
             let next = match segment + 1 < segments.end {
                 true => Some((block.key_head(), segment + 1)),

@@ -7,55 +7,37 @@
 //!       for each row              multiply; add to the row's sums
 //! ```
 //!
-//! No codes are stored, and no row is left over from a tile, so a call's time grows evenly with its rows.
+//! No codes are stored, and no row is left over from a microkernel, so a call's time grows evenly with its rows.
 
 use std::slice;
 
 use bytemuck::Zeroable;
 
+use super::microkernel::accumulators::{Accumulators, LanesOf, Method, RunOf, VectorOf, each};
 use super::record::RowRecords;
-use super::tile::registers::{LanesOf, Method, RegisterTile, RunOf, VectorOf, each};
-use crate::blocking::stream::{Fetch, Stream, is_zen_3_or_4, suits_zen_4};
+use crate::blocking::prefetch::StreamPrefetcher;
 use crate::blocking::sums::Sums;
+use crate::cpu::fetch::Fetch;
 use crate::decode::decoder::{Block, Decoder};
-use crate::decode::shape::{Codes, STEPS_IN_RUN};
+use crate::decode::shape::STEPS_IN_RUN;
 use crate::isa::code_book::Indices;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::view_mut;
-use crate::isa::rows::MAX_LANES;
 use crate::isa::token::Token;
 use crate::isa::unroll::unroll;
 use crate::weights::decoded::{CodeForm, StripScales, decode_scales};
 use crate::weights::interleave::interleaved_block;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Few {
-    /// Multiplies a prepared panel, with the scratch of a decoded one.
-    pub(crate) multiply: fn(&[u8], RowRecords<'_>, &mut [u8], Sums<'_>),
-    /// With more rows than this, register tiles are faster.
-    pub(crate) most_rows: usize,
+/// Multiplies a prepared panel, with the scratch of a decoded one.
+pub(super) type RowByRowRoutine = fn(&[u8], RowRecords<'_>, &mut [u8], Sums<'_>);
+
+pub(super) const fn routine<M: Method, F: Decoder, const STRIPS: usize>() -> RowByRowRoutine {
+    let whole_panel = (STRIPS + 1) * STEPS_IN_RUN <= LanesOf::<M>::REGISTERS;
+    if whole_panel { multiply::<M, F, STRIPS, STRIPS> } else { multiply::<M, F, STRIPS, 1> }
 }
 
-impl Few {
-    pub(crate) const fn of<M: Method, F: Decoder, const STRIPS: usize>() -> Option<Self> {
-        let most_rows = match F::SHAPE.codes {
-            // Their tile for many rows has a faster method.
-            Codes::Signed if LanesOf::<M>::LANES == MAX_LANES && !M::Dot::WIDE_SUMS => 12,
-            _ if LanesOf::<M>::LANES == MAX_LANES => 32,
-            Codes::Plain(_) if M::LARGE && !M::Dot::WIDE_SUMS => 8,
-            Codes::Plain(_) if M::LARGE => 5,
-            // Chains of two steps need a tile's many sums to keep the core busy.
-            Codes::Centred(64) if !M::Dot::WIDE_SUMS => return None,
-            _ => 3,
-        };
-        let whole_panel = (STRIPS + 1) * STEPS_IN_RUN <= LanesOf::<M>::REGISTERS;
-        let multiply = if whole_panel { few::<M, F, STRIPS, STRIPS> } else { few::<M, F, STRIPS, 1> };
-        Some(Self { multiply, most_rows })
-    }
-}
-
-fn few<M: Method, F: Decoder, const STRIPS: usize, const SET: usize>(
+fn multiply<M: Method, F: Decoder, const STRIPS: usize, const SET: usize>(
     weights: &[u8],
     records: RowRecords<'_>,
     scratch: &mut [u8],
@@ -75,10 +57,7 @@ fn few<M: Method, F: Decoder, const STRIPS: usize, const SET: usize>(
             }
             let (integers, all) =
                 (&mut bytemuck::cast_slice_mut(integers)[..count], bytemuck::cast_slice(records.words));
-            let mut ahead = Stream::ahead_of(
-                weights.as_ptr(),
-                Fetch::for_stream(suits_zen_4::<M::Dot>() && is_zen_3_or_4(), false),
-            );
+            let mut prefetcher = StreamPrefetcher::ahead_of(weights.as_ptr(), Fetch::for_row_by_row::<M::Dot>());
             let mut indices = [(); SET].map(|()| Indices::new());
             for (chunk, bytes) in weights.chunks(F::BLOCKS_IN_CHUNK * block_bytes).enumerate() {
                 let records = &all[chunk * records.stride..][..count];
@@ -92,7 +71,7 @@ fn few<M: Method, F: Decoder, const STRIPS: usize, const SET: usize>(
                             decode_scales::<_, F>(l, blocks[strip], index, M::SCALE_BYTES, &mut scales[strip]);
                         });
                         let mut rows = Rows::<M, SET> { dot, scales, records, integers, sums: &mut sums, first };
-                        rows.add_block::<F>(blocks, index, &mut ahead);
+                        rows.add_block::<F>(blocks, index, &mut prefetcher);
                     }
                 }
             }
@@ -105,7 +84,7 @@ struct Rows<'a, 's, M: Method, const SET: usize> {
     dot: M::Dot,
     scales: &'a [StripScales<VectorOf<M>>; SET],
     records: &'a [M::Record],
-    /// A large span's `I`. It is zero between spans.
+    /// A large span's integer sums. They are zero between spans.
     integers: &'a mut [[VectorOf<M>; SET]],
     sums: &'a mut Sums<'s>,
     /// The set's first strip.
@@ -115,12 +94,17 @@ struct Rows<'a, 's, M: Method, const SET: usize> {
 impl<M: Method, const SET: usize> Rows<'_, '_, M, SET> {
     /// Adds a chunk's `index`-th block.
     #[inline(always)]
-    fn add_block<F: Decoder>(&mut self, blocks: [Block<'_, LanesOf<M>>; SET], index: usize, ahead: &mut Stream) {
+    fn add_block<F: Decoder>(
+        &mut self,
+        blocks: [Block<'_, LanesOf<M>>; SET],
+        index: usize,
+        prefetcher: &mut StreamPrefetcher,
+    ) {
         let l = self.dot.lanes();
         for period in 0..F::RUNS / F::PERIOD {
             unroll!(offset < F::PERIOD, {
                 let (run, mut codes) = (period * F::PERIOD + offset, <[RunOf<M>; SET]>::zeroed());
-                ahead.advance(const { (SET * LanesOf::<M>::LANES * F::BLOCK_BYTES).div_ceil(F::RUNS) });
+                prefetcher.advance(const { (SET * LanesOf::<M>::LANES * F::BLOCK_BYTES).div_ceil(F::RUNS) });
                 unroll!(strip < SET, M::Codes::convert::<_, F>(l, F::codes(l, blocks[strip], run), &mut codes[strip]));
                 self.add_run(index * F::RUNS + run, &codes);
             });
@@ -128,10 +112,10 @@ impl<M: Method, const SET: usize> Rows<'_, '_, M, SET> {
         if const { M::LARGE } {
             let rows = self.records.iter().zip(self.sums.each_row::<_, SET>(self.first));
             for ((record, sums), integers) in rows.zip(&mut *self.integers) {
-                let mut tile =
-                    RegisterTile::<M, 1, SET>::new(self.dot, each(self.scales), slice::from_ref(record), sums);
-                tile.integers[0] = std::mem::replace(integers, Zeroable::zeroed());
-                tile.finish();
+                let mut acc =
+                    Accumulators::<M, 1, SET>::new(self.dot, each(self.scales), slice::from_ref(record), sums);
+                acc.integers[0] = std::mem::replace(integers, Zeroable::zeroed());
+                acc.finish();
             }
         }
     }
@@ -140,13 +124,13 @@ impl<M: Method, const SET: usize> Rows<'_, '_, M, SET> {
     fn add_run(&mut self, run: usize, codes: &[RunOf<M>; SET]) {
         let rows = self.records.iter().zip(self.sums.each_row::<_, SET>(self.first));
         for ((record, sums), integers) in rows.zip(&mut *self.integers) {
-            let mut tile = RegisterTile::<M, 1, SET>::new(self.dot, each(self.scales), slice::from_ref(record), sums);
+            let mut acc = Accumulators::<M, 1, SET>::new(self.dot, each(self.scales), slice::from_ref(record), sums);
             if const { M::LARGE } {
-                tile.integers[0] = *integers;
+                acc.integers[0] = *integers;
             }
-            M::add_run(&mut tile, run, each(codes));
+            M::add_run(&mut acc, run, each(codes));
             if const { M::LARGE } {
-                *integers = tile.integers[0];
+                *integers = acc.integers[0];
             }
         }
     }

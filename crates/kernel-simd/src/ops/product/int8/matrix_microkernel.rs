@@ -1,15 +1,16 @@
-//! The tile of a tier that has a [`ByteMatrix`]. For few rows it is the [`DotTile`] of the same lanes, whose routines
-//! and prepared weights it shares.
+//! The microkernel of a tier that has a [`ByteMatrix`]. For few rows it is the [`DotMicrokernel`] of the same lanes,
+//! whose routines and prepared weights it shares.
 
 use std::marker::PhantomData;
 
-use super::dot_tile::DotTile;
+use super::dot_microkernel::DotMicrokernel;
+use super::microkernel::chain::{StartsEvery4, StartsEvery8, WithSums};
+use super::microkernel::matrices::sweep;
+use super::microkernel::pairs::{STRIPS, decode_pairs};
 use super::record::{Record, RecordFormat};
 use super::rounding::Rounded;
-use super::routines::{FormatRoutines, Int8Tile, MethodRoutines, Multiplies};
-use super::tile::chain::{StartsEvery4, StartsEvery8, WithSums};
-use super::tile::matrices::sweep;
-use super::tile::pairs::{STRIPS, decode_pairs};
+use super::routines::{FormatRoutines, Int8Microkernel, MethodRoutines, Multiplies};
+use crate::cpu::thresholds::UNPAIRED_ROWS;
 use crate::decode::decoder::Decoder;
 use crate::decode::shape::{CHUNK, Codes, RUN};
 use crate::isa::dot::{ByteDot, WHOLE_LANE};
@@ -18,22 +19,21 @@ use crate::isa::matrix::ByteMatrix;
 use crate::weights::decoded::Bytes;
 
 /// `PAIRS` pairs of rows of activations by two strips.
-pub(crate) struct MatrixTile<X, const PAIRS: usize>(PhantomData<X>);
+pub(crate) struct MatrixMicrokernel<X, const PAIRS: usize>(PhantomData<X>);
 
 type LanesOf<X> = <<X as ByteMatrix>::Dot as ByteDot>::Lanes;
-type ForFewRows<X> = DotTile<<X as ByteMatrix>::Dot, 4, STRIPS>;
+type ForFewRows<X> = DotMicrokernel<<X as ByteMatrix>::Dot, 4, STRIPS>;
 
-impl<X: ByteMatrix, const PAIRS: usize> Int8Tile for MatrixTile<X, PAIRS> {
+impl<X: ByteMatrix, const PAIRS: usize> Int8Microkernel for MatrixMicrokernel<X, PAIRS> {
     type Lanes = LanesOf<X>;
     const ROWS: usize = 2 * PAIRS;
     const STRIPS: usize = STRIPS;
-    /// With fewer than six, pairing the codes costs about what the matrices save.
-    const FEW_ROWS: usize = 5;
+    const FEW_ROWS: usize = UNPAIRED_ROWS;
 }
 
-impl<X: ByteMatrix, F: Decoder, const PAIRS: usize> Multiplies<F> for MatrixTile<X, PAIRS> {
+impl<X: ByteMatrix, F: Decoder, const PAIRS: usize> Multiplies<F> for MatrixMicrokernel<X, PAIRS> {
     const ROUTINES: FormatRoutines = FormatRoutines {
-        many: match (F::SHAPE.span, F::SHAPE.group) {
+        for_many_rows: match (F::SHAPE.span, F::SHAPE.group) {
             (RUN, 16) => Self::for_spans::<F, RUN, 16>(),
             (RUN, RUN) => Self::for_spans::<F, RUN, RUN>(),
             (CHUNK, 16) => Self::for_spans::<F, CHUNK, 16>(),
@@ -44,7 +44,7 @@ impl<X: ByteMatrix, F: Decoder, const PAIRS: usize> Multiplies<F> for MatrixTile
     };
 }
 
-impl<X: ByteMatrix, const PAIRS: usize> MatrixTile<X, PAIRS> {
+impl<X: ByteMatrix, const PAIRS: usize> MatrixMicrokernel<X, PAIRS> {
     /// Matrices read no starts. They take the dot product's records all the same, so that gemv can serve an expert
     /// with one row in a call where another has many.
     const fn for_spans<F: Decoder, const SPAN: usize, const GROUP: usize>() -> MethodRoutines {
@@ -76,8 +76,8 @@ mod tests {
     fn gemv_can_read_the_records_of_each_shape() {
         fn shares<F: Decoder>() -> bool {
             let keys = const {
-                let routines = <MatrixTile<Matrices, 2> as Multiplies<F>>::ROUTINES;
-                [routines.few.record.key, routines.many.record.key]
+                let routines = <MatrixMicrokernel<Matrices, 2> as Multiplies<F>>::ROUTINES;
+                [routines.for_few_rows.record.key, routines.for_many_rows.record.key]
             };
             keys[0] == keys[1]
         }
