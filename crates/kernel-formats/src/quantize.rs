@@ -57,8 +57,21 @@ fn symmetric(values: &Values, parts: &mut BlockParts) {
 }
 
 /// `f32::round` is a library call on baseline x86. Adding the float just below a half and truncating is the same.
+#[inline(always)]
 fn round_half_away(value: f32) -> i8 {
-    (value + 0.5_f32.next_down().copysign(value)) as i8
+    let (sign, most) = if value < 0.0 { (-1, 128) } else { (1, 127) };
+    (sign * truncate(value.abs() + 0.5_f32.next_down(), most)) as i8
+}
+
+/// The same as `(value as u8).min(most)`, but the compiler turns this into vector instructions.
+#[inline(always)]
+fn truncate(value: f32, most: u8) -> i32 {
+    /// Neighbouring f32 of this size are 1 apart, so adding it rounds to an integer, which is then in the low bits.
+    const ROUNDER: f32 = (1 << 23) as f32;
+    let value = if value > 0.0 { value } else { 0.0 };
+    let value = if value < f32::from(most) { value } else { f32::from(most) };
+    let rounded = value + ROUNDER;
+    (rounded.to_bits() & 0xff).cast_signed() - i32::from(rounded - ROUNDER > value)
 }
 
 /// Levels from `-ZERO` to `ZERO - 1`, which reach further below zero than above: so the extreme value gets the least.
@@ -66,8 +79,8 @@ fn round_half_away(value: f32) -> i8 {
 fn centred<const ZERO: u8>(values: &Values, parts: &mut BlockParts) {
     parts.d[0] = extreme(values) / -f32::from(ZERO);
     let inverse = inverse(parts.d[0]);
-    let codes = values.map(|value| ((value * inverse + (f32::from(ZERO) + 0.5)) as u8).min(2 * ZERO - 1));
-    set_levels(parts, codes.map(|code| code.cast_signed() - ZERO.cast_signed()));
+    let codes = values.map(|value| truncate(value * inverse + (f32::from(ZERO) + 0.5), 2 * ZERO - 1));
+    set_levels(parts, codes.map(|code| (code - i32::from(ZERO)) as i8));
 }
 
 /// Levels from 0 for the least value to `TOP` for the greatest.
@@ -77,7 +90,7 @@ fn counted_up<const TOP: u8>(values: &Values, parts: &mut BlockParts) {
     let most = values.iter().fold(f32::MIN, |most, &value| if value > most { value } else { most });
     let d = if values.iter().all(|value| value.is_finite()) { (most - least) / f32::from(TOP) } else { f32::NAN };
     (parts.d[0], parts.base) = (d, least);
-    set_levels(parts, values.map(|value| (((value - least) * inverse(d) + 0.5) as u8).min(TOP).cast_signed()));
+    set_levels(parts, values.map(|value| truncate((value - least) * inverse(d) + 0.5, TOP) as i8));
 }
 
 /// Tries a few levels for the block's extreme value, fits a step to each by least squares, and keeps the best.
@@ -126,4 +139,19 @@ fn inverse(step: f32) -> f32 {
 #[inline(always)]
 fn set_levels(parts: &mut BlockParts, levels: [i8; 32]) {
     parts.levels[..32].copy_from_slice(&levels);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn truncating_and_rounding_agree_with_the_languages_casts() {
+        let near_halves =
+            (-600..600_i16).map(|at| f32::from(at) / 2.0).flat_map(|it| [it.next_down(), it, it.next_up()]);
+        for value in near_halves.chain([-0.0, f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX]) {
+            assert_eq!(truncate(value, 31), i32::from((value as u8).min(31)), "{value}");
+            assert_eq!(round_half_away(value), value.round() as i8, "{value}");
+        }
+    }
 }
