@@ -159,6 +159,7 @@ impl<'a> GgufWriter<'a> {
     /// Like [`write`](Self::write), to an [`OutputFile`](crate::OutputFile), which takes its name only when it is whole.
     ///
     /// `path` may be the file that `fill` reads. A new file takes its place, and an open model keeps the old one.
+    /// Windows may refuse that while the file is mapped: open it with [`Gguf::read`](crate::Gguf::read) there.
     ///
     /// # Errors
     ///

@@ -195,3 +195,22 @@ fn a_mapped_model_is_saved_over_its_own_file_and_keeps_its_contents() {
     assert_eq!(fs::read(&path).unwrap(), padded(one_tensor().key("general.name", name).finish(), 32));
     assert_eq!(crate::values(&model, "a.weight"), [1.0, 2.0, 3.0, 4.0]);
 }
+
+#[cfg(windows)]
+#[test]
+fn on_windows_a_file_that_is_held_open_is_refused_at_the_start_and_a_device_is_written() {
+    use std::os::windows::fs::OpenOptionsExt;
+    /// What C's `fopen` shares: reading and writing, but not deleting.
+    const SHARED: u32 = 3;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.gguf");
+    fs::write(&path, "old").unwrap();
+    let save = |path: &std::path::Path| GgufWriter::new().save::<GgufError>(path, |_, _| Ok(()));
+    let held = fs::File::options().read(true).share_mode(SHARED).open(&path).unwrap();
+    assert!(save(&path).unwrap_err().to_string().contains("cannot be renamed over it"));
+    assert_eq!((fs::read(&path).unwrap(), fs::read_dir(&folder).unwrap().count()), (b"old".into(), 1));
+    drop(held);
+    save(&path).unwrap();
+    assert_eq!(fs::read(&path).unwrap(), Writer::new().finish());
+    save("NUL".as_ref()).unwrap();
+}
