@@ -7,7 +7,7 @@ pub(crate) const CACHE_LINE: usize = 64;
 /// The same bits as another type. Most lane operations use it, and unlike bytemuck's it is no call when unoptimised.
 #[allow(dead_code, reason = "some architectures have one type of vector, or none")]
 #[inline(always)]
-pub(super) fn cast<A: Pod, B: Pod>(from: A) -> B {
+pub(super) const fn cast<A: Pod, B: Pod>(from: A) -> B {
     #[repr(C)]
     union Both<A: Copy, B: Copy> {
         from: A,
