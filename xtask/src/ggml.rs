@@ -27,17 +27,10 @@ pub struct Args {
     /// Build the CPU backend as a plug-in, as distributions do, with ggml's own thread pool. This copy is for tests
     #[arg(long)]
     plug_in: bool,
-    /// Build nothing, and print the folder of llama.cpp's source, which is what GGML_SOURCE takes
-    #[arg(long, conflicts_with = "plug_in")]
-    source: bool,
 }
 
-/// Prints the folder of the libraries or of the source, and nothing else, on standard output.
+/// Prints the folder of the libraries, and nothing else, on standard output.
 pub fn run(args: Args) -> Result<()> {
-    if args.source {
-        println!("{}", sources(&util::cache_dir()?.join("ggml"))?.display());
-        return Ok(());
-    }
     let folder = build(args.plug_in)?;
     let native = Native::load_from(&folder)?;
     eprintln!("ggml {} with {}", native.version(), native.features().join(" "));

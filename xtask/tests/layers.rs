@@ -11,7 +11,7 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 const LEFT_OUT: [&str; 3] = ["[cfg(test)]", "[cfg(all(test,", "[path="];
 
 /// Crates whose circles are still to be broken.
-const NOT_YET: &[&str] = &["kernel-dispatch", "kernel-ggml", "kernel-scalar", "kernel-testkit"];
+const NOT_YET: &[&str] = &["kernel-dispatch", "kernel-scalar", "kernel-testkit"];
 
 /// A path from the crate's root, as its segments.
 type ItemPath = Vec<String>;

@@ -7,6 +7,7 @@ mod attention;
 mod bench;
 mod explain;
 mod info;
+mod launch;
 mod matmul;
 mod memory;
 mod npy;
@@ -35,6 +36,13 @@ enum Command {
     Bench(bench::Args),
     /// Writes a model with its matrices in one format, or in one of llama.cpp's mixes
     Quantize(quantize::Args),
+    /// Runs a program that uses ggml, such as llama-server, with the plug-in
+    Run(launch::Program),
+    /// Times a program that uses ggml, such as llama-bench, without the plug-in and with it
+    Compare(launch::compare::Args),
+    #[cfg(unix)]
+    #[command(hide = true)]
+    WatchPlugin(launch::run::Watch),
 }
 
 fn main() -> ExitCode {
@@ -46,6 +54,10 @@ fn main() -> ExitCode {
         Command::Attention(args) => attention::run(&args),
         Command::Bench(args) => bench::run(&args, out),
         Command::Quantize(args) => quantize::run(&args, out),
+        Command::Run(program) => launch::run::run(&program),
+        Command::Compare(args) => launch::compare::run(&args, out),
+        #[cfg(unix)]
+        Command::WatchPlugin(args) => launch::run::watch_parent(args),
     };
     match outcome {
         Err(error) if !is_closed_pipe(&error) => {

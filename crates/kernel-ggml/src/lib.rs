@@ -1,18 +1,39 @@
 //! A library that unmodified llama.cpp loads, to run its products and attention on these kernels.
 //!
 //! ```sh
-//! GGML_SOURCE=/path/to/llama.cpp cargo build --release -p kernel-ggml
-//! GGML_BACKEND_PATH=target/release/libkernel_ggml.so llama-bench -m model.gguf
+//! cargo build --release -p kernel-ggml
+//! kernels run -- llama-server -m model.gguf
 //! ```
 //!
-//! It joins ggml's CPU backend as an *extra buffer type*, and is then offered every operation, on ggml's threads.
-//! The C++ in `shim/` is all that knows ggml's structs and operation numbers. The crate has no Rust API.
+//! It needs no header of ggml. It finds ggml's exported functions by name, learns the layouts from them, and wraps the
+//! function with which ggml's CPU backend computes a graph. The nodes that it takes run on ggml's own threads. The
+//! crate has no Rust API.
 #![deny(unsafe_code)]
 
+// Each line uses only the lines below it.
+//
+//   entry.rs      what ggml and the system's loader call
+//   hooks.rs      the functions that replace entries of ggml's tables
+//   engine/       plans a graph and runs the plan, and compares each kind of operation with ggml on loading
+//   operations/   one file for each kind: which nodes it takes, and its call of the dispatcher
+//   weights.rs    prepared copies of mapped weights
+//   report.rs     what the plug-in says
+//   settings.rs
+//   ggml/         the ggml that is running: its functions, tables, tensors and threads
+//   system/       loaded libraries and mapped pages, on each operating system
+//   sync.rs
+mod engine;
 #[allow(unsafe_code)]
 mod entry;
 #[allow(unsafe_code)]
-mod ffi;
+mod ggml;
+#[allow(unsafe_code)]
+mod hooks;
 mod operations;
-mod plugin;
+mod report;
 mod settings;
+mod sync;
+#[allow(unsafe_code)]
+mod system;
+#[allow(unsafe_code)]
+mod weights;

@@ -2,27 +2,32 @@
 
 use std::ffi::OsString;
 
+pub(crate) const REPORT: &str = "KERNELS_PLUGIN_REPORT";
+
 /// Read once, as the plug-in is loaded.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Settings {
-    /// Whether weights are copied into the kernels' order, or read where llama.cpp has them.
-    pub(crate) prepares: bool,
-    /// Whether to say which operations are taken and which are left.
+    /// Whether mapped weights are copied into the kernels' order. `None` leaves that to the plug-in.
+    pub(crate) prepares: Option<bool>,
+    /// Whether to say which operations are taken and which are left, and how long they took.
     pub(crate) reports: bool,
 }
 
 impl Settings {
+    /// An error says why the plug-in is to stay out.
     pub(crate) fn read(variable: impl Fn(&str) -> Option<OsString>) -> Result<Self, String> {
-        let is_other = |name: &str, default: &str, other: &str| match variable(name) {
-            Some(value) if value == other => Ok(true),
-            Some(value) if value != default && !value.is_empty() => {
-                Err(format!("{name} is {value:?}, but must be `{default}` or `{other}`"))
+        let choice = |name: &str, yes: &str, no: &str| match variable(name).filter(|value| !value.is_empty()) {
+            Some(value) if value != yes && value != no => {
+                Err(format!("{name} is {value:?}, but must be `{yes}` or `{no}`"))
             }
-            _ => Ok(false),
+            value => Ok(value.map(|value| value == yes)),
         };
+        if choice("KERNELS_PLUGIN_ACTIVE", "1", "0")? == Some(false) {
+            return Err("KERNELS_PLUGIN_ACTIVE is 0".to_owned());
+        }
         Ok(Self {
-            prepares: !is_other("KERNELS_PLUGIN_WEIGHTS", "prepared", "mapped")?,
-            reports: is_other("KERNELS_PLUGIN_REPORT", "0", "1")?,
+            prepares: choice("KERNELS_PLUGIN_WEIGHTS", "prepared", "mapped")?,
+            reports: choice(REPORT, "1", "0")?.unwrap_or(false),
         })
     }
 }
@@ -37,13 +42,19 @@ mod tests {
 
     #[test]
     fn an_empty_variable_means_the_default() {
-        assert_eq!(with("KERNELS_PLUGIN_WEIGHTS", ""), Ok(Settings { prepares: true, reports: false }));
+        assert_eq!(with("KERNELS_PLUGIN_WEIGHTS", ""), Ok(Settings { prepares: None, reports: false }));
     }
 
     #[test]
     fn each_variable_changes_its_own_setting() {
-        assert_eq!(with("KERNELS_PLUGIN_WEIGHTS", "mapped"), Ok(Settings { prepares: false, reports: false }));
-        assert_eq!(with("KERNELS_PLUGIN_REPORT", "1"), Ok(Settings { prepares: true, reports: true }));
+        assert_eq!(with("KERNELS_PLUGIN_WEIGHTS", "mapped"), Ok(Settings { prepares: Some(false), reports: false }));
+        assert_eq!(with("KERNELS_PLUGIN_REPORT", "1"), Ok(Settings { prepares: None, reports: true }));
+    }
+
+    #[test]
+    fn it_can_be_switched_off() {
+        assert_eq!(with("KERNELS_PLUGIN_ACTIVE", "0"), Err("KERNELS_PLUGIN_ACTIVE is 0".to_owned()));
+        assert!(with("KERNELS_PLUGIN_ACTIVE", "1").is_ok());
     }
 
     #[test]

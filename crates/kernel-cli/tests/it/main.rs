@@ -2,6 +2,8 @@
 
 mod attention;
 mod cases;
+#[cfg(target_os = "linux")]
+mod launch;
 mod matmul;
 mod npy;
 #[cfg(target_os = "linux")]

@@ -1,85 +1,194 @@
-//! The operations that read weights: `MUL_MAT`, `MUL_MAT_ID` and `GET_ROWS`. ggml counts axes from the innermost.
+//! `MUL_MAT`. Products of the same activations, such as q, k and v, become one step with one rounding.
 
-use kernel_dispatch::{Dispatcher, Error, Scope, TensorViewMut, WeightsRef};
+use std::sync::Arc;
 
-use super::{Verdict, is_f32, require};
-use crate::ffi::{Memory, Node};
+use arrayvec::ArrayVec;
+use kernel_dispatch::{Dispatcher, Error, Format, Prepared, Projection, Scope, TensorViewMut, WeightsRef};
 
-/// An expert id of −1, which asks for a row of zeros.
-const SKIPPED: u32 = u32::MAX;
+use super::step::{
+    Dispatchers, Kind, Learned, Memory, PRECISION_F32, Site, Step, Verdict, WRITES, Work, admit, may_follow, require,
+};
+use crate::ggml::{Graph, Handle, Known, Operand, Sketch, Tensor};
+use crate::weights::Weight;
 
-pub(super) fn check(node: &Node) -> Verdict {
-    let [w, x, ..] = &node.sources;
-    require(!node.hinted, "ggml has a shortcut for it, such as a Hadamard transform")?;
-    require(w.format().is_some(), "the weights' format is unknown")?;
-    require(is_f32(x), "the activations are not F32")
-}
+/// How many nodes ahead a product of the same activations is looked for.
+const REACH: usize = 32;
 
-pub(super) fn check_indexed(node: &Node) -> Verdict {
-    let [_, x, ids, ..] = &node.sources;
-    check(node)?;
-    require([1, ids.lengths[0]].contains(&x.lengths[1]), "a token has neither one row nor one for each expert")
-}
+/// The parameter with which a graph says how far a product's activations may be rounded, if this ggml has it.
+#[derive(Clone, Copy)]
+pub(super) struct Rounding(Option<usize>);
 
-pub(super) fn check_rows(node: &Node) -> Verdict {
-    let table = &node.sources[0];
-    let is_matrix = table.format().is_some() && table.rank() == 2;
-    require(table.is_in_our_buffer() && is_matrix, "the table is not a prepared matrix")
-}
-
-/// The first source with `rank` axes, in its prepared form if `memory` has that.
-fn weights<'a>(node: &Node, memory: &Memory<'a>, rank: usize) -> Result<WeightsRef<'a>, Error> {
-    match memory.prepared {
-        Some(prepared) => Ok(prepared.into()),
-        None => Ok(node.sources[0].view(memory.sources[0], &[3, 2, 1, 0][4 - rank..])?.into()),
+impl Rounding {
+    /// Also gives the places of both precisions. That of the sums changes nothing, since ours are always f32.
+    pub(super) fn learn<'s>(sketch: &'s Sketch<'_>, node: Handle<'s>) -> (Self, Vec<usize>) {
+        const PRECISION_F16: i32 = 20;
+        let place = |set: Result<(), String>, value: i32| set.and_then(|()| node.parameter_with(value as u32)).ok();
+        let sums = place(sketch.prec_set_acc(node, PRECISION_F32), PRECISION_F32);
+        let activations = place(sketch.prec_set_src(node, PRECISION_F16, 1), PRECISION_F16);
+        (Self(activations), sums.into_iter().chain(activations).collect())
     }
-}
 
-pub(super) fn multiply(
-    node: &Node,
-    memory: Memory<'_>,
-    dispatcher: &Dispatcher,
-    scope: &mut Scope,
-) -> Result<(), Error> {
-    let [w, x, ..] = &node.sources;
-    let ([n, m, inner, outer], skipped) = (node.output.lengths, 4 - x.rank());
-    let weights = weights(node, &memory, w.rank())?;
-    let x = x.view(memory.sources[1], &[3, 2, 1, 0][skipped..])?;
-    let y = TensorViewMut::from_slice(memory.output, &[outer, inner, m, n][skipped..])?;
-    match w.rank() {
-        2 => dispatcher.matmul(x, weights, y, scope),
-        _ => dispatcher.batched_matmul(x, weights, y, scope),
-    }
-}
-
-pub(super) fn multiply_indexed(
-    node: &Node,
-    memory: Memory<'_>,
-    dispatcher: &Dispatcher,
-    scope: &mut Scope,
-) -> Result<(), Error> {
-    let ([_, x, ids, ..], [n, used, tokens, _]) = (&node.sources, node.output.lengths);
-    let weights = weights(node, &memory, 3)?;
-    let x = x.view(memory.sources[1], if x.lengths[1] == 1 { &[2, 0] } else { &[2, 1, 0] })?;
-    let given = || (0..tokens).flat_map(|token| ids.indices(memory.sources[2], token));
-    scope.with_scratch(tokens * used, |experts: &mut [u32], scope| {
-        // A skipped slot borrows an expert that is read anyway.
-        let stand_in = given().find(|&id| id != SKIPPED).unwrap_or(0);
-        experts.iter_mut().zip(given()).for_each(|(expert, id)| *expert = if id == SKIPPED { stand_in } else { id });
-        let y = TensorViewMut::from_slice(memory.output, &[tokens, used, n])?;
-        dispatcher.indexed_matmul(x, weights, experts, y, scope)
-    })?;
-    memory.output.chunks_exact_mut(n).zip(given()).filter(|&(_, id)| id == SKIPPED).for_each(|(row, _)| row.fill(0.0));
-    Ok(())
-}
-
-pub(super) fn look_up_rows(node: &Node, memory: Memory<'_>, scope: &mut Scope) -> Result<(), Error> {
-    let [table, ids, ..] = &node.sources;
-    scope.with_scratch(ids.lengths[0], |rows: &mut [u32], _| {
-        rows.iter_mut().zip(ids.indices(memory.sources[1], 0)).for_each(|(row, id)| *row = id);
-        match memory.prepared {
-            Some(prepared) => prepared.decode_rows(rows, memory.output),
-            None => table.view(memory.sources[0], &[1, 0])?.decode_rows(rows, memory.output),
+    /// Whether the activations must keep more than 8 bits, by the values of `ggml_prec`.
+    pub(super) fn is_exact(self, node: Tensor<'_>) -> Result<bool, &'static str> {
+        match self.0.map_or(0, |place| node.parameter(place)) {
+            0 | 30 | 40 => Ok(false),
+            10 | 15 | 20 => Ok(true),
+            _ => Err("it asks for a precision that the plug-in does not know"),
         }
-    })
+    }
+
+    /// What plain and indexed products both need.
+    pub(super) fn check(self, node: Tensor<'_>) -> Verdict {
+        let format = |place| node.source(place).and_then(Tensor::format);
+        require(format(0).is_some(), "the weights' format is unknown")?;
+        let is_float = |format| [Format::F32, Format::F16, Format::BF16].contains(&format);
+        require(format(1).is_some_and(is_float), "the activations are not F32, F16 or BF16")?;
+        self.is_exact(node).map(drop)
+    }
+}
+
+pub(super) fn dispatcher(dispatchers: &Dispatchers, is_exact: bool) -> &Dispatcher {
+    if is_exact { &dispatchers.exact } else { &dispatchers.rounding }
+}
+
+/// An operand that was admitted.
+pub(super) fn source(node: Tensor<'_>, place: usize) -> Tensor<'_> {
+    node.source(place).expect("the node was admitted")
+}
+
+/// A product's weights, which may have a prepared copy.
+pub(super) struct Factor {
+    operand: Operand,
+    rank: usize,
+    pub(super) mapped: Option<Arc<Weight>>,
+}
+
+impl Factor {
+    pub(super) fn new(site: &Site<'_, '_>, weights: Tensor<'_>, rank: usize) -> Self {
+        Self { operand: weights.operand(), rank, mapped: site.weights.find(site.graph.host, weights, rank) }
+    }
+
+    pub(super) fn copy(&self) -> Option<Prepared> {
+        self.mapped.as_ref()?.copy()
+    }
+
+    /// The [`copy`](Self::copy) if there is one, and otherwise the tensor's own bytes.
+    pub(super) fn view<'a>(&self, copy: &'a Option<Prepared>, bytes: &'a [u8]) -> Result<WeightsRef<'a>, Error> {
+        match copy {
+            Some(copy) => Ok(copy.into()),
+            None => Ok(self.operand.view(bytes, &[3, 2, 1, 0][4 - self.rank..])?.into()),
+        }
+    }
+
+    pub(super) fn summary(&self, operation: &str, activations: &Operand) -> String {
+        let name = |operand: &Operand| operand.format.map_or("", Format::name);
+        let form = if self.copy().is_some() { "prepared " } else { "" };
+        format!("{operation} of {form}{} by {}", name(&self.operand), name(activations))
+    }
+}
+
+struct Products {
+    known: Known,
+    rounding: Rounding,
+}
+
+pub(super) fn learn<'s>(sketch: &'s Sketch<'_>) -> Result<Learned<'s>, String> {
+    let activations = sketch.floats("F32", &[64, 3, 4])?;
+    let quantised = || sketch.mul_mat(sketch.blocks(sketch.type_named("Q8_0")?, &[64, 5]), activations);
+    let grouped = sketch.mul_mat(sketch.floats("F32", &[64, 5, 2])?, activations)?;
+    let (rounding, mut parameters) = Rounding::learn(sketch, grouped);
+    if parameters.is_empty() && sketch.mul_mat_set_prec(grouped, PRECISION_F32).is_ok() {
+        parameters.push(grouped.parameter_with(PRECISION_F32 as u32)?);
+    }
+    let kind = Products { known: Known { sources: vec![0, 1], parameters }, rounding };
+    Ok(Learned { kind: Box::new(kind), trials: vec![grouped, quantised()?, quantised()?] })
+}
+
+impl Kind for Products {
+    fn known(&self) -> &Known {
+        &self.known
+    }
+
+    fn check(&self, node: Tensor<'_>) -> Verdict {
+        self.rounding.check(node)
+    }
+
+    /// llama.cpp rotates q before it multiplies k and v, whose results would then be given the memory of q's.
+    fn followers(&self, graph: &Graph<'_>, index: usize) -> Vec<usize> {
+        let first = graph.node(index);
+        let has_stored_weights = |node: Tensor<'_>| {
+            node.source(0).is_some_and(|weights| weights.operation() == "NONE" && weights.has_memory())
+        };
+        let follows = |&later: &usize| {
+            let node = graph.node(later);
+            (node.operation(), node.source(1)) == (first.operation(), first.source(1))
+                && has_stored_weights(node)
+                && may_follow(graph, index, later)
+        };
+        let later = (index + 1..graph.len()).take(if has_stored_weights(first) { REACH } else { 0 });
+        later.filter(follows).take(WRITES - 1).collect()
+    }
+
+    fn step(&self, site: &Site<'_, '_>) -> Step {
+        let first = site.node();
+        let (activations, is_exact) = (source(first, 1), self.rounding.is_exact(first));
+        let has_one_matrix = |node| source(node, 0).rank() == 2;
+        let joins = |&(index, node): &(usize, Tensor<'_>)| {
+            (node.operation(), node.source(1), self.rounding.is_exact(node))
+                == (first.operation(), Some(activations), is_exact)
+                && admit(self, node).is_ok()
+                && source(node, 0).rank() == 2
+                && site.may_advance(index)
+        };
+        let later = site.later().take(if has_one_matrix(first) { REACH } else { 0 }).filter(joins);
+        let members: ArrayVec<_, WRITES> = [(site.index, first)].into_iter().chain(later).take(WRITES).collect();
+
+        let nodes = || members.iter().map(|&(_, node)| node);
+        let weights = || nodes().map(|node| source(node, 0));
+        let factors = weights().map(|weights| Factor::new(site, weights, weights.rank())).collect();
+        let work = Multiply { activations: activations.operand(), factors, is_exact: is_exact == Ok(true) };
+        Step::new(work, members.iter().map(|&(index, _)| index), [activations].into_iter().chain(weights()), nodes())
+    }
+}
+
+struct Multiply {
+    activations: Operand,
+    factors: ArrayVec<Factor, WRITES>,
+    is_exact: bool,
+}
+
+impl Work for Multiply {
+    fn summaries(&self) -> Vec<String> {
+        let count = self.factors.len();
+        let shared = (count > 1).then(|| format!("{count} products of the same activations in one call"));
+        self.factors.iter().map(|factor| factor.summary("MUL_MAT", &self.activations)).chain(shared).collect()
+    }
+
+    fn weights(&self) -> Vec<Arc<Weight>> {
+        self.factors.iter().filter_map(|factor| factor.mapped.clone()).collect()
+    }
+
+    fn run(&self, mut memory: Memory<'_>, dispatchers: &Dispatchers, scope: &mut Scope) -> Result<(), Error> {
+        let ([_, m, inner, outer], skipped) = (self.activations.lengths, 4 - self.activations.rank());
+        let x = self.activations.view(memory.reads[0], &[3, 2, 1, 0][skipped..])?;
+        let output = |factor: &Factor, values| {
+            TensorViewMut::from_slice(values, &[outer, inner, m, factor.operand.lengths[1]][skipped..])
+        };
+        let dispatcher = dispatcher(dispatchers, self.is_exact);
+        if let [factor] = &self.factors[..] {
+            let copy = factor.copy();
+            let (w, y) = (factor.view(&copy, memory.reads[1])?, output(factor, memory.writes.remove(0))?);
+            return match factor.rank {
+                2 => dispatcher.matmul(x, w, y, scope),
+                _ => dispatcher.batched_matmul(x, w, y, scope),
+            };
+        }
+        let copies: ArrayVec<_, WRITES> = self.factors.iter().map(Factor::copy).collect();
+        let mut projections = ArrayVec::<_, WRITES>::new();
+        for (index, (factor, values)) in self.factors.iter().zip(memory.writes).enumerate() {
+            projections
+                .push(Projection::new(factor.view(&copies[index], memory.reads[1 + index])?, output(factor, values)?));
+        }
+        dispatcher.matmul_shared(x, &mut projections, scope)
+    }
 }

@@ -1,0 +1,99 @@
+//! `MUL_MAT_ID`. In ggml's order of axes, innermost first:
+//!
+//! ```text
+//! weights       [k, n, experts]
+//! activations   [k, 1 or used, tokens]
+//! ids           [used, tokens]
+//! result        [n, used, tokens]
+//! ```
+
+use std::sync::Arc;
+
+use kernel_dispatch::{Error, Scope, TensorViewMut};
+
+use super::products::{Factor, Rounding, dispatcher, source};
+use super::step::{Dispatchers, Kind, Learned, Memory, Site, Step, Verdict, Work, require};
+use crate::ggml::{Known, Operand, Sketch, Tensor};
+use crate::weights::Weight;
+
+/// An expert id of −1, which asks for a row of zeros.
+const SKIPPED: u32 = u32::MAX;
+
+struct Experts {
+    known: Known,
+    rounding: Rounding,
+}
+
+pub(super) fn learn<'s>(sketch: &'s Sketch<'_>) -> Result<Learned<'s>, String> {
+    let (weights, ids) = (sketch.floats("F32", &[32, 5, 4])?, sketch.indices(&[2, 3], &[3, 0, 1, 2, 2, 3])?);
+    let with_rows = |rows| sketch.mul_mat_id(weights, sketch.floats("F32", &[32, rows, 3])?, ids);
+    let trials = vec![with_rows(1)?, with_rows(2)?];
+    let (rounding, parameters) = Rounding::learn(sketch, trials[0]);
+    Ok(Learned { kind: Box::new(Experts { known: Known { sources: vec![0, 1, 2], parameters }, rounding }), trials })
+}
+
+impl Kind for Experts {
+    fn known(&self) -> &Known {
+        &self.known
+    }
+
+    fn check(&self, node: Tensor<'_>) -> Verdict {
+        self.rounding.check(node)?;
+        require(node.source(2).is_some_and(Tensor::holds_indices), "the ids are not I32")?;
+        let rows = source(node, 1).lengths()[1];
+        require([1, node.lengths()[1]].contains(&rows), "a token has neither one row nor one for each expert")
+    }
+
+    fn step(&self, site: &Site<'_, '_>) -> Step {
+        let node = site.node();
+        let [weights, activations, ids] = [0, 1, 2].map(|place| source(node, place));
+        let [n, used, tokens, _] = node.lengths();
+        let work = Multiply {
+            factor: Factor::new(site, weights, 3),
+            activations: activations.operand(),
+            ids: ids.operand(),
+            shape: [tokens, used, n],
+            is_exact: self.rounding.is_exact(node) == Ok(true),
+        };
+        Step::new(work, [site.index], [weights, activations, ids], [node])
+    }
+}
+
+struct Multiply {
+    factor: Factor,
+    activations: Operand,
+    ids: Operand,
+    /// The result's, outermost first.
+    shape: [usize; 3],
+    is_exact: bool,
+}
+
+impl Work for Multiply {
+    fn summaries(&self) -> Vec<String> {
+        vec![self.factor.summary("MUL_MAT_ID", &self.activations)]
+    }
+
+    fn weights(&self) -> Vec<Arc<Weight>> {
+        self.factor.mapped.iter().cloned().collect()
+    }
+
+    fn run(&self, mut memory: Memory<'_>, dispatchers: &Dispatchers, scope: &mut Scope) -> Result<(), Error> {
+        let ([tokens, used, n], output, copy) = (self.shape, memory.writes.remove(0), self.factor.copy());
+        let weights = self.factor.view(&copy, memory.reads[0])?;
+        let axes: &[usize] = if self.activations.lengths[1] == 1 { &[2, 0] } else { &[2, 1, 0] };
+        let x = self.activations.view(memory.reads[1], axes)?;
+        let given = || (0..tokens).flat_map(|token| self.ids.indices(memory.reads[2], token));
+        scope.with_scratch(tokens * used, |experts: &mut [u32], scope| {
+            // A skipped slot borrows an expert that is read anyway.
+            let stand_in = given().find(|&id| id != SKIPPED).unwrap_or(0);
+            experts
+                .iter_mut()
+                .zip(given())
+                .for_each(|(expert, id)| *expert = if id == SKIPPED { stand_in } else { id });
+            let y = TensorViewMut::from_slice(output, &self.shape)?;
+            dispatcher(dispatchers, self.is_exact).indexed_matmul(x, weights, experts, y, scope)
+        })?;
+        output.chunks_exact_mut(n).zip(given()).filter(|&(_, id)| id == SKIPPED).for_each(|(row, _)| row.fill(0.0));
+        Ok(())
+    }
+}

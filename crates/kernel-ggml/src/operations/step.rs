@@ -1,0 +1,176 @@
+//! What each kind of operation provides: a verdict on a node, and a step that computes it, alone or with later nodes.
+
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+use kernel_dispatch::{Dispatcher, Error, Format, Precision, Scope};
+
+use crate::ggml::{GgmlThreads, Graph, Handle, Known, Span, Tensor};
+use crate::weights::{Weight, Weights};
+
+/// The most tensors that a step reads, and the most that it writes.
+pub(super) const READS: usize = 10;
+pub(super) const WRITES: usize = 4;
+
+/// `GGML_PREC_F32`.
+pub(super) const PRECISION_F32: i32 = 10;
+
+/// Operations that are known to touch no memory but their operands and their result.
+const WELL_BEHAVED: &[&str] = &[
+    "ADD", "CLAMP", "CONCAT", "CONT", "CPY", "GET_ROWS", "GLU", "L2_NORM", "MUL", "MUL_MAT", "NORM", "RMS_NORM",
+    "ROPE", "SCALE", "SET_ROWS", "UNARY",
+];
+
+/// An error is the reason why a node stays with ggml.
+pub(crate) type Verdict = Result<(), &'static str>;
+
+pub(super) fn require(condition: bool, otherwise: &'static str) -> Verdict {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
+
+/// One of ggml's operations, as this ggml stores it.
+pub(crate) trait Kind: Send + Sync {
+    fn known(&self) -> &Known;
+
+    /// Whether the kernels serve a node that has only known operands and parameters. It may have no memory yet.
+    fn check(&self, node: Tensor<'_>) -> Verdict;
+
+    /// The step for a node that was admitted. It may take later nodes with it.
+    fn step(&self, site: &Site<'_, '_>) -> Step;
+
+    /// Before a graph has memory: later nodes that should follow this one at once, so that its step can take them.
+    ///
+    /// ggml gives a graph the memory that it planned for another with as many nodes. So the answer must not depend on
+    /// the number of tokens, nor on which nodes are idle.
+    fn followers(&self, _graph: &Graph<'_>, _index: usize) -> Vec<usize> {
+        Vec::new()
+    }
+
+    /// Whether taking an admitted node gains anything. If not, ggml must give the bits that the kernels would.
+    fn gains(&self, _: &Site<'_, '_>) -> Verdict {
+        Ok(())
+    }
+}
+
+/// A kind, and nodes of it that use every operand and parameter that it knows.
+pub(crate) struct Learned<'s> {
+    pub(crate) kind: Box<dyn Kind>,
+    pub(crate) trials: Vec<Handle<'s>>,
+}
+
+/// Whether a node of this kind can be taken.
+pub(crate) fn admit(kind: &dyn Kind, node: Tensor<'_>) -> Verdict {
+    node.check(kind.known())?;
+    let is_aligned = node.span().addresses().start.is_multiple_of(align_of::<f32>());
+    require(
+        node.format() == Some(Format::F32) && node.is_packed() && is_aligned,
+        "its result is not F32 without gaps",
+    )?;
+    kind.check(node)
+}
+
+/// Whether a node that has no memory yet, and whose operands are made before `index`, can be moved to just after that
+/// node. Nothing in between may write to its operands in place.
+pub(super) fn may_follow(graph: &Graph<'_>, index: usize, later: usize) -> bool {
+    let node = graph.node(later);
+    let may_write = |passed: Tensor<'_>, source: Tensor<'_>| {
+        passed.owner() == source.owner()
+            || (passed.has_memory() && source.has_memory() && passed.buffer() == source.buffer())
+    };
+    let is_harmless = |passed: Tensor<'_>| {
+        passed.only_views()
+            || (WELL_BEHAVED.contains(&passed.operation()) && !node.sources().any(|source| may_write(passed, source)))
+    };
+    !node.has_memory() && (index + 1..later).all(|passed| is_harmless(graph.node(passed)))
+}
+
+/// A node in its graph.
+pub(crate) struct Site<'a, 'g> {
+    pub(crate) graph: &'a Graph<'g>,
+    pub(crate) index: usize,
+    /// For each node, whether an earlier step computes it.
+    pub(crate) taken: &'a [bool],
+    pub(crate) weights: &'a Weights,
+}
+
+impl<'g> Site<'_, 'g> {
+    pub(crate) fn node(&self) -> Tensor<'g> {
+        self.graph.node(self.index)
+    }
+
+    /// The nodes that are still to be computed, up to the first that nothing may be moved across.
+    pub(super) fn later(&self) -> impl Iterator<Item = (usize, Tensor<'g>)> {
+        let nodes = (self.index + 1..self.graph.len()).map(|index| (index, self.graph.node(index)));
+        let nodes = nodes.filter(|(_, node)| !node.is_idle());
+        nodes.take_while(|(_, node)| WELL_BEHAVED.contains(&node.operation())).filter(|&(index, _)| !self.taken[index])
+    }
+
+    /// Whether one of the [`later`](Self::later) nodes may be computed here. ggml reuses memory in the order of the
+    /// graph, so the node's result may lie where a node before it still reads or writes.
+    pub(super) fn may_advance(&self, later: usize) -> bool {
+        let node = self.graph.node(later);
+        let passed = (self.index..later).map(|index| self.graph.node(index)).filter(|passed| !passed.is_idle());
+        let clashes = |passed: Tensor<'_>| {
+            passed.sources().chain([passed]).any(|used| used.span().overlaps(&node.span()))
+                || node.sources().any(|source| source.span().overlaps(&passed.span()))
+        };
+        !passed.into_iter().any(clashes)
+    }
+}
+
+/// The bytes of a step's tensors, in the order in which it named them.
+pub(crate) struct Memory<'a> {
+    pub(crate) reads: ArrayVec<&'a [u8], READS>,
+    pub(crate) writes: ArrayVec<&'a mut [f32], WRITES>,
+}
+
+pub(crate) struct Dispatchers {
+    /// ggml, too, rounds activations to bf16 for BF16 weights, and to 8 bits for quantised ones.
+    pub(crate) rounding: Dispatcher,
+    pub(super) exact: Dispatcher,
+}
+
+impl Dispatchers {
+    pub(crate) fn new() -> Result<Self, Error> {
+        let rounding =
+            Dispatcher::builder().default_providers().executor(GgmlThreads).precision(Precision::Bf16).build()?;
+        Ok(Self { exact: rounding.with_precision(Precision::Exact), rounding })
+    }
+}
+
+pub(crate) trait Work: Send + Sync {
+    /// For the report: each operation, with the formats that matter.
+    fn summaries(&self) -> Vec<String>;
+
+    /// After an error the step is run again, or ggml computes its nodes. So it must have changed nothing that they read.
+    fn run(&self, memory: Memory<'_>, dispatchers: &Dispatchers, scope: &mut Scope) -> Result<(), Error>;
+
+    /// The weights that it would rather read prepared.
+    fn weights(&self) -> Vec<Arc<Weight>> {
+        Vec::new()
+    }
+}
+
+/// One or more nodes, computed at the place of the first.
+pub(crate) struct Step {
+    pub(crate) work: Box<dyn Work>,
+    pub(crate) nodes: Vec<usize>,
+    pub(crate) reads: ArrayVec<Span, READS>,
+    pub(crate) writes: ArrayVec<Span, WRITES>,
+}
+
+impl Step {
+    pub(super) fn new<'g>(
+        work: impl Work + 'static,
+        nodes: impl IntoIterator<Item = usize>,
+        reads: impl IntoIterator<Item = Tensor<'g>>,
+        writes: impl IntoIterator<Item = Tensor<'g>>,
+    ) -> Self {
+        Self {
+            work: Box::new(work),
+            nodes: nodes.into_iter().collect(),
+            reads: reads.into_iter().map(Tensor::span).collect(),
+            writes: writes.into_iter().map(Tensor::span).collect(),
+        }
+    }
+}
