@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::util::{self, root};
 
-const AARCH64: &str = "aarch64-unknown-linux-gnu";
+pub const AARCH64: &str = "aarch64-unknown-linux-gnu";
 const WASM: &str = "wasm32-unknown-unknown";
 
 /// qemu's processors, each with the best tier that it must get.
@@ -106,9 +106,7 @@ pub const TIER_TESTS: [&str; 5] = ["test", "-p", "kernel-simd", "--test", "tiers
 fn arm_jobs(args: &Args) -> Result<Vec<Job>> {
     let qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"];
     let build = |tests: &[&str], optimised: bool| {
-        let mut cargo = cross_cargo(args, AARCH64, tests)?;
-        let linker = "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER";
-        cargo.env(linker, env::var_os(linker).unwrap_or_else(|| "aarch64-linux-gnu-gcc".into()));
+        let mut cargo = aarch64_cargo(args.toolchain.as_deref(), tests)?;
         let unoptimised = ["--config", "profile.dev.package.kernel-simd.opt-level=0"];
         test_binary(if optimised { cargo.arg("--release") } else { cargo.args(unoptimised) })
     };
@@ -140,8 +138,8 @@ fn emulated(qemu: &[&str], cpus: &[(&str, &str)], tests: &Path, suite: bool) -> 
 
 fn wasm_jobs(args: &Args) -> Result<Vec<Job>> {
     let packages = LIBRARIES.iter().flat_map(|name| ["-p", name]);
-    util::run(cross_cargo(args, WASM, &["check"])?.args(packages))?;
-    let mut build = cross_cargo(args, WASM, &["build", "--release", "-p", "kernels-wasm"])?;
+    util::run(cross_cargo(args.toolchain.as_deref(), WASM, &["check"])?.args(packages))?;
+    let mut build = cross_cargo(args.toolchain.as_deref(), WASM, &["build", "--release", "-p", "kernels-wasm"])?;
     util::run(build.env("RUSTFLAGS", "-C target-feature=+simd128"))?;
     let job = |task: &&str| {
         let mut command = Command::new("node");
@@ -153,19 +151,26 @@ fn wasm_jobs(args: &Args) -> Result<Vec<Job>> {
 }
 
 /// Apart from the usual one, whose build scripts another compiler would otherwise build again and again.
-fn target_dir() -> PathBuf {
+pub fn target_dir() -> PathBuf {
     root().join("target/cross")
 }
 
-fn cross_cargo(args: &Args, target: &str, words: &[&str]) -> Result<Command> {
-    let mut rustc = tool(args.toolchain.as_deref(), "rustc")?;
+pub fn aarch64_cargo(toolchain: Option<&Path>, words: &[&str]) -> Result<Command> {
+    let mut cargo = cross_cargo(toolchain, AARCH64, words)?;
+    let linker = "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER";
+    cargo.env(linker, env::var_os(linker).unwrap_or_else(|| "aarch64-linux-gnu-gcc".into()));
+    Ok(cargo)
+}
+
+fn cross_cargo(toolchain: Option<&Path>, target: &str, words: &[&str]) -> Result<Command> {
+    let mut rustc = tool(toolchain, "rustc")?;
     let library = util::output(rustc.args(["--print", "target-libdir", "--target", target]))?;
     ensure!(
         Path::new(library.trim()).is_dir(),
         "the toolchain lacks {target}: run `rustup target add {target}`, or set KERNELS_CROSS_BIN to the folder \
          that .ci/install-cross prints"
     );
-    let mut cargo = tool(args.toolchain.as_deref(), "cargo")?;
+    let mut cargo = tool(toolchain, "cargo")?;
     cargo.args(words).args(["--target", target, "--target-dir"]).arg(target_dir());
     cargo.env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0");
     Ok(cargo)

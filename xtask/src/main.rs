@@ -3,11 +3,13 @@
 mod bench;
 mod checks;
 mod cross;
+mod dist;
 mod docs;
 mod fixtures;
 mod ggml;
 mod release;
 mod util;
+mod windows;
 
 use clap::Parser;
 
@@ -25,10 +27,14 @@ enum Task {
     Docs(docs::Args),
     /// Run the tests on other targets and instruction sets
     Cross(cross::Args),
+    /// Run the tests built for Windows, under Wine
+    Windows(windows::Args),
     /// Run the deeper checks
     Checks(checks::Args),
     /// Check that the crates are ready to publish
     Release(release::Args),
+    /// Make archives of the command and the plug-in for Linux and Windows
+    Dist(dist::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -38,6 +44,8 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(args) => bench::run(args),
         Task::Docs(args) => docs::run(args),
         Task::Cross(args) => cross::run(args),
+        Task::Windows(args) => windows::run(args),
+        Task::Dist(args) => dist::run(args),
         Task::Checks(args) => checks::run(args),
         Task::Release(args) => release::run(args),
     }
