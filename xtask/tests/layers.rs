@@ -55,6 +55,8 @@ impl Imports {
                 (TokenTree::Ident(_), _) if after_separator(after).is_some() => {
                     follow(module.to_vec(), rest, self.0.get_mut(file).unwrap())
                 }
+                // `pub(in path)` imports nothing.
+                (TokenTree::Ident(word), [TokenTree::Group(_), after @ ..]) if word == "pub" => after,
                 (TokenTree::Group(group), _) => {
                     let attribute = group.to_string().replace(' ', "");
                     left_out |= LEFT_OUT.iter().any(|start| attribute.starts_with(start));
@@ -192,7 +194,8 @@ fn circles_are_found_among_files_among_folders_and_through_the_root() {
 }
 
 #[test]
-fn comments_tests_and_other_crates_make_no_circle() {
-    let code = "/// [crate::C]\nuse std::fmt; #[cfg(test)] mod tests { use crate::high::a; }";
+fn comments_tests_visibility_and_other_crates_make_no_circle() {
+    let code =
+        "/// [crate::C]\nuse std::fmt; pub(in crate::high) struct D; #[cfg(test)] mod tests { use crate::high::a; }";
     assert_eq!(circles_with(code), [""; 0]);
 }

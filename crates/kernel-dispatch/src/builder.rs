@@ -6,14 +6,39 @@ use std::sync::Arc;
 use kernel_api::{
     Capabilities, Device, Error, Executor, Kernel, KernelKey, Placement, Precision, Provider, Registration,
 };
+use kernel_scalar::Scalar;
 
 use crate::cap::TierCap;
+use crate::dispatcher::Dispatcher;
 use crate::search::Strictness;
 use crate::table::{KernelInfo, Rejection, Table};
-use crate::{Dispatcher, Scalar, trace};
+use crate::trace;
 
 /// The environment variable that caps the tier when the builder does not.
 const MAX_TIER_VARIABLE: &str = "KERNELS_MAX_TIER";
+
+impl Dispatcher {
+    /// The scalar and simd providers, and a thread for each physical performance core, started when a call first
+    /// needs it.
+    ///
+    /// The environment variable `KERNELS_MAX_TIER` caps the tier. An unknown name there is ignored, with a warning.
+    pub fn new() -> Self {
+        let builder = Self::builder().default_providers();
+        let cap = builder.cap().inspect_err(trace::tier_cap_ignored).unwrap_or(None);
+        builder.build_capped(cap)
+    }
+
+    /// Starts from no providers.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+}
+
+impl Default for Dispatcher {
+    fn default() -> Self {
+        Self::new()
+    }
+}
 
 /// Sets up a [`Dispatcher`]. It starts with only the reference kernel, this CPU, and a thread for each physical
 /// performance core.
@@ -224,13 +249,13 @@ fn built_in_providers() -> Vec<Box<dyn Provider>> {
     vec![
         Box::new(Scalar),
         #[cfg(feature = "simd")]
-        Box::new(crate::Simd),
+        Box::new(kernel_simd::Simd),
     ]
 }
 
 #[cfg(not(target_family = "wasm"))]
 fn own_threads(threads: usize) -> Arc<dyn Executor> {
-    Arc::new(crate::Pool::within_cpus(threads))
+    Arc::new(crate::pool::Pool::within_cpus(threads))
 }
 
 #[cfg(target_family = "wasm")]

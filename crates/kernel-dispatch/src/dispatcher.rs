@@ -5,10 +5,8 @@ use std::sync::Arc;
 
 use kernel_api::{Device, Executor, Precision};
 
-use crate::builder::Builder;
 use crate::search::{Search, Strictness};
 use crate::table::{KernelInfo, Table};
-use crate::trace;
 
 /// Runs each call on the best kernel that is installed. Clones share their kernels and threads, and any number of
 /// threads may call one at once, each with its own [`Scope`](crate::Scope).
@@ -23,21 +21,6 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    /// The scalar and simd providers, and a thread for each physical performance core, started when a call first
-    /// needs it.
-    ///
-    /// The environment variable `KERNELS_MAX_TIER` caps the tier. An unknown name there is ignored, with a warning.
-    pub fn new() -> Self {
-        let builder = Self::builder().default_providers();
-        let cap = builder.cap().inspect_err(trace::tier_cap_ignored).unwrap_or(None);
-        builder.build_capped(cap)
-    }
-
-    /// Starts from no providers.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     pub(crate) fn assemble(
         table: Table,
         executor: Arc<dyn Executor>,
@@ -86,12 +69,6 @@ impl Dispatcher {
 
     pub(crate) fn table(&self) -> &Table {
         &self.table
-    }
-}
-
-impl Default for Dispatcher {
-    fn default() -> Self {
-        Self::new()
     }
 }
 
