@@ -47,7 +47,8 @@ fn products(snapshot: &Snapshot) -> Option<Table> {
     let first = rows.first()?;
     let (ours, ggml) = (first.best("simd")?, first.best("ggml")?);
     let caption = format!(
-        "Speed, and times as fast as ggml {}, each in its faster layout: {} × {} weights, one thread, {}, {} kernels",
+        "One product's speed, and its ratio to that of ggml {}, where each side may reorder its weights beforehand. The \
+         weights are {} × {}, on one thread of {}, with the {} kernels",
         ggml.build, first.case.n, first.case.k, snapshot.cpu.model, ours.build
     );
     let sizes = speeds::batch_sizes(&rows);
@@ -69,7 +70,7 @@ fn products(snapshot: &Snapshot) -> Option<Table> {
     }
     let all = format!("Geometric mean (lowest) of the quantised formats, {} measured", formats.len());
     lines.push(line(&all, &|m| summary(&rows, m, |row| row.best("simd"))));
-    lines.push(line("The same, with our weights never prepared", &|m| {
+    lines.push(line("The same, with our weights read straight from the file", &|m| {
         summary(&rows, m, |row| speeds::in_file_order(row, "simd"))
     }));
     Some(Table {

@@ -33,13 +33,13 @@ fn table(snapshot: &Snapshot, rows: &[&ModelRow], more: &[&str], cells: fn(&Mode
         line.push(format!("{:.0} MB, {:.2}×", row.ours.peak_bytes as f64 / 1e6, row.memory_ratio()));
         [line, cells(row)].concat()
     };
-    let baselines = speeds::unique(rows.iter().map(|row| format!("{} against {}", row.case.engine, row.baseline)));
+    let baselines = speeds::unique(rows.iter().map(|row| format!("For {} that is {}", row.case.engine, row.baseline)));
     let headings = ["Engine", "Model", "Depth", "Threads", "Prompt", "Generation", "Peak memory"];
     (!rows.is_empty()).then(|| Table {
         caption: format!(
-            "Tokens a second and memory on {}, with ratios of {}",
+            "Tokens a second and peak memory with these kernels, on {}. Each ratio is to the same engine without them. {}",
             snapshot.cpu.model,
-            baselines.join("; ")
+            baselines.join(". ")
         ),
         headings: headings.iter().chain(more).map(|&heading| heading.to_owned()).collect(),
         labels: 2,

@@ -134,7 +134,7 @@ fn the_readme_gets_ratios_to_the_faster_ggml_and_keeps_its_own_text() {
         "{readme}"
     );
     // 9 MB in 1 ms prepared and 1.25 ms in file order, against 2 ms.
-    assert!(readme.contains("| Q4_0 | 9.0 GB/s, 2.00× |") && readme.contains("prepared | 1.60× (1.60×) |"), "{readme}");
+    assert!(readme.contains("| Q4_0 | 9.0 GB/s, 2.00× |") && readme.contains("the file | 1.60× (1.60×) |"), "{readme}");
     assert!(!readme.contains("\nold\n"), "{readme}");
 }
 
@@ -150,10 +150,10 @@ fn the_headline_is_the_most_recent_one_and_the_performance_page_has_all() {
     let out = generated(root.path(), &[SAMPLED]);
     for path in ["README.md", &format!("{MODULE}/partials/generated/headline.adoc")] {
         let text = &out.files[path];
-        assert!(text.contains("one thread, Recent, avx2") && text.matches("one thread").count() == 1, "{text}");
+        assert!(text.contains("one thread of Recent, with the avx2") && text.matches("one thread").count() == 1, "{text}");
     }
     for model in ["Recent", "Older", "Example"] {
-        assert_has(&out, "pages/reference/performance.adoc", &format!("weights, one thread, {model}"));
+        assert_has(&out, "pages/reference/performance.adoc", &format!("on one thread of {model}"));
     }
 }
 
@@ -165,7 +165,9 @@ fn whole_models_are_shown_with_their_cpu_and_in_the_readme_on_the_most_threads()
     let out = generated(root.path(), &[SAMPLED]);
     let readme = &out.files["README.md"];
     let rows = "---|\n| llama.cpp | a Q4_K_M | 4096 | 2 | 800, 4.00× | 60, 1.50× | 210 MB, 1.05× |\n<!--";
-    for expected in [rows, "memory on Other CPU", "llama.cpp against llama.cpp b1", "one thread, Example(R) CPU"] {
+    for expected in
+        [rows, "with these kernels, on Other CPU", "For llama.cpp that is llama.cpp b1", "one thread of Example(R) CPU"]
+    {
         assert!(readme.contains(expected), "{expected}: {readme}");
     }
     let row = "|4096 |1 |500, 2.50× |60, 1.50× |210 MB, 1.05× |200, 40 |25%, 60% |2\n";
