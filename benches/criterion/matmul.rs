@@ -4,10 +4,12 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 use kernel_bench::{Floats, IdleCall, dispatcher_of};
-use kernel_dispatch::{Call, Operation, Precision, Projection, Scope, Serial, TensorView, TensorViewMut};
+use kernel_dispatch::{
+    Call, Operation, Precision, Projection, Provider, Scalar, Scope, Serial, Simd, TensorView, TensorViewMut,
+};
 
 const ROUTES: [&str; 2] = ["direct", "dispatched"];
 
@@ -38,7 +40,7 @@ fn square(criterion: &mut Criterion, provider: &str, route: &str, size: usize) -
     let plan = dispatcher.plan(Operation::Matmul, x, w);
     let chosen = plan.kernel().map_err(Clone::clone)?;
     ensure!(chosen.provider() == provider, "{provider} has no kernel for this CPU");
-    let kernel = chosen.kernel().map_err(|rejection| anyhow!("{rejection}"))?;
+    let kernel = if provider == "scalar" { Scalar.kernel(chosen.key()) } else { Simd.kernel(chosen.key()) }?;
 
     let (mut y, mut scope) = (Floats::unwritten(size * size), Scope::new());
     let mut multiply = |y: &mut [f32]| {
