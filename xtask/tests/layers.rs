@@ -10,9 +10,6 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 /// What marks a module that is for tests alone, or is borrowed from another crate.
 const LEFT_OUT: [&str; 3] = ["[cfg(test)]", "[cfg(all(test,", "[path="];
 
-/// Crates whose circles are still to be broken.
-const NOT_YET: &[&str] = &["kernel-dispatch", "kernel-scalar", "kernel-testkit"];
-
 /// A path from the crate's root, as its segments.
 type ItemPath = Vec<String>;
 
@@ -156,8 +153,6 @@ fn no_library_program_or_example_has_an_import_circle() {
             .all(|end| roots.iter().any(|root| root.ends_with(end)))
     );
 
-    let roots = roots.into_iter().filter(|root| !NOT_YET.iter().any(|name| root.iter().any(|part| part == *name)));
-    let roots = Vec::from_iter(roots);
     let describe = |root: &&Path| {
         circular_imports(root).into_iter().map(|cause| format!("{}: {cause}\n", root.display())).collect::<String>()
     };
