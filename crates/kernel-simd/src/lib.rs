@@ -21,6 +21,10 @@
 //! The code's own words, such as *strip*, *panel*, *run* and *chunk*, are in the glossary of the manual's page on the
 //! quantised kernels.
 #![deny(unsafe_code)]
+#![cfg_attr(
+    not(any(target_arch = "x86_64", target_arch = "aarch64", target_feature = "simd128")),
+    allow(unused, reason = "this target has no tier")
+)]
 #![allow(clippy::needless_range_loop, reason = "constant ranges unroll into registers, where iterators may not inline")]
 
 // Each folder uses only those below it.

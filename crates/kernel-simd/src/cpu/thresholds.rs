@@ -55,9 +55,11 @@ pub(crate) const fn in_place_rows(bytes: usize) -> usize {
     4 * bytes
 }
 
-/// Up to this many multiply-adds for each word of prepared dense weights, memory is the limit, and the weights are read
-/// as a stream.
-pub(crate) const STREAMING_STEPS: usize = 4;
+/// Whether prepared dense weights of `bytes` are read as a stream, by rows that take this many multiply-adds for each
+/// word of them. Up to four, memory is the limit. Converting single bytes leaves no registers to prefetch by stages.
+pub(crate) const fn reads_as_stream(multiply_adds: usize, bytes: usize) -> bool {
+    multiply_adds <= 4 || bytes == 1
+}
 
 /// Whether a key head's queries fill at most three quarters of a vector, and so are better not put in its lanes.
 pub(crate) fn are_few_queries(queries: usize, lanes: usize) -> bool {

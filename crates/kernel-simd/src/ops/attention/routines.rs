@@ -33,7 +33,6 @@ pub(crate) struct AttentionRoutines {
 
 impl AttentionRoutines {
     /// For a microkernel of `ROWS` positions or elements by `STRIPS` vectors of queries.
-    #[allow(dead_code, reason = "some architectures have no tier")]
     pub(crate) const fn of<L: Lanes, const ROWS: usize, const STRIPS: usize>() -> Self {
         assert!(LINE.is_multiple_of(ROWS), "a microkernel lies within one column of one sheet");
         Self {

@@ -46,7 +46,6 @@ pub(crate) struct ProductRoutines {
 
 impl ProductRoutines {
     /// The exact microkernel must have the int8 microkernel's number of lanes, since it shares its decoders.
-    #[allow(dead_code, reason = "some architectures have no tier")]
     pub(super) const fn new<T: MultipliesAll>(exact: ExactRoutines) -> Self {
         let panel = T::FORMATS[0].weights.panel;
         assert!(exact.panel.lanes == panel.lanes && panel.strips == T::STRIPS);

@@ -3,11 +3,10 @@
 //! A row names two microkernels, each by its instructions, its rows of activations and its strips of weights. The
 //! exact microkernel adds the strips that it reads at once from a transposed view. The SSE tiers do without the
 //! routines for few rows, which take longest to build.
-#![allow(unused_imports, reason = "some architectures have no tier")]
 
 use super::exact::routines::ExactRoutines as Exact;
 use super::int8::dot_microkernel::DotMicrokernel;
-#[cfg(target_arch = "aarch64")]
+#[cfg(all(target_arch = "aarch64", not(test)))]
 use super::int8::matrix_microkernel::MatrixMicrokernel;
 use super::routines::ProductRoutines as Routines;
 use crate::cpu::tiers::{Tier, per_tier};

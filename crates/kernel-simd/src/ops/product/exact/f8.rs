@@ -13,7 +13,7 @@ use bytemuck::{bytes_of, cast_slice_mut};
 
 use super::burst_prefetcher::BurstPrefetcher;
 use super::file_order::{LINE_WORDS, lookahead};
-use super::microkernel::{MultiplyAdd, Operands, Turn, add_turn, turn_work};
+use super::microkernel::{MultiplyAdd, Operands, Turn, add_turn};
 use crate::blocking::prefetch::prefetch;
 use crate::blocking::sums::Sums;
 use crate::cpu::fetch::{LINES_NEAR, PANEL_DISTANCE};
@@ -53,18 +53,17 @@ pub(super) fn widen<'a, L: Lanes, const STRIPS: usize>(codes: &[u8], turns: usiz
     out
 }
 
-/// A [`Microkernel`](super::microkernel::Microkernel) for two prepared panels.
+/// A [`Microkernel`](super::microkernel::Microkernel) for two prepared panels, which it always reads as streams.
 pub(super) fn two_panels<L: Lanes, const ROWS: usize, const STRIPS: usize>(
     operands: &Operands<'_>,
     mut sums: Sums<'_>,
-    shared: &mut BurstPrefetcher,
+    _: &mut BurstPrefetcher,
 ) -> bool {
     let l = L::detected();
     l.enter(
         #[inline(always)]
         move || {
-            let (x, turn_bytes, mut prefetcher) =
-                (operands.x.as_chunks::<ROWS>().0, size_of::<[L::V; STRIPS]>(), *shared);
+            let (x, turn_bytes) = (operands.x.as_chunks::<ROWS>().0, size_of::<[L::V; STRIPS]>());
             let (mut acc, mut ring) = ([[[l.zero(); STRIPS]; ROWS]; 2], [[[[l.zero(); STRIPS]; 2]; 2]; 2 * DELAY]);
             unroll!(panel < 2, acc[panel] = sums.from(panel * STRIPS * L::LANES).load(operands.first));
             let [first, second] = operands.panels;
@@ -73,7 +72,6 @@ pub(super) fn two_panels<L: Lanes, const ROWS: usize, const STRIPS: usize>(
                 unroll!(panel < 2, convert(l, [first, second][panel], &mut out[panel]));
             }
             for (turn, x) in x.iter().enumerate() {
-                prefetcher.advance(turn_work(ROWS, 2));
                 if let Some((first, second)) = later.next() {
                     unroll!(panel < 2, {
                         let codes = [first, second][panel];
@@ -89,7 +87,6 @@ pub(super) fn two_panels<L: Lanes, const ROWS: usize, const STRIPS: usize>(
                 });
             }
             unroll!(panel < 2, sums.from(panel * STRIPS * L::LANES).store(operands.first, acc[panel]));
-            *shared = prefetcher;
             true
         },
     )

@@ -56,7 +56,7 @@ pub(crate) struct ExactRoutines {
     pub(super) has_pairs: fn() -> bool,
 }
 
-#[allow(dead_code, reason = "no architecture uses all of these, and some have no tier")]
+#[allow(dead_code, reason = "only x86 has basic tiers, and pairs")]
 impl ExactRoutines {
     /// For a microkernel of `ROWS` rows of activations by `STRIPS` strips. `IN_PLACE` strips of a transposed view are
     /// read in place at once.

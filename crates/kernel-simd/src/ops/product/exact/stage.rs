@@ -15,7 +15,7 @@ use crate::blocking::pieces;
 use crate::blocking::prefetch::PrefetchPlan;
 use crate::blocking::sums::{BLOCK_COLUMNS, Sums};
 use crate::cpu::fetch::prefetches_dense_stream;
-use crate::cpu::thresholds::STREAMING_STEPS;
+use crate::cpu::thresholds::reads_as_stream;
 use crate::decode::shape::CHUNK;
 
 /// The most bytes of each row of weights in a piece, and in a stage that is prefetched as a whole.
@@ -60,7 +60,7 @@ impl Stages<'_> {
         match route {
             Route::OnePanel(_) => plain,
             Route::Widened(_, bytes, _) => Schedule { piece: PIECE_BYTES / bytes, ..plain },
-            Route::TwoPanels(_) if rows * size_of::<Turn>() / (bytes * form.turn()) > STREAMING_STEPS => {
+            Route::TwoPanels(_) if !reads_as_stream(rows * size_of::<Turn>() / (bytes * form.turn()), bytes) => {
                 Schedule { columns: 2 * panel.rows(), ..plain }
             }
             Route::TwoPanels(_) => {
