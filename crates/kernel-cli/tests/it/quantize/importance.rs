@@ -132,6 +132,14 @@ fn one_old_row_serves_a_stack_of_heads_but_not_one_of_experts() {
 }
 
 #[test]
+fn an_entry_of_another_length_for_the_embeddings_is_passed_over() {
+    let folder = model();
+    folder.save("imatrix", &even(&["token_embd.weight"], 2));
+    let model = folder.quantized("--format Q4_0 --importance imatrix");
+    assert!(model.bytes("token_embd.weight").unwrap() == encoded(Format::Q4_0, &noise(512), 256, None));
+}
+
+#[test]
 fn each_part_of_a_very_long_row_has_its_own_importance() {
     const LONG: usize = (1 << 18) + 64;
     let means: Vec<f32> = noise(LONG).iter().rev().map(|value| value.powi(8)).collect();

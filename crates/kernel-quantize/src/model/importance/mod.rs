@@ -17,7 +17,8 @@ use kernel_gguf::{ErrorKind, Gguf, GgufError, GgufWriter, TensorInfo};
 use self::legacy::Legacy;
 use super::error::ModelError;
 use super::options::ImportanceFilter;
-use super::{pieces, roles};
+use super::pieces;
+use super::roles::{self, Role};
 
 const SUMS: &str = ".in_sum2";
 const COUNTS: &str = ".counts";
@@ -104,6 +105,10 @@ impl Importance {
         let matrices = if len == row_len && is_old && !roles::is_experts(name) { 1 } else { pieces::stacked(tensor) };
         let each = if matrices > 1 { format!(" for each of {matrices} experts") } else { String::new() };
         if len != matrices * row_len {
+            // llama-quantize passes over such an entry for the embeddings, which are looked up and not multiplied.
+            if Role::of("", name) == Role::Embedding {
+                return Ok(None);
+            }
             let reason = format!("there are {len} weights, but there must be {row_len}{each}");
             return Err(fault(reason + ": the file must come from the same model"));
         }
