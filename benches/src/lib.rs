@@ -13,6 +13,7 @@ mod options;
 mod peak;
 mod peers;
 mod providers;
+mod quantizers;
 mod report;
 mod run;
 mod timing;

@@ -8,7 +8,7 @@ use kernel_snapshot::{Case, Suite};
 
 /// Measures the kernels beside their peers, and updates this CPU's snapshot.
 ///
-/// A whole run replaces all but the models. A run with filters replaces only its own rows.
+/// A whole run replaces all but the models and the quantisers. A run with filters replaces only its own rows.
 /// A filter takes a list with commas.
 #[derive(Debug, clap::Parser)]
 #[command(bin_name = "cargo xtask bench", args_conflicts_with_subcommands = true)]
@@ -54,6 +54,7 @@ pub struct Options {
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Subject {
     Model(crate::model::Options),
+    Quantizers(crate::quantizers::Options),
 }
 
 impl Options {

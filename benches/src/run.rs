@@ -15,7 +15,7 @@ use crate::operands::Pass;
 use crate::options::{Options, Subject};
 use crate::peers::Peers;
 use crate::timing::Measured;
-use crate::{attention, cases, lineup, machine, model, report, timing};
+use crate::{attention, cases, lineup, machine, model, quantizers, report, timing};
 
 const COMPILER: &str = env!("COMPILER");
 
@@ -27,6 +27,10 @@ pub fn run(options: &Options) -> Result<()> {
     let cpu = machine::cpu();
     if let Some(Subject::Model(models)) = &options.subject {
         let measure = || Ok(Snapshot { models: model::measure(models, options.rounds)?, ..blank(&cpu)? });
+        return update(options, &cpu, measure, Snapshot::merge);
+    }
+    if let Some(Subject::Quantizers(mixes)) = &options.subject {
+        let measure = || Ok(Snapshot { quantizers: quantizers::measure(mixes)?, ..blank(&cpu)? });
         return update(options, &cpu, measure, Snapshot::merge);
     }
     let mut threads = vec![1, cpu.threads];
@@ -48,9 +52,10 @@ fn update(
     measure: impl FnOnce() -> Result<Snapshot>,
     take_in: fn(&mut Snapshot, Snapshot),
 ) -> Result<()> {
+    let is_timed = !matches!(options.subject, Some(Subject::Quantizers(_)));
     // Whatever would stop the snapshot from being used is found before the minutes of measuring.
     ensure!(
-        options.no_save || !cfg!(debug_assertions),
+        options.no_save || !is_timed || !cfg!(debug_assertions),
         "an unoptimised build needs --no-save; use `cargo xtask bench`"
     );
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("the package has no parent folder")?;
@@ -93,6 +98,7 @@ fn blank(cpu: &Cpu) -> Result<Snapshot> {
         limits: Vec::new(),
         dispatch_nanoseconds: None,
         models: Vec::new(),
+        quantizers: Vec::new(),
         rows: Vec::new(),
     })
 }

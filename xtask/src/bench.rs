@@ -20,7 +20,7 @@ pub fn run(args: Args) -> Result<()> {
     command.current_dir(std::env::current_dir()?);
     command.args(["run", "--release", "--package", "kernel-bench"]);
     // Whole models run in other programs, and need no peer.
-    if args.options.first().is_some_and(|first| first == "model") {
+    if args.options.first().is_some_and(|first| first == "model" || first == "quantizers") {
         return util::run(command.arg("--").args(&args.options));
     }
     command.args(["--features", "faer", "--"]).args(&args.options);

@@ -12,6 +12,7 @@ mod matrix;
 mod models;
 mod navigation;
 mod performance;
+mod quantizers;
 mod reference;
 mod site;
 mod speeds;

@@ -38,15 +38,21 @@ impl Snapshot {
             let sound = [row.ours, row.stock].iter().all(|run| run.rates.are_speeds() && run.peak_bytes > 0);
             ensure!(sound && row.limit.are_speeds(), "{} has a speed or a size of 0 or less", row.case);
         }
+        for row in &snapshot.quantizers {
+            ensure!(row.stock.divergence > 0.0, "{} has a baseline's divergence of 0 or less", row.case);
+        }
         Ok(snapshot)
     }
 
     /// The file's text. Each row has one line, so that a diff shows which rows a run replaced.
     pub fn to_json(&self) -> Result<String> {
-        let head = serde_json::to_string_pretty(&Self { models: Vec::new(), rows: Vec::new(), ..self.clone() })?;
+        let head = Self { models: Vec::new(), quantizers: Vec::new(), rows: Vec::new(), ..self.clone() };
+        let head = serde_json::to_string_pretty(&head)?;
         let head = head.strip_suffix("  \"rows\": []\n}").context("the rows must be the last field")?;
         let models = if self.models.is_empty() { String::new() } else { list("models", &self.models)? + ",\n" };
-        Ok(format!("{head}{models}{}\n}}\n", list("rows", &self.rows)?))
+        let quantizers =
+            if self.quantizers.is_empty() { String::new() } else { list("quantizers", &self.quantizers)? + ",\n" };
+        Ok(format!("{head}{models}{quantizers}{}\n}}\n", list("rows", &self.rows)?))
     }
 
     /// Reads one file.

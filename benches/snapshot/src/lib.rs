@@ -7,11 +7,13 @@
 mod compare;
 mod file;
 mod model;
+mod quantizer;
 mod row;
 mod snapshot;
 
 pub use compare::Fall;
 pub use file::write_atomically;
 pub use model::{ModelCase, ModelRow, ModelRun, Rates};
+pub use quantizer::{Fidelity, QuantizerCase, QuantizerRow};
 pub use row::{Bound, Case, Limit, Row, Suite, Timing};
 pub use snapshot::{Cpu, FOLDER, FORMAT_VERSION, Limits, Peer, Snapshot};

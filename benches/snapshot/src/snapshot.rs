@@ -1,10 +1,12 @@
 //! All that one file holds.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::ModelRow;
+use crate::quantizer::QuantizerRow;
 use crate::row::{Case, Row, Suite};
 
 /// Where snapshots are committed, from the root of the repository.
@@ -36,6 +38,9 @@ pub struct Snapshot {
     /// Whole models in other programs, one for each case.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub models: Vec<ModelRow>,
+    /// Whole models by our quantisers and by llama.cpp's, one for each case.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub quantizers: Vec<QuantizerRow>,
     /// The measurements, one for each case.
     pub rows: Vec<Row>,
 }
@@ -93,25 +98,16 @@ impl Snapshot {
         self.rows.iter().find(|row| row.case == *case)
     }
 
-    /// Takes in a whole run of the kernels, which replaces all but the models.
+    /// Takes in a whole run of the kernels, which replaces all but the models and the quantisers.
     pub fn replace_kernels(&mut self, run: Self) {
-        *self = Self { models: std::mem::take(&mut self.models), ..run };
+        *self = Self { models: take(&mut self.models), quantizers: take(&mut self.quantizers), ..run };
     }
 
     /// Takes in a filtered run, or one of models. Its rows replace those of the same cases, and the rest only fills gaps.
     pub fn merge(&mut self, run: Self) {
-        for row in run.rows {
-            match self.rows.iter_mut().find(|old| old.case == row.case) {
-                Some(old) => *old = row,
-                None => self.rows.push(row),
-            }
-        }
-        for row in run.models {
-            match self.models.iter_mut().find(|old| old.case == row.case) {
-                Some(old) => *old = row,
-                None => self.models.push(row),
-            }
-        }
+        merge_rows(&mut self.rows, run.rows, |old, new| old.case == new.case);
+        merge_rows(&mut self.models, run.models, |old, new| old.case == new.case);
+        merge_rows(&mut self.quantizers, run.quantizers, |old, new| old.case == new.case);
         for (name, peer) in run.peers {
             self.peers.entry(name).or_insert(peer);
         }
@@ -121,5 +117,14 @@ impl Snapshot {
             }
         }
         self.dispatch_nanoseconds = self.dispatch_nanoseconds.or(run.dispatch_nanoseconds);
+    }
+}
+
+fn merge_rows<T>(rows: &mut Vec<T>, run: Vec<T>, have_one_case: fn(&T, &T) -> bool) {
+    for row in run {
+        match rows.iter_mut().find(|old| have_one_case(old, &row)) {
+            Some(old) => *old = row,
+            None => rows.push(row),
+        }
     }
 }

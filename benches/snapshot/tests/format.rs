@@ -60,6 +60,19 @@ fn model_rows_of_version_1_open_whole_with_their_meaning() {
 }
 
 #[test]
+fn quantizer_rows_of_version_1_open_whole_and_outlive_other_runs() {
+    let text = include_str!("version-1-quantizers.json");
+    let run = Snapshot::from_json(text).unwrap();
+    assert!(run.to_json().unwrap().lines().eq(text.lines()));
+    assert_eq!((run.quantizers[0].ours.divergence, run.quantizers[0].stock.perplexity), (0.04, 10.25));
+    let mut snapshot = sample();
+    snapshot.merge(run.clone());
+    snapshot.merge(run.clone());
+    snapshot.replace_kernels(sample());
+    assert_eq!(snapshot, Snapshot { quantizers: run.quantizers, ..sample() });
+}
+
+#[test]
 fn models_and_kernels_replace_only_their_own_rows() {
     let (mut snapshot, mut run) = (sample(), Snapshot::from_json(MODELS).unwrap());
     snapshot.merge(run.clone());

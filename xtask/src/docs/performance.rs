@@ -7,14 +7,15 @@ use super::adoc::{self, prose, text};
 use super::files::Generated;
 use super::headline::{self, FEATURED};
 use super::speeds::{self, Speeds, number};
-use super::{chart, figures, models};
+use super::{chart, figures, models, quantizers};
 
 type Table = fn(&Snapshot) -> Option<String>;
 
-const PARTIALS: [(&str, Table); 4] = [
+const PARTIALS: [(&str, Table); 5] = [
     ("attention", figures::attention),
     ("scalar-to-simd", figures::scalar_to_simd),
     ("f32-peers", figures::f32_peers),
+    ("quantizers", quantizers::models),
     ("native-standing", figures::native_standing),
 ];
 
