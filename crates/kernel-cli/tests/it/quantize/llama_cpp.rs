@@ -70,7 +70,7 @@ fn outlines() -> Vec<(&'static str, Folder)> {
     let dense = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"];
     let sparse = ["attn_k", "attn_v", "attn_output", "ffn_gate_inp", "ffn_up_exps", "ffn_down_exps", "ffn_down_shexp"];
     let (tied, untied) = (["token_embd"], ["token_embd", "output"]);
-    let odd = ["position_embd", "attn_norm", "ssm_conv1d", "time_mix_w1", "time_mix_key", "per_layer_token_embd"];
+    let odd = ["position_embd", "attn_norm", "ssm_conv1d", "time_mix_w1", "blk.0.time_mix_key", "per_layer_token_embd"];
     vec![
         ("dense", outline(keys("llama", 19, 8, 0), 19, &dense, &[&untied[..], &odd].concat(), 256)),
         ("grouped", outline(keys("llama", 9, 2, 0), 9, &["attn_kv_b", "ffn_down"], &tied, 256)),
