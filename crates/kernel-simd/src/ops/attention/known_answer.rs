@@ -78,7 +78,8 @@ mod tests {
 
     #[test]
     fn a_fault_in_any_one_routine_of_either_path_changes_the_answer() {
-        let faults: [(&str, fn(&mut AttentionRoutines)); 14] = [
+        type Fault = fn(&mut AttentionRoutines);
+        let faults: [(&str, Fault); 14] = [
             ("the first decoder", |tier| tier.decoders[0].1 = |_, _, _| {}),
             ("the last decoder", |tier| tier.decoders[KvCache::FORMATS.len() - 1].1 = |_, _, _| {}),
             ("scale", |tier| tier.scale = |_, _, _| {}),
