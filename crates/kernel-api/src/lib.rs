@@ -51,10 +51,12 @@ pub use runtime::aligned::AlignedBytes;
 pub use runtime::device::Device;
 pub use runtime::executor::{Executor, Serial, for_each_chunk};
 pub use runtime::scope::Scope;
+pub use tensor::floats::FloatRows;
 pub use tensor::fresh::OutputVec;
 pub use tensor::output::TensorViewMut;
 #[doc(hidden)]
 pub use tensor::packing::Packing;
 pub use tensor::panels::PanelOrder;
+pub use tensor::state::State;
 pub use tensor::view::{Element, TensorView};
 pub use tensor::weights::{Prepared, Weights, WeightsRef};

@@ -3,15 +3,15 @@
 use std::fmt;
 use std::ops::Range;
 
-use kernel_dispatch::{Attention, Format, KvCache, Scope, TensorView, TensorViewMut};
+use kernel_dispatch::{
+ Activation, Attention, Format, KvCache, Pairs, Rotary, RowInput, RowStep, Scope, TensorView, TensorViewMut,
+};
 
 use crate::buffer::zeroed;
 use crate::cache;
 use crate::config::Config;
 use crate::error::Error;
-use crate::math::{gated_silu, rms_norm};
 use crate::model::Model;
-use crate::rotary::Rotary;
 
 /// The most tokens that pass through the layers together, which bounds the buffers.
 const STEP: usize = 512;
@@ -20,7 +20,9 @@ const STEP: usize = 512;
 pub struct Session<'m> {
     model: &'m Model,
     scope: Scope,
-    rotary: Rotary,
+    rotary: Rotary<'m>,
+    /// The angles of the tokens in a step, for every head and layer.
+    turns: Rows,
     /// One for each layer. Whatever they hold past `position` is stale.
     caches: Vec<KvCache>,
     capacity: usize,
@@ -47,15 +49,18 @@ impl<'m> Session<'m> {
     /// As [`new`](Self::new), with keys and values in any of [`KvCache::FORMATS`] whose blocks fit the model's heads.
     pub fn with_cache(model: &'m Model, capacity: usize, format: Format) -> Result<Self, Error> {
         let config = &model.config;
-        if capacity > config.context {
-            return Err(Error::ContextFull { tokens: capacity, context: config.context });
+        let context = config.context.min(i32::MAX as usize);
+        if capacity > context {
+            return Err(Error::ContextFull { tokens: capacity, context });
         }
         let rows = |len| zeroed(&[capacity.min(STEP), len]).map(|values| Rows { values, len, count: 0 });
+        let rotary = Rotary::new(config.head_len, config.rotary_base, Pairs::Adjacent).factors(&model.rotary_factors);
         let mut session = Self {
             model,
             scope: Scope::new(),
             caches: cache::filled(config, format, capacity)?,
-            rotary: Rotary::new(capacity, config.rotary_base, &model.rotary_factors)?,
+            rotary,
+            turns: rows(rotary.turns_len())?,
             capacity,
             position: 0,
             state: rows(config.width)?,
@@ -119,10 +124,12 @@ impl<'m> Session<'m> {
 
     // tag::step[]
     fn step(&mut self, tokens: &[u32], logits: &mut [f32]) -> Result<(), Error> {
-        let Model { dispatcher, config, embeddings, layers, output_norm, output, .. } = self.model;
+        let Model { dispatcher, embeddings, layers, output_norm, output, .. } = self.model;
         let wanted = logits.len() / self.model.vocabulary();
 
         embeddings.decode_rows(tokens, self.state.resize(tokens.len()))?;
+        let positions: [i32; STEP] = std::array::from_fn(|token| (self.position + token) as i32);
+        self.rotary.turns(&positions[..tokens.len()], self.turns.resize(tokens.len()))?;
         for index in 0..layers.len() {
             self.attention_block(index)?;
             if index + 1 == layers.len() {
@@ -131,7 +138,7 @@ impl<'m> Session<'m> {
             }
             self.feed_forward_block(index)?;
         }
-        rms_norm(dispatcher.executor(), self.state.values(), output_norm, config.epsilon, self.normed.resize(wanted));
+        self.normalize(output_norm)?;
         let y = TensorViewMut::from_slice(logits, &[wanted, self.model.vocabulary()])?;
         dispatcher.matmul(self.normed.input()?, output, y, &mut self.scope)?;
         self.position += tokens.len();
@@ -141,22 +148,27 @@ impl<'m> Session<'m> {
 
     // tag::attention_block[]
     fn attention_block(&mut self, index: usize) -> Result<(), Error> {
-        let Self { model, scope, state, normed, queries, keys, values, mixed, .. } = self;
+        self.normalize(&self.model.layers[index].attention_norm)?;
+        let Self { model, scope, state, normed, queries, keys, values, mixed, turns, .. } = self;
         let (dispatcher, layer, cache) = (&model.dispatcher, &model.layers[index], &mut self.caches[index]);
-        let (executor, tokens, start) = (dispatcher.executor(), state.count, self.position);
+        let (tokens, start) = (state.count, self.position);
 
-        rms_norm(executor, state.values(), &layer.attention_norm, model.config.epsilon, normed.resize(tokens));
         let projections = &mut [
             layer.query.projection(queries.output(tokens)?)?,
             layer.key.projection(keys.output(tokens)?)?,
             layer.value.projection(values.output(tokens)?)?,
         ];
         dispatcher.matmul_shared(normed.input()?, projections, scope)?;
-        self.rotary.apply(executor, queries.resize(tokens), model.config.query_len(), start);
-        self.rotary.apply(executor, keys.resize(tokens), model.config.kv_len(), start);
 
         let Config { heads, kv_heads, head_len, .. } = model.config;
         let (kv_shape, shape) = ([tokens, kv_heads, head_len], [tokens, heads, head_len]);
+        let turns = turns.view(&[tokens, 1, turns.len])?.into();
+        let rotate = [RowStep::Rotate { turns, pairs: Pairs::Adjacent, first: 0 }];
+        for (rows, shape) in [(&mut *queries, &shape), (&mut *keys, &kv_shape)] {
+            let in_place = TensorViewMut::from_slice(rows.resize(tokens), shape)?;
+            dispatcher.map_rows(RowInput::Output, &rotate, in_place, scope)?;
+        }
+
         cache.truncate(start);
         cache.append(keys.view(&kv_shape)?, values.view(&kv_shape)?)?;
         let y = TensorViewMut::from_slice(mixed.resize(tokens), &shape)?;
@@ -170,19 +182,27 @@ impl<'m> Session<'m> {
 
     // tag::feed_forward_block[]
     fn feed_forward_block(&mut self, index: usize) -> Result<(), Error> {
+        self.normalize(&self.model.layers[index].feed_forward_norm)?;
         let Self { model, scope, state, normed, gate, up, .. } = self;
-        let (dispatcher, layer) = (&model.dispatcher, &model.layers[index]);
-        let (executor, tokens) = (dispatcher.executor(), state.count);
+        let (dispatcher, layer, tokens) = (&model.dispatcher, &model.layers[index], state.count);
 
-        rms_norm(executor, state.values(), &layer.feed_forward_norm, model.config.epsilon, normed.resize(tokens));
         let projections = &mut [layer.gate.projection(gate.output(tokens)?)?, layer.up.projection(up.output(tokens)?)?];
         dispatcher.matmul_shared(normed.input()?, projections, scope)?;
-        gated_silu(executor, gate.resize(tokens), up.values(), model.config.hidden);
+        let gated = [RowStep::Activate(Activation::Silu), RowStep::Multiply(up.input()?.into())];
+        dispatcher.map_rows(RowInput::Output, &gated, gate.output(tokens)?, scope)?;
         let y = layer.down.biased(state.output(tokens)?.accumulating())?;
         dispatcher.matmul(gate.input()?, &layer.down.weights, y, scope)?;
         Ok(())
     }
     // end::feed_forward_block[]
+
+    // tag::normalize[]
+    fn normalize(&mut self, gains: &[f32]) -> Result<(), Error> {
+        let Self { model, scope, state, normed, .. } = self;
+        let steps = [RowStep::RmsNorm(model.config.epsilon), RowStep::Multiply(gains.into())];
+        Ok(model.dispatcher.map_rows(state.input()?, &steps, normed.output(state.count)?, scope)?)
+    }
+    // end::normalize[]
 }
 
 impl fmt::Debug for Session<'_> {

@@ -31,3 +31,23 @@ impl Fma {
         work()
     }
 }
+
+/// `a · b + c`, rounded once if `FUSED`.
+#[inline(always)]
+pub(crate) fn madd<const FUSED: bool>(a: f32, b: f32, c: f32) -> f32 {
+    if FUSED { a.mul_add(b, c) } else { a * b + c }
+}
+
+/// Calls a function that is generic over `FUSED`, with the feature if an `Option<Fma>` has proof of it.
+macro_rules! with_fma {
+    ($fma:expr, $function:ident($($argument:expr),*)) => {
+        match $fma {
+            Some(fma) => fma.enter(
+                #[inline(always)]
+                || $function::<true>($($argument),*),
+            ),
+            None => $function::<false>($($argument),*),
+        }
+    };
+}
+pub(crate) use with_fma;

@@ -16,6 +16,7 @@
 
 #[allow(unsafe_code)]
 mod fused;
+mod functions;
 mod ops;
 mod provider;
 mod request;

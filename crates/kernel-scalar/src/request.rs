@@ -9,3 +9,13 @@ pub(crate) enum Request {
     /// The last resort, for any formats and layouts, in f64.
     Reference,
 }
+
+impl Request {
+    /// For a family whose last resort is its formula, unfused.
+    pub(crate) fn fma(self) -> Option<Fma> {
+        match self {
+            Self::Formula(fma) => fma,
+            Self::Reference => None,
+        }
+    }
+}

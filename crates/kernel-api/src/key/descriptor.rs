@@ -153,6 +153,19 @@ impl KernelDescriptor {
         Self { operation, format, variants, source, promises: &[] }
     }
 
+    /// One kernel for each of some operations whose operands are all rows of f32, with the standard promises.
+    pub const fn on_floats<const N: usize>(operations: &[Operation], source: &'static str) -> [Self; N] {
+        const ROWS: &[Variant] = &[Variant::new(Layout::Contiguous, Precision::Exact)];
+        assert!(operations.len() == N);
+        let mut kernels = [Self::new(operations[0], Format::F32, ROWS, source).with_promises(Promise::STANDARD); N];
+        let mut index = 1;
+        while index < N {
+            kernels[index].operation = operations[index];
+            index += 1;
+        }
+        kernels
+    }
+
     /// States what the kernel guarantees.
     #[must_use]
     pub const fn with_promises(self, promises: &'static [Promise]) -> Self {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// The most operands that a key names.
-pub(crate) const MAX_OPERANDS: usize = 4;
+pub(crate) const MAX_OPERANDS: usize = 5;
 
 /// What keys, plans, traces and the manual need to know of an operation.
 struct Row {
@@ -51,6 +51,18 @@ operations! {
     IndexedMatmul = product("indexed_matmul", "O(tokens·used·n·k)"),
     /// Fused attention: see [`Attention`](crate::Attention).
     Attention = exact("attention", &["queries", "keys", "values"], "O(tokens·heads·positions·length)"),
+    /// Norms, rotations, activations and the like: see [`RowStep`](crate::RowStep).
+    MapRows = exact("map_rows", &["rows"], "O(steps·rows·length)"),
+    /// The same, ending in each row's sum.
+    SumRows = exact("sum_rows", &["rows"], "O(steps·rows·length)"),
+    /// The same, ending in the places of each row's largest values.
+    TopRows = exact("top_rows", &["rows"], "O(rows·(steps·length + k·log k))"),
+    /// The gated delta rule: see [`Recurrence::delta_rule`](crate::Recurrence::delta_rule).
+    DeltaRule = exact("delta_rule", &["queries", "keys", "values", "gates", "strengths"], "O(tokens·state)"),
+    /// Mamba's selective scan: see [`Recurrence::selective_scan`](crate::Recurrence::selective_scan).
+    SelectiveScan = exact("selective_scan", &["C", "B", "inputs", "A", "steps"], "O(tokens·state)"),
+    /// A short causal convolution: see [`Convolution`](crate::Convolution).
+    Convolution = exact("convolution", &["inputs"], "O(tokens·channels·width)"),
 }
 
 impl Operation {

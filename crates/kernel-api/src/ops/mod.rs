@@ -4,9 +4,15 @@
 //! all families have in common, and each further family builds on that alone.
 
 mod attention;
+mod convolution;
 mod family;
 pub(crate) mod product;
+mod recurrence;
+mod rows;
 
 pub use attention::*;
+pub use convolution::*;
 pub use family::*;
 pub use product::*;
+pub use recurrence::*;
+pub use rows::*;

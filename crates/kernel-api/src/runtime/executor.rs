@@ -6,6 +6,7 @@ use crate::error::Error;
 use crate::runtime::aligned::ALIGNMENT;
 use crate::runtime::chunks::Chunks;
 use crate::runtime::scope::Scope;
+use crate::runtime::shares::Shares;
 
 /// Lends threads to a call.
 ///
@@ -86,5 +87,29 @@ pub(crate) fn run_workers_with_scratch(
             }
         });
         Ok(())
+    })
+}
+
+/// Calls `work` exactly once for each number below `count`, on up to `workers` threads, with `floats` of scratch.
+/// Each thread takes its own stretch of the numbers in order, and then helps the others.
+pub(crate) fn for_each_number(
+    count: usize,
+    workers: usize,
+    floats: usize,
+    scope: &mut Scope,
+    executor: &dyn Executor,
+    work: &(dyn Fn(usize, &mut [f32]) + Sync),
+) -> Result<(), Error> {
+    let workers = workers.min(count).min(executor.threads()).max(1);
+    let bytes = floats.saturating_mul(size_of::<f32>());
+    if workers == 1 {
+        return scope.with_scratch(floats, |scratch, _| {
+            (0..count).for_each(|number| work(number, scratch));
+            Ok(())
+        });
+    }
+    let shares = Shares::new(count, workers);
+    run_workers_with_scratch(executor, workers, bytes, scope, &|scratch| {
+        shares.join().for_each(|number| work(number, bytemuck::cast_slice_mut(scratch)));
     })
 }

@@ -84,6 +84,11 @@ impl<'a> Finish<'a> {
         self.steps[Step::Accumulate.place()].is_some()
     }
 
+    /// Whether the output is f32, and takes exactly what is stored.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.is_direct() && !self.accumulates()
+    }
+
     /// Whether the sums go to the output as they are, whether they replace its entries or are added to them.
     #[inline]
     pub(crate) fn is_direct(&self) -> bool {

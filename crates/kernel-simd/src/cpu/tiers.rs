@@ -135,3 +135,29 @@ macro_rules! per_tier {
     }};
 }
 pub(crate) use per_tier;
+
+/// As [`per_tier`], for routines that depend on nothing but the lanes: `Routines::of::<L>()`.
+macro_rules! per_lanes {
+    ($tier:expr, $routines:ident) => {
+        $crate::cpu::tiers::per_tier! {
+            $tier,
+            x86_64 {
+                Sse41 => $routines::of::<sse::Xmm<sse::Sse41>>(),
+                Sse41Fma => $routines::of::<sse::Xmm<sse::Sse41Fma>>(),
+                Avx2 | AvxVnni => $routines::of::<avx2::Avx2>(),
+                Avx512 | Avx512Vnni => $routines::of::<avx512::Avx512>(),
+            }
+            aarch64 {
+                Neon | Dotprod | I8mm => $routines::of::<neon::Neon>(),
+            }
+            wasm32 {
+                Simd128 => $routines::of::<wasm::Simd128>(),
+            }
+            models {
+                Avx512 | Avx512Vnni => $routines::of::<model::Model<16>>(),
+                OtherShapes | BrokenAttention => $routines::of::<model::Model<8>>(),
+            }
+        }
+    };
+}
+pub(crate) use per_lanes;

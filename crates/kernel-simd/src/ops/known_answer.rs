@@ -29,3 +29,11 @@ pub(super) fn add_to_digest(digest: u64, values: &[f32]) -> u64 {
         (digest.rotate_left(5) ^ u64::from(bits)).wrapping_mul(0x0100_0000_01b3)
     })
 }
+
+/// The scalar provider's kernel for a family whose operands are f32.
+#[cfg(test)]
+pub(super) fn fused_formula<F: kernel_api::Family>() -> std::sync::Arc<dyn kernel_api::Kernel> {
+    use kernel_api::{Capabilities, KernelKey, OperandKey, Provider};
+    let key = KernelKey::new(F::OPERATIONS[0], OperandKey::F32, OperandKey::F32);
+    kernel_scalar::Scalar.kernel(&key.with_capabilities(Capabilities::new(&["fma"]))).unwrap()
+}

@@ -10,8 +10,12 @@
 //! | `known_answer.rs` | The calls that a tier must get right before it is used |
 
 mod attention;
+mod convolution;
+mod functions;
 mod known_answer;
 mod product;
+mod recurrence;
+mod rows;
 
 use kernel_api::Offer;
 
@@ -26,4 +30,4 @@ macro_rules! families {
     };
 }
 
-families!(product, attention);
+families!(product, attention, rows, recurrence, convolution);

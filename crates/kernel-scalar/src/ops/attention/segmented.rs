@@ -10,8 +10,9 @@ use std::ops::Range;
 
 use kernel_api::{AttentionCall, AttentionFamily, AttentionInputs, Error, Executor, FamilyKernel, QueryBlock, Scope};
 
-use crate::fused::Fma;
-use crate::ops::attention::softmax::{Totals, cap, exp, madd, max};
+use crate::functions::max;
+use crate::fused::{Fma, madd, with_fma};
+use crate::ops::attention::softmax::{Totals, cap, exp};
 
 const SEGMENT: usize = AttentionInputs::SEGMENT;
 /// Queries that share one decoding of a segment.
@@ -31,14 +32,7 @@ impl FamilyKernel<AttentionFamily> for Segmented {
         let workers = sizes.into_iter().fold(1, usize::saturating_mul) / GRAIN;
         call.for_each_block(QUERIES, workers, Scratch::bytes(&inputs), scope, executor, |block, scratch| {
             let scratch = &mut Scratch::new(&inputs, bytemuck::cast_slice_mut(scratch));
-            let done = match self.fma {
-                Some(fma) => fma.enter(
-                    #[inline(always)]
-                    || attend::<true>(&inputs, block, scratch),
-                ),
-                None => attend::<false>(&inputs, block, scratch),
-            };
-            done.expect("the shapes were checked");
+            with_fma!(self.fma, attend(&inputs, block, scratch)).expect("the shapes were checked");
         })
     }
 

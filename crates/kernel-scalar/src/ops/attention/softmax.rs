@@ -2,22 +2,15 @@
 
 use std::f32::consts::LOG2_E;
 
+use crate::functions::max;
+use crate::fused::madd;
+
 /// `1.5 · 2²³ + 127`. Adding it rounds to an integer, and leaves that as a biased exponent in the low bits.
 const SHIFTER: f32 = 12_583_039.0;
 /// A minimax fit of `(2^f − 1) / f` on `[−½, ½]`, lowest power first.
 const POLYNOMIAL: [u32; 5] = [0x3f31_7217, 0x3e75_fd26, 0x3d63_5938, 0x3c1e_5f93, 0x3aae_c3ee];
 /// Below this an exponential is 0, so no weight is denormal.
 const FLOOR: f32 = -64.0;
-
-#[inline(always)]
-pub(super) fn madd<const FUSED: bool>(a: f32, b: f32, c: f32) -> f32 {
-    if FUSED { a.mul_add(b, c) } else { a * b + c }
-}
-
-#[inline(always)]
-pub(super) fn max(most: f32, x: f32) -> f32 {
-    if x > most { x } else { most }
-}
 
 /// `(power, f, r)`, where `e^y = power · (1 + f · r)`.
 #[inline(always)]

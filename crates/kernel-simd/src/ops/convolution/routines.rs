@@ -1,0 +1,85 @@
+//! Transposing a channel's values, and summing the taps, on any lanes.
+
+use kernel_api::FloatRows;
+
+use crate::isa::lanes::Lanes;
+use crate::isa::rows::StoredRows;
+use crate::ops::functions::{Activate, activate, get, set};
+
+/// The channels that a thread takes at a time.
+pub(super) const CHANNELS: usize = 128;
+
+/// One tap or one token of each channel.
+pub(super) type ChannelRow = [f32; CHANNELS];
+
+pub(super) struct ConvolutionRoutines {
+    pub(super) activate: Activate,
+    pub(super) transpose: fn(FloatRows<'_>, usize, usize, &mut [ChannelRow]),
+    pub(super) sum_taps: fn(&[ChannelRow], &[ChannelRow], Option<&ChannelRow>, &mut [ChannelRow]),
+}
+
+impl ConvolutionRoutines {
+    #[allow(dead_code, reason = "some architectures have no tier")]
+    pub(super) const fn of<L: Lanes>() -> Self {
+        Self { activate: activate::<L>, transpose: transpose::<L>, sum_taps: sum_taps::<L> }
+    }
+}
+
+/// Fills row `i` of `out` with value `first + i` of each of `count` rows.
+fn transpose<L: Lanes>(rows: FloatRows<'_>, count: usize, first: usize, out: &mut [ChannelRow]) {
+    let (l, (values, stride)) = (L::detected(), rows.parts());
+    l.enter(
+        #[inline(always)]
+        move || {
+            // Values are read four at a time, so the last few rows may not have enough after them.
+            let reach = first + out.len().next_multiple_of(4);
+            for channel in (0..count).step_by(L::LANES) {
+                let strip = L::LANES.min(count - channel);
+                if (channel + strip - 1) * stride + reach > values.len() {
+                    for (at, out) in (first..).zip(&mut *out) {
+                        (channel..channel + strip).for_each(|channel| out[channel] = values[channel * stride + at]);
+                    }
+                    continue;
+                }
+                let bytes = bytemuck::must_cast_slice(&values[channel * stride..]);
+                let lanes = StoredRows { bytes, stride: 4 * stride, count: strip, len: 4 * reach }.strip(L::LANES);
+                for (four, out) in out.chunks_mut(4).enumerate() {
+                    let vectors = l.transpose(lanes.part(4 * (first + 4 * four), 16));
+                    for row in 0..4 {
+                        if let Some(out) = out.get_mut(row) {
+                            set::<L>(out, channel, vectors[row]);
+                        }
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// Row `i` of `sums` gets the weights times the rows of `window` from `i` on.
+fn sum_taps<L: Lanes>(weights: &[ChannelRow], window: &[ChannelRow], bias: Option<&ChannelRow>, sums: &mut [ChannelRow]) {
+    /// The vectors whose sums are under way together.
+    const ABREAST: usize = 8;
+    let l = L::detected();
+    l.enter(
+        #[inline(always)]
+        move || {
+            for (inputs, out) in window.windows(weights.len()).zip(sums) {
+                for first in (0..CHANNELS / (ABREAST * L::LANES)).map(|part| part * ABREAST * L::LANES) {
+                    let mut sums = [l.zero(); ABREAST];
+                    for (inputs, weights) in inputs.iter().zip(weights) {
+                        for vector in 0..ABREAST {
+                            let at = first + vector * L::LANES;
+                            sums[vector] = l.madd(get::<L>(inputs, at), get::<L>(weights, at), sums[vector]);
+                        }
+                    }
+                    for vector in 0..ABREAST {
+                        let at = first + vector * L::LANES;
+                        let sum = if let Some(bias) = bias { l.add(sums[vector], get::<L>(bias, at)) } else { sums[vector] };
+                        set::<L>(out, at, sum);
+                    }
+                }
+            }
+        },
+    );
+}
