@@ -1,4 +1,4 @@
-//! A library that unmodified llama.cpp loads, to run its products and attention on these kernels.
+//! A library that unmodified llama.cpp loads, to run its models on these kernels.
 //!
 //! ```sh
 //! cargo build --release -p kernel-ggml

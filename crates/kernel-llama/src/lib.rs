@@ -1,4 +1,4 @@
-//! An example engine: a forward pass for Llama GGUF files, with every product and attention made by `kernel-dispatch`.
+//! An example engine: a forward pass for Llama GGUF files, with all its arithmetic done by `kernel-dispatch`.
 //!
 //! ```no_run
 //! use kernel_llama::{Model, Session, Tokenizer};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use kernel_dispatch::{
- Activation, Attention, Format, KvCache, Pairs, Rotary, RowInput, RowStep, Scope, TensorView, TensorViewMut,
+    Activation, Attention, Format, KvCache, Pairs, Rotary, RowInput, RowStep, Scope, TensorView, TensorViewMut,
 };
 
 use crate::buffer::zeroed;

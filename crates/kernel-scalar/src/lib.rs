@@ -14,9 +14,9 @@
 //! ```
 #![deny(unsafe_code)]
 
+mod functions;
 #[allow(unsafe_code)]
 mod fused;
-mod functions;
 mod ops;
 mod provider;
 mod request;

@@ -64,7 +64,7 @@ fn assert_conforms(what: &str, suite: Conformance<'_>, tiers: &[&'static Target]
     for (key, reason) in report.unavailable() {
         assert!(tiers.iter().all(|tier| tier.capabilities() != key.capabilities()), "{key}: {reason}");
     }
-    assert!(report.declined().iter().all(|&case| case == "gaps between values"), "{report}");
+    assert!(report.declined().iter().all(|case| ["gaps between values", "unusual sizes"].contains(case)), "{report}");
 }
 
 fn suite(tiers: &[&'static Target]) -> Conformance<'static> {

@@ -1,4 +1,4 @@
-//! A conformance suite for providers of matmul and attention kernels, with the seeded data and memory checks that it is built from.
+//! A conformance suite for providers of kernels, with the seeded data and memory checks that it is built from.
 //!
 //! ```
 //! use kernel_api::Format;

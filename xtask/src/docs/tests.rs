@@ -150,7 +150,10 @@ fn the_headline_is_the_most_recent_one_and_the_performance_page_has_all() {
     let out = generated(root.path(), &[SAMPLED]);
     for path in ["README.md", &format!("{MODULE}/partials/generated/headline.adoc")] {
         let text = &out.files[path];
-        assert!(text.contains("one thread of Recent, with the avx2") && text.matches("one thread").count() == 1, "{text}");
+        assert!(
+            text.contains("one thread of Recent, with the avx2") && text.matches("one thread").count() == 1,
+            "{text}"
+        );
     }
     for model in ["Recent", "Older", "Example"] {
         assert_has(&out, "pages/reference/performance.adoc", &format!("on one thread of {model}"));

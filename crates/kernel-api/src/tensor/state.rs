@@ -37,7 +37,13 @@ impl<'a> State<'a> {
 
     /// Checks the state against a shape whose axes have these `names`, and gives the number of its snapshots. Only if
     /// it `has_snapshots` may the new state have one more leading axis.
-    pub(crate) fn check(&self, operation: Operation, shape: &[usize], names: &str, has_snapshots: bool) -> Result<usize, Error> {
+    pub(crate) fn check(
+        &self,
+        operation: Operation,
+        shape: &[usize],
+        names: &str,
+        has_snapshots: bool,
+    ) -> Result<usize, Error> {
         let mismatch = |operand, actual: &[usize]| {
             let expected = format!("{names} = {shape:?}");
             Err(Error::OperandShape { operation, operand, actual: actual.to_vec(), expected })
@@ -67,5 +73,7 @@ impl<'a> State<'a> {
 
 fn has_gaps(geometry: &Geometry) -> bool {
     let rows = geometry.shape().len() - 2;
-    !geometry.is_empty() && geometry.shape()[rows] > 1 && geometry.strides()[rows] != geometry.row_len() * size_of::<f32>()
+    !geometry.is_empty()
+        && geometry.shape()[rows] > 1
+        && geometry.strides()[rows] != geometry.row_len() * size_of::<f32>()
 }

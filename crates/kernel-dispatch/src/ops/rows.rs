@@ -1,6 +1,9 @@
 //! Operations on rows: their calls and their plan.
 
-use kernel_api::{Error, Format, Operation, RowInput, RowStep, RowsCall, RowsFamily, RowsInputs, Scope, Signature, TensorView, TensorViewMut};
+use kernel_api::{
+    Error, Format, Operation, RowInput, RowStep, RowsCall, RowsFamily, RowsInputs, Scope, Signature, TensorView,
+    TensorViewMut,
+};
 
 use crate::dispatcher::Dispatcher;
 use crate::plan::Plan;
@@ -84,7 +87,11 @@ impl Dispatcher {
 
 impl Dispatched for RowsFamily {
     fn extent(call: &RowsCall<'_>) -> Extent {
-        let (inputs, (len, leading)) = (call.inputs(), call.inputs().shape().split_last().expect("a shape has an axis"));
-        Extent::new(&[leading.iter().product(), *len, inputs.step_count()], trace::stored_bytes(Format::F32, inputs.shape()))
+        let (inputs, (len, leading)) =
+            (call.inputs(), call.inputs().shape().split_last().expect("a shape has an axis"));
+        Extent::new(
+            &[leading.iter().product(), *len, inputs.step_count()],
+            trace::stored_bytes(Format::F32, inputs.shape()),
+        )
     }
 }

@@ -17,7 +17,7 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
 
-use kernel_dispatch::{Error, Scope};
+use kernel_dispatch::{Error, Format, Scope};
 use plan::Plan;
 use run::{Failure, Tools};
 use vouch::Kinds;
@@ -29,6 +29,18 @@ use crate::weights::Weights;
 
 /// A backend forgets its plans once they are for this many nodes, several times a large model's.
 const PLANNED_NODES: usize = 1 << 15;
+
+/// Operations that only move values, or round each once, and so have the same bits in any ggml.
+const EXACT: &[&str] = &[
+    "ADD", "ADD_ID", "CLAMP", "CONCAT", "CONT", "CPY", "DIV", "DUP", "FILL", "GET_ROWS", "MUL", "PAD", "REPEAT", "SET",
+    "SET_ROWS", "SQR", "SQRT", "SUB",
+];
+
+/// ggml's quantisers differ between processors, so that does not hold for a quantised cache.
+fn is_exact(node: Tensor<'_>) -> bool {
+    let is_dense = |tensor: Tensor<'_>| tensor.format().is_none_or(Format::is_dense);
+    EXACT.contains(&node.operation()) && node.sources().chain([node]).all(is_dense)
+}
 
 /// What the plug-in keeps for the whole process.
 pub(crate) struct Engine {
@@ -58,8 +70,7 @@ impl Engine {
         let templates = Templates::new(&host)?;
         let kinds =
             Kinds::vouched(&host, &Tools { dispatchers: &dispatchers, weights: &weights, templates: &templates });
-        if kinds.refusals().count() == kinds.len() {
-            let (name, reason) = kinds.refusals().next().expect("there are kinds");
+        if let Some((name, reason)) = kinds.refusals().next().filter(|_| kinds.refusals().count() == kinds.len()) {
             return Err(format!("it can vouch for no operation of this ggml, such as {name}: {reason}"));
         }
         Ok(Self { host, weights, report, kinds, dispatchers, templates, has_computed: Once::new() })
@@ -126,7 +137,7 @@ impl Engine {
         let report = self.report.is_detailed.then_some(&self.report);
         match run::run(plan, graph, backend, &self.tools(), &mut session.scope, report) {
             Ok(status) => status,
-            Err(failure) => self.recover(&failure, graph, backend),
+            Err(failure) => self.recover(plan, &failure, graph, backend),
         }
     }
 
@@ -144,13 +155,23 @@ impl Engine {
                 self.report.detail(&format!("took {summary}"));
             }
             for &(index, reason) in &plan.left {
-                self.report.detail(&format!("left {}: {reason}", graph.node(index).description()));
+                let (node, name) = (graph.node(index), graph.node(index).description());
+                self.report.detail(&format!("left {name}: {reason}"));
+                if !is_exact(node) {
+                    self.report.detail(&format!("another CPU or build may give other bits, as ggml computes {name}"));
+                }
             }
         }
         plan
     }
 
-    fn recover(&self, Failure { node, error }: &Failure, graph: &mut Graph<'_>, backend: Backend<'_>) -> Status {
+    fn recover(
+        &self,
+        plan: &Plan,
+        Failure { node, error }: &Failure,
+        graph: &mut Graph<'_>,
+        backend: Backend<'_>,
+    ) -> Status {
         let operation = graph.node(*node).operation();
         // With such an index, ggml would read or write outside its tensors.
         if let Error::OutOfRange { .. } = error {
@@ -163,6 +184,6 @@ impl Engine {
             Level::Warning,
             &format!("ggml computes the rest of a graph, with other bits, as {operation} failed: {reason}"),
         );
-        run::resume(*node, graph, backend, &self.templates)
+        run::resume(plan, *node, graph, backend, &self.templates)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{mem, ptr, slice};
 
-use kernel_dispatch::{Error, Scope};
+use kernel_dispatch::{Error, Scope, for_each_chunk};
 
 use super::plan::Plan;
 use crate::ggml::{Backend, Entry, Graph, Program, Span, Status, Templates};
@@ -15,13 +15,16 @@ use crate::operations::{Dispatchers, Memory, Step};
 use crate::report::{Activity, Report};
 use crate::weights::{self, Weights};
 
+/// The values that a thread copies at a time.
+const COPIED_TOGETHER: usize = 1 << 14;
+
 pub(super) struct Tools<'a> {
     pub(super) dispatchers: &'a Dispatchers,
     pub(super) weights: &'a Weights,
     pub(super) templates: &'a Templates,
 }
 
-/// Every node before `node` has been computed.
+/// Every node before `node` has been computed, unless its step comes later.
 pub(super) struct Failure {
     pub(super) node: usize,
     pub(super) error: Error,
@@ -82,9 +85,19 @@ pub(super) fn run(
     failure.filter(|_| status == Status::SUCCESS).map_or(Ok(status), Err)
 }
 
-/// Has ggml compute a node and all after it. Any of them that a step has computed early are computed again.
-pub(super) fn resume(first: usize, graph: &mut Graph<'_>, backend: Backend<'_>, templates: &Templates) -> Status {
-    let entries = (0..graph.len()).map(|index| if index < first { Entry::Nothing } else { Entry::Node(index) });
+/// Has ggml compute a node, all after it, and the earlier ones that were put off until then. Any of them that a step has
+/// computed early are computed again.
+pub(super) fn resume(
+    plan: &Plan,
+    first: usize,
+    graph: &mut Graph<'_>,
+    backend: Backend<'_>,
+    templates: &Templates,
+) -> Status {
+    let undone: HashSet<_> =
+        plan.steps.iter().filter(|step| step.nodes[0] >= first).flat_map(|step| &step.nodes).collect();
+    let entry = |index| if index >= first || undone.contains(&index) { Entry::Node(index) } else { Entry::Nothing };
+    let entries = (0..graph.len()).map(entry);
     Program::in_place(templates, entries.collect()).run(graph, backend, &mut |_| ControlFlow::Continue(()))
 }
 
@@ -95,11 +108,14 @@ pub(super) fn resume(first: usize, graph: &mut Graph<'_>, backend: Backend<'_>, 
 /// The step's tensors are allocated, and nothing else is writing any of them or reading its results.
 unsafe fn run_step(step: &Step, tools: &Tools<'_>, scope: &mut Scope) -> Result<(), Error> {
     let start = |span: &Span| ptr::with_exposed_provenance_mut::<u8>(span.addresses().start);
+    // SAFETY: the caller's promise. The step was checked, so what it writes is aligned, and overlaps nothing that is lent
+    // at the same time.
+    let result = |span: &Span| unsafe {
+        slice::from_raw_parts_mut(start(span).cast::<f32>(), span.addresses().len() / size_of::<f32>())
+    };
     loop {
-        // SAFETY: the caller's promise. Results are aligned F32, and overlap nothing else of the step's.
+        // SAFETY: as above.
         let memory = unsafe {
-            let result =
-                |span| slice::from_raw_parts_mut(start(span).cast(), span.addresses().len() / size_of::<f32>());
             Memory {
                 reads: step
                     .reads
@@ -113,7 +129,7 @@ unsafe fn run_step(step: &Step, tools: &Tools<'_>, scope: &mut Scope) -> Result<
         match catch_unwind(AssertUnwindSafe(|| step.work.run(memory, tools.dispatchers, scope)))
             .unwrap_or_else(panicked)
         {
-            Ok(()) => return Ok(()),
+            Ok(()) => break,
             Err(Error::OutOfMemory { bytes }) if tools.weights.give_up(bytes) => {}
             Err(error) => {
                 *scope = Scope::new();
@@ -121,4 +137,11 @@ unsafe fn run_step(step: &Step, tools: &Tools<'_>, scope: &mut Scope) -> Result<
             }
         }
     }
+    if let Some(place) = &step.final_place {
+        let values = &*result(&step.writes[0]);
+        for_each_chunk(tools.dispatchers.rounding.executor(), result(place), COPIED_TOGETHER, |chunk, out| {
+            out.copy_from_slice(&values[chunk * COPIED_TOGETHER..][..out.len()]);
+        });
+    }
+    Ok(())
 }

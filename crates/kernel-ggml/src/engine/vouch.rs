@@ -17,7 +17,14 @@ pub(super) struct Kinds(Vec<(&'static str, Result<Box<dyn Kind>, String>)>);
 impl Kinds {
     pub(super) fn vouched(host: &Host, tools: &Tools<'_>) -> Self {
         let outcome = |learn| host.cpu.with_backend(|backend| vouch(learn, host, backend, tools));
-        Self(KINDS.map(|(name, learn)| (name, outcome(learn).unwrap_or(Err("ggml gives no backend".into())))).into())
+        // ggml names an operation's constructor after it, and an older one lacks some.
+        let sketch = Sketch::new(&host.api);
+        let present = KINDS.into_iter().filter(|(name, _)| sketch.exports(&name.to_ascii_lowercase()));
+        Self(
+            present
+                .map(|(name, learn)| (name, outcome(learn).unwrap_or(Err("ggml gives no backend".into()))))
+                .collect(),
+        )
     }
 
     pub(super) fn len(&self) -> usize {

@@ -24,6 +24,16 @@ impl Span {
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         self.0.start < other.0.end && other.0.start < self.0.end
     }
+
+    pub(crate) fn contains(&self, other: &Self) -> bool {
+        self.0.start <= other.0.start && other.0.end <= self.0.end
+    }
+
+    /// Some of its bytes. Panics on others.
+    pub(crate) fn part(&self, bytes: Range<usize>) -> Self {
+        assert!(bytes.start <= bytes.end && bytes.end <= self.0.len());
+        Self(self.0.start + bytes.start..self.0.start + bytes.end)
+    }
 }
 
 /// The operands and parameters of an operation whose meaning is known, by their places.
@@ -100,6 +110,11 @@ impl<'g> Tensor<'g> {
         unsafe { Self::new(self.host, self.header().view_source) }.unwrap_or(self)
     }
 
+    /// Whether the result has memory of its own, which ggml gives only where nothing is still needed.
+    pub(crate) fn is_fresh(self) -> bool {
+        self.header().view_source.is_null()
+    }
+
     pub(crate) fn parameter(self, place: usize) -> i32 {
         self.header().parameters[place]
     }
@@ -159,7 +174,8 @@ impl<'g> Tensor<'g> {
 
     /// Whether the blocks lie in order, without gaps.
     pub(crate) fn is_packed(self) -> bool {
-        let (Some(format), [row, outer @ ..]) = (self.format(), self.lengths()) else { return false };
+        let format = self.format().or_else(|| self.holds_indices().then_some(Format::F32));
+        let (Some(format), [row, outer @ ..]) = (format, self.lengths()) else { return false };
         let lengths = [row / format.block_len()].into_iter().chain(outer);
         let mut packed = format.block_bytes();
         lengths.zip(self.header().strides).all(|(length, stride)| {

@@ -41,6 +41,12 @@ impl Handle<'_> {
         <[usize; 1]>::try_from(places).map(|[place]| place).map_err(|_| "a parameter is stored in another way".into())
     }
 
+    /// The places of the parameters that are not 0.
+    pub(crate) fn parameters_in_use(self) -> impl Iterator<Item = usize> {
+        let parameters = self.header().parameters;
+        (0..PARAMETERS).filter(move |&place| parameters[place] != 0)
+    }
+
     /// The place of a tensor among the sources.
     pub(crate) fn place_of(self, source: Self) -> Result<usize, String> {
         let place = self.header().sources.iter().position(|&each| each == source.0);
@@ -67,6 +73,12 @@ impl<'a> Sketch<'a> {
         // SAFETY: ggml allocates the memory, or aborts.
         let context = unsafe { (api.base.init)(InitParams { bytes, memory: ptr::null_mut(), leaves_data_out: false }) };
         Self { api, context, seed: Cell::new(1) }
+    }
+
+    /// Whether this ggml has the function `ggml_` and this name.
+    pub(crate) fn exports(&self, name: &str) -> bool {
+        // SAFETY: it is never called.
+        unsafe { required::<unsafe extern "C" fn()>(self.api.library, &format!("ggml_{name}")) }.is_ok()
     }
 
     /// One of the types that every ggml has, by its name.
@@ -119,11 +131,14 @@ impl<'a> Sketch<'a> {
         }
     }
 
-    /// Gives the values of an F32 result, and leaves NaN in their place.
+    /// Gives the values of an F32 or I32 result, and leaves NaN or -1 in their place.
     pub(crate) fn take_values(&self, result: Handle<'_>) -> Vec<f32> {
         // SAFETY: the sketch has allocated the tensor, and nothing is computing it.
         let bytes = unsafe { slice::from_raw_parts_mut(result.header().data, (self.api.base.nbytes)(result.0)) };
-        let values = bytes.as_chunks().0.iter().map(|value| f32::from_ne_bytes(*value)).collect();
+        let is_integer = self.type_named("I32") == Ok(Type(result.header().element_type));
+        let value =
+            |bytes: &[u8; 4]| if is_integer { i32::from_ne_bytes(*bytes) as f32 } else { f32::from_ne_bytes(*bytes) };
+        let values = bytes.as_chunks().0.iter().map(value).collect();
         bytes.fill(0xff);
         values
     }
@@ -154,6 +169,13 @@ impl Argument for Handle<'_> {
     }
 }
 
+impl<T> Argument for &T {
+    type InC = *const T;
+    fn in_c(self) -> *const T {
+        self
+    }
+}
+
 macro_rules! plain_arguments {
     ($($number:ty),*) => {$(
         impl Argument for $number {
@@ -164,7 +186,7 @@ macro_rules! plain_arguments {
         }
     )*};
 }
-plain_arguments!(f32, i32, i64, usize);
+plain_arguments!(bool, f32, i32, i64, usize);
 
 /// Declares methods that call `ggml_` and their name, or fail if this ggml has no such function.
 macro_rules! constructors {
@@ -207,8 +229,50 @@ constructors! {
             queries: Handle<'s>, keys: Handle<'s>, values: Handle<'s>, mask: Handle<'s>, lists: Handle<'s>,
             scale: f32, max_bias: f32, soft_cap: f32
         );
+        add(a: Handle<'s>, b: Handle<'s>);
+        mul(a: Handle<'s>, b: Handle<'s>);
+        scale_bias(rows: Handle<'s>, factor: f32, bias: f32);
+        rms_norm(rows: Handle<'s>, epsilon: f32);
+        norm(rows: Handle<'s>, epsilon: f32);
+        l2_norm(rows: Handle<'s>, epsilon: f32);
+        silu(rows: Handle<'s>);
+        gelu(rows: Handle<'s>);
+        gelu_erf(rows: Handle<'s>);
+        gelu_quick(rows: Handle<'s>);
+        sigmoid(rows: Handle<'s>);
+        softplus(rows: Handle<'s>);
+        tanh(rows: Handle<'s>);
+        exp(rows: Handle<'s>);
+        relu(rows: Handle<'s>);
+        reglu_swapped(both: Handle<'s>);
+        swiglu(both: Handle<'s>);
+        geglu_split(gate: Handle<'s>, up: Handle<'s>);
+        geglu_erf_split(gate: Handle<'s>, up: Handle<'s>);
+        geglu_quick_split(gate: Handle<'s>, up: Handle<'s>);
+        swiglu_oai(gate: Handle<'s>, up: Handle<'s>, slope: f32, limit: f32);
+        swiglu_clamp(gate: Handle<'s>, up: Handle<'s>, limit: f32);
+        soft_max_ext(rows: Handle<'s>, mask: Handle<'s>, scale: f32, max_bias: f32);
+        rope_multi(
+            rows: Handle<'s>, positions: Handle<'s>, factors: Handle<'s>, values: i32, sections: &'s [i32; 4], mode: i32,
+            original_context: i32, base: f32, frequency_scale: f32, strength: f32, magnitude: f32, fast: f32, slow: f32
+        );
+        sum_rows(rows: Handle<'s>);
+        argsort(rows: Handle<'s>, order: i32);
+        top_k(rows: Handle<'s>, count: i32);
+        ssm_conv(inputs: Handle<'s>, weights: Handle<'s>);
+        ssm_scan(
+            states: Handle<'s>, inputs: Handle<'s>, steps: Handle<'s>, a: Handle<'s>, b: Handle<'s>, c: Handle<'s>,
+            ids: Handle<'s>, snapshots: i64
+        );
+        gated_delta_net(
+            queries: Handle<'s>, keys: Handle<'s>, values: Handle<'s>, gates: Handle<'s>, strengths: Handle<'s>,
+            state: Handle<'s>, snapshots: i64
+        );
     }
     setters {
+        soft_max_add_sinks(node: Handle<'s>, sinks: Handle<'s>);
+        rope_set_offset(node: Handle<'s>, first: i32);
+        rope_set_truncate(node: Handle<'s>, truncate: bool);
         set_output(tensor: Handle<'s>);
         prec_set_acc(node: Handle<'s>, precision: i32);
         prec_set_src(node: Handle<'s>, precision: i32, source: i32);

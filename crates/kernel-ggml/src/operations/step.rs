@@ -5,11 +5,12 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 use kernel_dispatch::{Dispatcher, Error, Format, Precision, Scope};
 
+use super::link::Link;
 use crate::ggml::{GgmlThreads, Graph, Handle, Known, Span, Tensor};
 use crate::weights::{Weight, Weights};
 
 /// The most tensors that a step reads, and the most that it writes.
-pub(super) const READS: usize = 10;
+pub(super) const READS: usize = 12;
 pub(super) const WRITES: usize = 4;
 
 /// `GGML_PREC_F32`.
@@ -17,9 +18,15 @@ pub(super) const PRECISION_F32: i32 = 10;
 
 /// Operations that are known to touch no memory but their operands and their result.
 const WELL_BEHAVED: &[&str] = &[
-    "ADD", "CLAMP", "CONCAT", "CONT", "CPY", "GET_ROWS", "GLU", "L2_NORM", "MUL", "MUL_MAT", "NORM", "RMS_NORM",
-    "ROPE", "SCALE", "SET_ROWS", "UNARY",
+    "ADD", "CLAMP", "CONCAT", "CONT", "CPY", "FILL", "GET_ROWS", "GLU", "L2_NORM", "MUL", "MUL_MAT", "NORM",
+    "RMS_NORM", "ROPE", "SCALE", "SET_ROWS", "UNARY",
 ];
+
+/// How many nodes on a result must have been overwritten, for a step to skip it.
+const LIFETIME: usize = 256;
+
+/// The kind with a name, or why there is none.
+pub(crate) type FindKind<'a> = dyn Fn(&str) -> Result<&'a dyn Kind, &'static str> + 'a;
 
 /// An error is the reason why a node stays with ggml.
 pub(crate) type Verdict = Result<(), &'static str>;
@@ -46,6 +53,11 @@ pub(crate) trait Kind: Send + Sync {
         Vec::new()
     }
 
+    /// An admitted node as steps on rows, if that is what it is.
+    fn link(&self, _: Tensor<'_>) -> Option<Link> {
+        None
+    }
+
     /// Whether taking an admitted node gains anything. If not, ggml must give the bits that the kernels would.
     fn gains(&self, _: &Site<'_, '_>) -> Verdict {
         Ok(())
@@ -63,7 +75,7 @@ pub(crate) fn admit(kind: &dyn Kind, node: Tensor<'_>) -> Verdict {
     node.check(kind.known())?;
     let is_aligned = node.span().addresses().start.is_multiple_of(align_of::<f32>());
     require(
-        node.format() == Some(Format::F32) && node.is_packed() && is_aligned,
+        (node.format() == Some(Format::F32) || node.holds_indices()) && node.is_packed() && is_aligned,
         "its result is not F32 without gaps",
     )?;
     kind.check(node)
@@ -91,11 +103,34 @@ pub(crate) struct Site<'a, 'g> {
     /// For each node, whether an earlier step computes it.
     pub(crate) taken: &'a [bool],
     pub(crate) weights: &'a Weights,
+    pub(crate) find: &'a FindKind<'a>,
 }
 
 impl<'g> Site<'_, 'g> {
     pub(crate) fn node(&self) -> Tensor<'g> {
         self.graph.node(self.index)
+    }
+
+    /// The nodes that are still to be computed after this one.
+    pub(super) fn next(&self) -> impl Iterator<Item = (usize, Tensor<'g>)> {
+        let nodes = (self.index + 1..self.graph.len()).map(|index| (index, self.graph.node(index)));
+        nodes.filter(|&(index, node)| !node.is_idle() && !self.taken[index])
+    }
+
+    /// The kind of any node that can be taken.
+    pub(super) fn kind_of(&self, node: Tensor<'_>) -> Option<&dyn Kind> {
+        (self.find)(node.operation()).ok().filter(|&kind| admit(kind, node).is_ok())
+    }
+
+    /// Whether nothing reads some bytes of a result once the node `last` is done. Who reads a result is not known beyond
+    /// this graph, which may be one part of a model's. So the proof is that a later node's result takes its memory.
+    pub(super) fn is_dead(&self, result: Tensor<'_>, bytes: &Span, last: usize) -> bool {
+        let later = (last + 1..self.graph.len()).take(LIFETIME).map(|index| self.graph.node(index));
+        let verdict = |node: Tensor<'_>| {
+            let is_read = node.sources().any(|source| source.span().overlaps(bytes));
+            (is_read || (node.is_fresh() && node.span().overlaps(&result.span()))).then_some(!is_read)
+        };
+        later.filter(|node| !node.is_idle()).find_map(verdict) == Some(true)
     }
 
     /// The nodes that are still to be computed, up to the first that nothing may be moved across.
@@ -151,12 +186,15 @@ pub(crate) trait Work: Send + Sync {
     }
 }
 
-/// One or more nodes, computed at the place of the first.
+/// One or more nodes, computed at the place of the first that is listed.
 pub(crate) struct Step {
     pub(crate) work: Box<dyn Work>,
     pub(crate) nodes: Vec<usize>,
     pub(crate) reads: ArrayVec<Span, READS>,
+    /// The work may read these too.
     pub(crate) writes: ArrayVec<Span, WRITES>,
+    /// Where the first of the writes is copied afterwards, for a result that ggml has placed over an operand.
+    pub(crate) final_place: Option<Span>,
 }
 
 impl Step {
@@ -166,11 +204,37 @@ impl Step {
         reads: impl IntoIterator<Item = Tensor<'g>>,
         writes: impl IntoIterator<Item = Tensor<'g>>,
     ) -> Self {
-        Self {
-            work: Box::new(work),
-            nodes: nodes.into_iter().collect(),
-            reads: reads.into_iter().map(Tensor::span).collect(),
-            writes: writes.into_iter().map(Tensor::span).collect(),
-        }
+        Self::on_spans(work, nodes, reads.into_iter().map(Tensor::span), writes.into_iter().map(Tensor::span))
+    }
+
+    pub(super) fn on_spans(
+        work: impl Work + 'static,
+        nodes: impl IntoIterator<Item = usize>,
+        reads: impl IntoIterator<Item = Span>,
+        writes: impl IntoIterator<Item = Span>,
+    ) -> Self {
+        let (reads, writes) = (reads.into_iter().collect(), writes.into_iter().collect());
+        Self { work: Box::new(work), nodes: nodes.into_iter().collect(), reads, writes, final_place: None }
+    }
+
+    /// Whether its memory can be lent to its work.
+    pub(crate) fn check(&self) -> Verdict {
+        let (mut all, mut written) =
+            (self.reads.iter().chain(&self.writes), self.writes.iter().chain(&self.final_place));
+        require(all.all(|span| span.addresses().start != 0), "a tensor has no memory")?;
+        require(
+            written.all(|span| span.addresses().start.is_multiple_of(align_of::<f32>())),
+            "its result is not aligned",
+        )?;
+        let is_apart =
+            |(index, write)| !self.reads.iter().chain(&self.writes[..index]).any(|other| other.overlaps(write));
+        let suits = |place: &Span| {
+            place.addresses().len() == self.writes[0].addresses().len()
+                && !self.writes.iter().any(|write| write.overlaps(place))
+        };
+        require(
+            self.writes.iter().enumerate().all(is_apart) && self.final_place.iter().all(suits),
+            "its result overlaps an operand",
+        )
     }
 }

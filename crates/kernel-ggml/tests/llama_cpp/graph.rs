@@ -107,6 +107,39 @@ impl Graph {
         call!(ggml_permute(self.context, tensor, 0, 2, 1, 3) -> Pointer)
     }
 
+    /// Computes `build`'s results as llama.cpp would: reordered by the backend, and placed by ggml's allocator, which
+    /// reuses memory. Gives the values of each.
+    pub fn scheduled(&self, backend: Backend, build: impl FnOnce() -> Vec<Pointer>) -> Vec<Vec<f32>> {
+        call!(ggml_set_no_alloc(self.context, true));
+        let results = build();
+        call!(ggml_set_no_alloc(self.context, false));
+        results.iter().for_each(|&result| call!(ggml_set_output(result)));
+        let (graph, backends) = (self.build(&results).graph, [backend.0]);
+        let scheduler = call!(ggml_backend_sched_new(backends.as_ptr(), NULL, 1, 2048usize, false, false) -> Pointer);
+        assert_eq!(call!(ggml_backend_sched_graph_compute(scheduler, graph) -> i32), 0);
+        let values = results.iter().map(|&result| bytemuck::cast_slice(data(result)).to_vec()).collect();
+        call!(ggml_backend_sched_free(scheduler));
+        values
+    }
+
+    /// Seeded F32 in a buffer, as a scheduler needs.
+    pub fn buffered(&self, lengths: &[i64]) -> Pointer {
+        self.in_buffer(self.normal(Format::F32, lengths))
+    }
+
+    /// Puts a buffer around a tensor that lies in the context.
+    pub fn in_buffer(&self, tensor: Pointer) -> Pointer {
+        let bytes = data(tensor);
+        let room = data(self.tensor(I32, &[bytes.len() as i64 / 4 + 16]));
+        let start = room.as_ptr().align_offset(64);
+        room[start..][..bytes.len()].copy_from_slice(bytes);
+        call!(ggml_set_no_alloc(self.context, true));
+        let copy = call!(ggml_dup_tensor(self.context, tensor) -> Pointer);
+        call!(ggml_set_no_alloc(self.context, false));
+        place(copy, room[start..].as_ptr());
+        copy
+    }
+
     pub fn build(&self, results: &[Pointer]) -> Built {
         let graph = call!(ggml_new_graph(self.context) -> Pointer);
         results.iter().for_each(|&result| call!(ggml_build_forward_expand(graph, result)));
@@ -169,6 +202,22 @@ impl Backends {
         let distance = distance(&expected, &actual);
         assert!(distance <= tolerance, "{name} is {distance:e} from ggml's result");
         actual
+    }
+
+    /// `run` computes something on a backend, with every node's result kept or not. The plug-in must be near ggml,
+    /// and have the same bits both ways. Where all are kept, it can fuse little.
+    #[track_caller]
+    pub fn check_fusing(&self, name: &str, run: impl Fn(Backend, &dyn Fn(Pointer) -> Pointer) -> Vec<Vec<f32>>) {
+        let kept = |node| {
+            call!(ggml_set_output(node));
+            node
+        };
+        let (expected, fused) = (run(self.stock, &|node| node), run(self.ours, &|node| node));
+        assert_eq!(fused, run(self.ours, &kept), "fusing changes {name}");
+        for (index, (expected, actual)) in expected.iter().zip(&fused).enumerate() {
+            let distance = distance(expected, actual);
+            assert!(distance <= EXACT, "result {index} of {name} is {distance:e} from ggml's");
+        }
     }
 
     #[track_caller]

@@ -14,4 +14,6 @@ mod models;
 mod plans;
 mod process;
 mod products;
+mod recurrences;
+mod rows;
 mod weights;

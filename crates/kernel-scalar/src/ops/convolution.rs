@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use kernel_api::{Activation, ChannelTokens, Channels, Convolution, ConvolutionCall, ConvolutionFamily, Error, Executor, FamilyKernel, Offer, Scope, Serving};
+use kernel_api::{
+    Activation, ChannelTokens, Channels, Convolution, ConvolutionCall, ConvolutionFamily, Error, Executor,
+    FamilyKernel, Offer, Scope, Serving,
+};
 
 use crate::functions::activate;
 use crate::fused::{Fma, madd, with_fma};
@@ -35,7 +38,12 @@ impl FamilyKernel<ConvolutionFamily> for Sliding {
 
 /// `windows` has room for each channel's last inputs.
 #[inline(always)]
-fn slide<const FUSED: bool>(part: &mut Channels<'_>, tokens: usize, activation: Option<Activation>, windows: &mut [f32]) {
+fn slide<const FUSED: bool>(
+    part: &mut Channels<'_>,
+    tokens: usize,
+    activation: Option<Activation>,
+    windows: &mut [f32],
+) {
     let (inputs, weights, bias, width) = (part.tokens(), part.weights(), part.bias(), part.weights().row_len());
     let state = part.state();
     windows.chunks_mut(width).enumerate().for_each(|(channel, window)| window[1..].copy_from_slice(state.row(channel)));
@@ -58,6 +66,9 @@ fn slide<const FUSED: bool>(part: &mut Channels<'_>, tokens: usize, activation: 
         part.store(token, results);
     }
     if let Some(state) = part.new_state() {
-        state.chunks_mut(width.max(2) - 1).zip(windows.chunks(width)).for_each(|(row, window)| row.copy_from_slice(&window[1..]));
+        state
+            .chunks_mut(width.max(2) - 1)
+            .zip(windows.chunks(width))
+            .for_each(|(row, window)| row.copy_from_slice(&window[1..]));
     }
 }

@@ -10,4 +10,5 @@ use kernel_api::Offer;
 
 use crate::request::Request;
 
-pub(crate) const OFFERS: &[Offer<Request>] = &[product::OFFER, attention::OFFER, rows::OFFER, recurrence::OFFER, convolution::OFFER];
+pub(crate) const OFFERS: &[Offer<Request>] =
+    &[product::OFFER, attention::OFFER, rows::OFFER, recurrence::OFFER, convolution::OFFER];

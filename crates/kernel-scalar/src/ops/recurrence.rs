@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use kernel_api::{Error, Executor, FamilyKernel, Offer, Operation, Recurrence, RecurrenceCall, RecurrenceFamily, Row, Scope, Serving, StateRows};
+use kernel_api::{
+    Error, Executor, FamilyKernel, Offer, Operation, Recurrence, RecurrenceCall, RecurrenceFamily, Row, Scope, Serving,
+    StateRows,
+};
 
 use crate::functions::{exp, softplus, tree};
 use crate::fused::{Fma, madd, with_fma};
@@ -13,8 +16,9 @@ const SOURCE: &str = "crates/kernel-scalar/src/ops/recurrence.rs";
 /// The rows of a state that share the exponentials of a token's gates.
 const ROWS: usize = 32;
 
-pub(super) const OFFER: Offer<Request> =
-    Offer::new(&RecurrenceFamily::descriptors(SOURCE), |_, request| Arc::new(Serving::new(TokenByToken(request.fma()))));
+pub(super) const OFFER: Offer<Request> = Offer::new(&RecurrenceFamily::descriptors(SOURCE), |_, request| {
+    Arc::new(Serving::new(TokenByToken(request.fma())))
+});
 
 struct TokenByToken(Option<Fma>);
 

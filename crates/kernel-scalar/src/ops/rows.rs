@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
-use kernel_api::{Error, Executor, FamilyKernel, Offer, Pairs, Row, RowArithmetic, RowStep, RowsCall, RowsFamily, RowsInputs, Scope, Serving};
+use kernel_api::{
+    Error, Executor, FamilyKernel, Offer, Pairs, Row, RowArithmetic, RowStep, RowsCall, RowsFamily, RowsInputs, Scope,
+    Serving,
+};
 
 use crate::functions::{activate, exp, gate, max, min, tree};
 use crate::fused::{Fma, madd, with_fma};
 use crate::request::Request;
 
 pub(super) const OFFER: Offer<Request> =
-    Offer::new(&RowsFamily::descriptors("crates/kernel-scalar/src/ops/rows.rs"), |_, request| Arc::new(Serving::new(Rows(request.fma()))));
+    Offer::new(&RowsFamily::descriptors("crates/kernel-scalar/src/ops/rows.rs"), |_, request| {
+        Arc::new(Serving::new(Rows(request.fma())))
+    });
 
 struct Rows(Option<Fma>);
 

@@ -77,21 +77,34 @@ pub(crate) fn examine<C: FormulaCase>(exam: &mut Exam<'_>) -> Result<(), Failure
     for (index, case) in C::all(&subject.key).iter().enumerate() {
         for threads in executors.clone().cycle().skip(index).take(rounds) {
             let described = format!("{case:?} on {threads:?}");
-            exam.attempt("unusual sizes", &described, |scope, rng| match trial(subject, case, rng.next_u64(), threads, scope) {
-                Err(Stop::Declined) if case.is_ordinary() && !subject.is_custom() => Err(Stop::Failed("declined".into())),
-                outcome => outcome.map(|()| 1),
+            exam.attempt("unusual sizes", &described, |scope, rng| {
+                match trial(subject, case, rng.next_u64(), threads, scope) {
+                    Err(Stop::Declined) if case.is_ordinary() && !subject.is_custom() => {
+                        Err(Stop::Failed("declined".into()))
+                    }
+                    outcome => outcome.map(|()| 1),
+                }
             })?;
         }
     }
     Ok(())
 }
 
-fn trial<C: FormulaCase>(subject: &Subject, case: &C, seed: u64, threads: Threads, scope: &mut Scope) -> Result<(), Stop> {
+fn trial<C: FormulaCase>(
+    subject: &Subject,
+    case: &C,
+    seed: u64,
+    threads: Threads,
+    scope: &mut Scope,
+) -> Result<(), Stop> {
     let run = |kernel: &dyn Kernel, scope: &mut Scope, threads, in_pieces, promises| {
         case.run(&mut Rng::new(seed), in_pieces, &mut Caller { kernel, scope, threads, promises })
     };
     let results = run(&*subject.kernel, scope, threads, false, &[])?;
-    results.iter().zip(case.truth(&mut Rng::new(seed))).try_for_each(|(actual, truth)| check_accuracy(actual, &truth))?;
+    results
+        .iter()
+        .zip(case.truth(&mut Rng::new(seed)))
+        .try_for_each(|(actual, truth)| check_accuracy(actual, &truth))?;
     if subject.promises.contains(&Promise::SameBits) {
         same_bits(&results, &run(&*formula(&subject.key)?, scope, Threads::One, false, &[])?, "the formula")?;
         same_bits(&results, &run(&*subject.kernel, scope, threads, true, &[])?, "the same work in several calls")?;
@@ -99,8 +112,12 @@ fn trial<C: FormulaCase>(subject: &Subject, case: &C, seed: u64, threads: Thread
     if threads == Threads::One {
         run(&*subject.kernel, scope, threads, false, subject.promises)?;
         let refusing = || Scope::with_limit(0);
-        let (refused, untouched) = (run(&*subject.kernel, &mut refusing(), threads, false, &[])?, run(&*formula(&subject.key)?, &mut refusing(), threads, false, &[])?);
-        same_bits(&refused, &untouched, "an output that a call without scratch left alone").or_else(|_| same_bits(&refused, &results, "a call with scratch"))?;
+        let (refused, untouched) = (
+            run(&*subject.kernel, &mut refusing(), threads, false, &[])?,
+            run(&*formula(&subject.key)?, &mut refusing(), threads, false, &[])?,
+        );
+        same_bits(&refused, &untouched, "an output that a call without scratch left alone")
+            .or_else(|_| same_bits(&refused, &results, "a call with scratch"))?;
     }
     Ok(())
 }
@@ -108,7 +125,11 @@ fn trial<C: FormulaCase>(subject: &Subject, case: &C, seed: u64, threads: Thread
 /// The scalar provider's kernel with the same operands and the same kind of multiply-add.
 fn formula(key: &KernelKey) -> Result<std::sync::Arc<dyn Kernel>, Error> {
     let fused = key.capabilities().contains("fma");
-    Scalar.kernel(&KernelKey::of(*key.signature()).with_capabilities(if fused { Capabilities::new(&["fma"]) } else { Capabilities::NONE }))
+    Scalar.kernel(&KernelKey::of(*key.signature()).with_capabilities(if fused {
+        Capabilities::new(&["fma"])
+    } else {
+        Capabilities::NONE
+    }))
 }
 
 fn check_accuracy(actual: &[f32], truth: &[f64]) -> Result<(), Stop> {

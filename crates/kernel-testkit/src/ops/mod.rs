@@ -11,5 +11,10 @@ use kernel_api::{AttentionFamily, ConvolutionFamily, ProductFamily, RecurrenceFa
 use crate::harness::exam::Suite;
 use crate::harness::formula_suite::examine;
 
-pub(crate) const SUITES: &[Suite] =
-    &[Suite::of::<ProductFamily>(product::examine), Suite::of::<AttentionFamily>(attention::examine), Suite::of::<RowsFamily>(examine::<rows::Case>), Suite::of::<RecurrenceFamily>(examine::<recurrence::Case>), Suite::of::<ConvolutionFamily>(examine::<convolution::Case>)];
+pub(crate) const SUITES: &[Suite] = &[
+    Suite::of::<ProductFamily>(product::examine),
+    Suite::of::<AttentionFamily>(attention::examine),
+    Suite::of::<RowsFamily>(examine::<rows::Case>),
+    Suite::of::<RecurrenceFamily>(examine::<recurrence::Case>),
+    Suite::of::<ConvolutionFamily>(examine::<convolution::Case>),
+];

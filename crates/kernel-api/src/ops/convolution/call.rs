@@ -65,10 +65,12 @@ impl<'a> ConvolutionCall<'a> {
     ) -> Result<(), Error> {
         self.inputs.require_rows()?;
         let ([sequences, tokens, all], channels) = (self.inputs.output_shape(), channels.max(1));
-        let (parts, workers) = (all.div_ceil(channels), (sequences * all).saturating_mul(tokens + TOKENS_TO_START) / GRAIN);
+        let (parts, workers) =
+            (all.div_ceil(channels), (sequences * all).saturating_mul(tokens + TOKENS_TO_START) / GRAIN);
         let (before, after) = (self.state.before, self.state.after.as_mut().map(SharedOutput::new));
         let by_channel = (!self.inputs.tokens.is_aligned_f32()).then(|| self.inputs.by_channel());
-        let shared = &Shared { inputs: &self.inputs, by_channel, before, after, output: SharedOutput::new(&mut self.output) };
+        let shared =
+            &Shared { inputs: &self.inputs, by_channel, before, after, output: SharedOutput::new(&mut self.output) };
         for_each_number(sequences * parts, workers, scratch, scope, executor, &|number, scratch| {
             let first = number % parts * channels;
             let channels = first..all.min(first.saturating_add(channels));
@@ -115,7 +117,11 @@ impl<'a> Channels<'a> {
             return ChannelTokens::ByChannel(rows.floats_along(1, &[self.sequence, self.channels.start]));
         }
         let (values, stride) = self.shared.inputs.tokens.floats_along(1, &[self.sequence, 0]).parts();
-        ChannelTokens::ByToken(FloatRows::new(values.get(self.channels.start..).unwrap_or_default(), stride, self.count()))
+        ChannelTokens::ByToken(FloatRows::new(
+            values.get(self.channels.start..).unwrap_or_default(),
+            stride,
+            self.count(),
+        ))
     }
 
     /// A row of weights for each channel.

@@ -36,7 +36,12 @@ impl<'a> RecurrenceCall<'a> {
         let (operation, shape @ [sequences, _, heads, len]) = (inputs.operation, inputs.output_shape());
         if output.geometry.padded(4).shape() != shape {
             let expected = format!("[sequences, tokens, heads, value length] = {shape:?}");
-            return Err(Error::OperandShape { operation, operand: "output", actual: output.shape().to_vec(), expected });
+            return Err(Error::OperandShape {
+                operation,
+                operand: "output",
+                actual: output.shape().to_vec(),
+                expected,
+            });
         }
         let names = "[sequences, heads, value length, key length]";
         let snapshots = state.check(operation, &[sequences, heads, len, inputs.key_length()], names, true)?;

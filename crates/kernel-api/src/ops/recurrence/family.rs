@@ -4,9 +4,9 @@ use crate::error::Error;
 use crate::key::descriptor::KernelDescriptor;
 use crate::key::operation::Operation;
 use crate::key::signature::Signature;
+use crate::ops::family::Family;
 use crate::ops::recurrence::call::RecurrenceCall;
 use crate::ops::recurrence::inputs::Recurrence;
-use crate::ops::family::Family;
 use crate::tensor::geometry::check_copy;
 use crate::tensor::view::TensorView;
 
@@ -38,7 +38,11 @@ impl Family for RecurrenceFamily {
         inputs.operands.get(place).copied()
     }
 
-    fn with_copy<'a>(inputs: &'a Self::Inputs<'_>, place: usize, copy: TensorView<'a>) -> Result<Self::Inputs<'a>, Error> {
+    fn with_copy<'a>(
+        inputs: &'a Self::Inputs<'_>,
+        place: usize,
+        copy: TensorView<'a>,
+    ) -> Result<Self::Inputs<'a>, Error> {
         let mut inputs = *inputs;
         check_copy(inputs.operands[place].shape(), copy.shape())?;
         inputs.operands[place] = copy;

@@ -43,7 +43,13 @@ impl<'a> Recurrence<'a> {
     /// # Errors
     ///
     /// [`Error::OperandShape`].
-    pub fn delta_rule(queries: TensorView<'a>, keys: TensorView<'a>, values: TensorView<'a>, gates: TensorView<'a>, strengths: TensorView<'a>) -> Result<Self, Error> {
+    pub fn delta_rule(
+        queries: TensorView<'a>,
+        keys: TensorView<'a>,
+        values: TensorView<'a>,
+        gates: TensorView<'a>,
+        strengths: TensorView<'a>,
+    ) -> Result<Self, Error> {
         Self::new(Operation::DeltaRule, [queries, keys, values, gates, strengths])
     }
 
@@ -59,14 +65,25 @@ impl<'a> Recurrence<'a> {
     /// # Errors
     ///
     /// [`Error::OperandShape`].
-    pub fn selective_scan(inputs: TensorView<'a>, steps: TensorView<'a>, a: TensorView<'a>, b: TensorView<'a>, c: TensorView<'a>) -> Result<Self, Error> {
+    pub fn selective_scan(
+        inputs: TensorView<'a>,
+        steps: TensorView<'a>,
+        a: TensorView<'a>,
+        b: TensorView<'a>,
+        c: TensorView<'a>,
+    ) -> Result<Self, Error> {
         Self::new(Operation::SelectiveScan, [c, b, inputs, a, steps])
     }
 
     fn new(operation: Operation, given: [TensorView<'a>; 5]) -> Result<Self, Error> {
         let (operands, names) = (given.map(|operand| operand.padded(4)), operation.operands());
         let mismatch = |place: usize, expected| {
-            Err(Error::OperandShape { operation, operand: names[place], actual: given[place].shape().to_vec(), expected })
+            Err(Error::OperandShape {
+                operation,
+                operand: names[place],
+                actual: given[place].shape().to_vec(),
+                expected,
+            })
         };
         operands.iter().zip(names).try_for_each(|(operand, name)| operand.refuse_scale(name))?;
         let &[sequences, tokens, heads, _] = operands[VALUES].shape() else {

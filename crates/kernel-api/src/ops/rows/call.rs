@@ -39,7 +39,12 @@ pub struct RowsCall<'a> {
 
 impl<'a> RowsCall<'a> {
     /// Each row after its steps goes to `output`, and each [`RowStep::Keep`] to `kept`. Both have the rows' shape.
-    pub fn map(rows: RowInput<'a>, steps: Steps<'a>, output: TensorViewMut<'a>, kept: Option<TensorViewMut<'a>>) -> Result<Self, Error> {
+    pub fn map(
+        rows: RowInput<'a>,
+        steps: Steps<'a>,
+        output: TensorViewMut<'a>,
+        kept: Option<TensorViewMut<'a>>,
+    ) -> Result<Self, Error> {
         let shape = if let RowInput::View(view) = &rows { view.shape() } else { output.shape() };
         Self::new(RowsInputs::new(Operation::MapRows, rows, shape, steps)?, output, kept)
     }
@@ -54,16 +59,25 @@ impl<'a> RowsCall<'a> {
         let inputs = RowsInputs::new(Operation::TopRows, rows.into(), rows.shape(), steps)?;
         let (len, rank, mut shape) = (inputs.geometry.row_len(), rows.shape().len(), [0; MAX_RANK]);
         let has_enough = count <= len && u32::try_from(len).is_ok();
-        inputs.require(has_enough, "count", || format!("rows of {len} values do not have {count} places of 32 bits"))?;
+        inputs
+            .require(has_enough, "count", || format!("rows of {len} values do not have {count} places of 32 bits"))?;
         shape[..rank].copy_from_slice(rows.shape());
         shape[rank - 1] = count;
         if places.len() != inputs.geometry.rows() * count {
-            return Err(inputs.mismatch("places", &[places.len()], format!("one for each entry of {:?}", &shape[..rank])));
+            return Err(inputs.mismatch(
+                "places",
+                &[places.len()],
+                format!("one for each entry of {:?}", &shape[..rank]),
+            ));
         }
         Self::new(inputs, TensorViewMut::from_slice::<f32>(bytemuck::cast_slice_mut(places), &shape[..rank])?, None)
     }
 
-    pub(super) fn new(inputs: RowsInputs<'a>, output: TensorViewMut<'a>, kept: Option<TensorViewMut<'a>>) -> Result<Self, Error> {
+    pub(super) fn new(
+        inputs: RowsInputs<'a>,
+        output: TensorViewMut<'a>,
+        kept: Option<TensorViewMut<'a>>,
+    ) -> Result<Self, Error> {
         let (&len, leading) = inputs.shape().split_last().expect("a shape has an axis");
         let (&written, rows) = output.shape().split_last().expect("a shape has an axis");
         let expected = match inputs.operation {
@@ -98,7 +112,12 @@ impl<'a> RowsCall<'a> {
     }
 
     /// Computes the call with a kernel's arithmetic. It reads rows in any format and layout.
-    pub fn run(&mut self, arithmetic: &dyn RowArithmetic, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error> {
+    pub fn run(
+        &mut self,
+        arithmetic: &dyn RowArithmetic,
+        scope: &mut Scope,
+        executor: &dyn Executor,
+    ) -> Result<(), Error> {
         if self.output.geometry.is_empty() {
             return Ok(());
         }

@@ -28,7 +28,12 @@ impl<'a> RowsInputs<'a> {
     /// # Errors
     ///
     /// [`Error::OperandShape`] or [`Error::InvalidOption`].
-    pub fn new(operation: Operation, rows: RowInput<'a>, shape: &[usize], steps: &'a [RowStep<RowInput<'a>>]) -> Result<Self, Error> {
+    pub fn new(
+        operation: Operation,
+        rows: RowInput<'a>,
+        shape: &[usize],
+        steps: &'a [RowStep<RowInput<'a>>],
+    ) -> Result<Self, Error> {
         let geometry = Geometry::packed(Format::F32, shape)?;
         let mut inputs = Self { operation, rows, steps, geometry, reads_output: false, uses_kept: false };
         if let RowInput::View(view) = &rows {
@@ -70,9 +75,9 @@ impl<'a> RowsInputs<'a> {
         let whole = |each| each == len || each == 1;
         match step {
             RowStep::Add(a) | RowStep::Multiply(a) => self.check_operand("operand", a, whole, "the rows' length or 1"),
-            RowStep::AddProduct(a, b) => {
-                [a, b].into_iter().try_for_each(|each| self.check_operand("operand", each, whole, "the rows' length or 1"))
-            }
+            RowStep::AddProduct(a, b) => [a, b]
+                .into_iter()
+                .try_for_each(|each| self.check_operand("operand", each, whole, "the rows' length or 1")),
             RowStep::ClampedSwiglu { up, limit, .. } => {
                 self.require(*limit >= 0.0, "limit", || format!("it must be 0 or more, not {limit}"))?;
                 self.check_operand("gated values", up, whole, "the rows' length or 1")
@@ -94,7 +99,13 @@ impl<'a> RowsInputs<'a> {
         }
     }
 
-    fn check_operand(&mut self, name: &'static str, operand: &RowInput<'_>, takes_length: impl Fn(usize) -> bool, lengths: &str) -> Result<(), Error> {
+    fn check_operand(
+        &mut self,
+        name: &'static str,
+        operand: &RowInput<'_>,
+        takes_length: impl Fn(usize) -> bool,
+        lengths: &str,
+    ) -> Result<(), Error> {
         self.note(operand);
         let shape = match operand {
             RowInput::View(view) => view.require_floats(self.operation, name).map(|()| view.shape())?,
@@ -109,8 +120,17 @@ impl<'a> RowsInputs<'a> {
         Err(self.mismatch(name, shape, expected))
     }
 
-    pub(super) fn require(&self, condition: bool, option: &'static str, reason: impl FnOnce() -> String) -> Result<(), Error> {
-        if condition { Ok(()) } else { Err(Error::InvalidOption { operation: self.operation, option, reason: reason() }) }
+    pub(super) fn require(
+        &self,
+        condition: bool,
+        option: &'static str,
+        reason: impl FnOnce() -> String,
+    ) -> Result<(), Error> {
+        if condition {
+            Ok(())
+        } else {
+            Err(Error::InvalidOption { operation: self.operation, option, reason: reason() })
+        }
     }
 
     pub(super) fn mismatch(&self, operand: &'static str, actual: &[usize], expected: String) -> Error {

@@ -105,7 +105,8 @@ impl<'a> Rotary<'a> {
     /// [`Error::InvalidOption`] or [`Error::OperandShape`], before anything is written.
     pub fn turns(&self, positions: &[i32], table: &mut [f32]) -> Result<(), Error> {
         let tokens = self.check(positions.len(), table.len())?;
-        let magnitude = f64::from(self.magnitude) * self.yarn.map_or(1.0, |_| 1.0 - ln(self.frequency_scale.into()) / 10.0);
+        let magnitude =
+            f64::from(self.magnitude) * self.yarn.map_or(1.0, |_| 1.0 - ln(self.frequency_scale.into()) / 10.0);
         let (count, log_base) = (self.values / 2, ln(self.base.into()));
         let blend = self.yarn.map(|yarn| (self.blended_pairs(&yarn, log_base), f64::from(yarn.strength)));
         for first in (0..count).step_by(BATCH) {
@@ -119,7 +120,8 @@ impl<'a> Rotary<'a> {
                 }
                 let (cosines, sines) = table.split_at_mut(self.values);
                 for (pair, &[cos, sin]) in (first..).zip(&turns[..len]) {
-                    let [a, b] = if self.pairs == Pairs::Adjacent { [2 * pair, 2 * pair + 1] } else { [pair, count + pair] };
+                    let [a, b] =
+                        if self.pairs == Pairs::Adjacent { [2 * pair, 2 * pair + 1] } else { [pair, count + pair] };
                     (cosines[a], cosines[b], sines[a], sines[b]) = (cos, cos, -sin, sin);
                 }
             }
@@ -152,7 +154,8 @@ impl<'a> Rotary<'a> {
     /// The pairs at which YaRN's blend starts and ends.
     fn blended_pairs(&self, yarn: &Yarn, log_base: f64) -> [f64; 2] {
         let span = if let Some(RotaryAxes::Restarting(_)) = self.axes { self.values / 2 } else { self.values } as f64;
-        let pair_that_makes = |turns: f32| span * ln(yarn.original_context as f64 / (f64::from(turns) * TAU)) / (2.0 * log_base);
+        let pair_that_makes =
+            |turns: f32| span * ln(yarn.original_context as f64 / (f64::from(turns) * TAU)) / (2.0 * log_base);
         let [start, end] = [yarn.fast_turns, yarn.slow_turns].map(pair_that_makes);
         let [start, end] = if yarn.truncate { [start.floor(), end.ceil()] } else { [start, end] };
         [start.max(0.0), end.min(span - 1.0)]
@@ -163,20 +166,30 @@ impl<'a> Rotary<'a> {
         let operation = Operation::MapRows;
         let invalid = |option, reason: &str| Err(Error::InvalidOption { operation, option, reason: reason.to_owned() });
         let is_positive = |value: &f32| (f32::MIN_POSITIVE..=f32::MAX).contains(value);
-        let sections = self.axes.map(|(RotaryAxes::Sections(all) | RotaryAxes::Interleaved(all) | RotaryAxes::Restarting(all))| all);
+        let sections = self
+            .axes
+            .map(|(RotaryAxes::Sections(all) | RotaryAxes::Interleaved(all) | RotaryAxes::Restarting(all))| all);
         let axes = if sections.is_some() { 4 } else { 1 };
         if !self.values.is_multiple_of(2) {
             invalid("number of rotated values", "it must be even")
         } else if ![self.base, self.frequency_scale].iter().all(is_positive) || !self.magnitude.is_finite() {
             invalid("rotary settings", "the base and the frequency scale must be positive, and all must be finite")
-        } else if self.factors.is_some_and(|all| all.len() != self.values / 2 || all.iter().any(|each| *each == 0.0 || each.is_nan())) {
+        } else if self
+            .factors
+            .is_some_and(|all| all.len() != self.values / 2 || all.iter().any(|each| *each == 0.0 || each.is_nan()))
+        {
             invalid("frequency factors", "there must be one for each pair, and none may be 0 or NaN")
         } else if self.yarn.is_some_and(|yarn| {
             let is_sound = [yarn.fast_turns, yarn.slow_turns].iter().all(is_positive) && yarn.strength.is_finite();
             !is_sound || yarn.original_context == 0 || self.base == 1.0
         }) {
-            invalid("YaRN settings", "the context and the turns must be positive and finite, and the base must not be 1")
-        } else if sections.is_some_and(|all| all.iter().try_fold(0, |sum: usize, &each| sum.checked_add(each)).is_none_or(|sum| sum == 0)) {
+            invalid(
+                "YaRN settings",
+                "the context and the turns must be positive and finite, and the base must not be 1",
+            )
+        } else if sections.is_some_and(|all| {
+            all.iter().try_fold(0, |sum: usize, &each| sum.checked_add(each)).is_none_or(|sum| sum == 0)
+        }) {
             invalid("rotary axes", "their sections must hold some pairs")
         } else if !positions.is_multiple_of(axes) || (positions / axes).checked_mul(self.turns_len()) != Some(entries) {
             let expected = format!("{} entries for each {axes} of the {positions} positions", self.turns_len());

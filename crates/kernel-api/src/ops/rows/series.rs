@@ -38,7 +38,8 @@ pub(super) fn cos_sin(angle: f64) -> [f64; 2] {
     // The series of a quarter of the angle are short, and doubling it twice needs no choice of quadrant.
     let quarter = (turns - round(turns)) * (TAU / 4.0);
     let square = quarter * quarter;
-    let series = |divisors: [f64; 7]| divisors.iter().rev().fold(1.0, |sum, divisor| 1.0 - sum * square * (1.0 / divisor));
+    let series =
+        |divisors: [f64; 7]| divisors.iter().rev().fold(1.0, |sum, divisor| 1.0 - sum * square * (1.0 / divisor));
     let cos = series([2.0, 12.0, 30.0, 56.0, 90.0, 132.0, 182.0]);
     let sin = quarter * series([6.0, 20.0, 42.0, 72.0, 110.0, 156.0, 210.0]);
     let double = |[cos, sin]: [f64; 2]| [(cos - sin) * (cos + sin), 2.0 * cos * sin];

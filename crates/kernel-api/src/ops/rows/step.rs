@@ -49,7 +49,14 @@ pub enum Activation {
 impl Activation {
     /// Every activation.
     pub const ALL: [Self; 9] = [
-        Self::Silu, Self::Gelu, Self::GeluErf, Self::GeluQuick, Self::Sigmoid, Self::Softplus, Self::Tanh, Self::Exp,
+        Self::Silu,
+        Self::Gelu,
+        Self::GeluErf,
+        Self::GeluQuick,
+        Self::Sigmoid,
+        Self::Softplus,
+        Self::Tanh,
+        Self::Exp,
         Self::Relu,
     ];
 }
@@ -126,7 +133,9 @@ impl<T> RowStep<T> {
             Self::AddProduct(ref a, ref b) => RowStep::AddProduct(each(a), each(b)),
             Self::Scale { factor, bias } => RowStep::Scale { factor, bias },
             Self::Activate(activation) => RowStep::Activate(activation),
-            Self::ClampedSwiglu { ref up, slope, limit, shift } => RowStep::ClampedSwiglu { up: each(up), slope, limit, shift },
+            Self::ClampedSwiglu { ref up, slope, limit, shift } => {
+                RowStep::ClampedSwiglu { up: each(up), slope, limit, shift }
+            }
             Self::RmsNorm(epsilon) => RowStep::RmsNorm(epsilon),
             Self::LayerNorm(epsilon) => RowStep::LayerNorm(epsilon),
             Self::L2Norm(epsilon) => RowStep::L2Norm(epsilon),

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use kernel_api::{ChannelTokens, Channels, Convolution, ConvolutionCall, ConvolutionFamily, Error, Executor, FamilyKernel, Scope};
+use kernel_api::{
+    ChannelTokens, Channels, Convolution, ConvolutionCall, ConvolutionFamily, Error, Executor, FamilyKernel, Scope,
+};
 
 use super::routines::{CHANNELS, ChannelRow, ConvolutionRoutines};
 use crate::cpu::tiers::{Tier, per_lanes};
@@ -35,7 +37,12 @@ impl FamilyKernel<ConvolutionFamily> for SimdConvolution {
     }
 }
 
-fn slide(routines: &ConvolutionRoutines, inputs: &Convolution<'_>, part: &mut Channels<'_>, scratch: &mut [ChannelRow]) {
+fn slide(
+    routines: &ConvolutionRoutines,
+    inputs: &Convolution<'_>,
+    part: &mut Channels<'_>,
+    scratch: &mut [ChannelRow],
+) {
     let (tokens, past, count, source) = (inputs.output_shape()[1], inputs.width() - 1, part.count(), part.tokens());
     if count < CHANNELS {
         // The other lanes are computed too, and what the scratch held could be denormal.
@@ -55,7 +62,9 @@ fn slide(routines: &ConvolutionRoutines, inputs: &Convolution<'_>, part: &mut Ch
         let (new, sums) = (&mut window[past..past + len], &mut sums[..len]);
         match source {
             ChannelTokens::ByChannel(rows) => (routines.transpose)(rows, count, first, new),
-            ChannelTokens::ByToken(rows) => (first..).zip(new).for_each(|(token, new)| new[..count].copy_from_slice(rows.row(token))),
+            ChannelTokens::ByToken(rows) => {
+                (first..).zip(new).for_each(|(token, new)| new[..count].copy_from_slice(rows.row(token)))
+            }
         }
         prefetch(source, count, first + BATCH..tokens.min(first + 2 * BATCH));
         (routines.sum_taps)(weights, window, bias, sums);
@@ -74,7 +83,9 @@ fn prefetch(source: ChannelTokens<'_>, count: usize, tokens: Range<usize>) {
     let fetch = |value: &f32| prefetch_line_far(std::ptr::from_ref(value).cast());
     match source {
         ChannelTokens::ByToken(rows) => tokens.flat_map(|token| rows.row(token).iter().step_by(LINE)).for_each(fetch),
-        ChannelTokens::ByChannel(rows) if !tokens.is_empty() => (0..count).for_each(|channel| fetch(&rows.row(channel)[tokens.end - 1])),
+        ChannelTokens::ByChannel(rows) if !tokens.is_empty() => {
+            (0..count).for_each(|channel| fetch(&rows.row(channel)[tokens.end - 1]))
+        }
         ChannelTokens::ByChannel(_) => {}
     }
 }
@@ -83,7 +94,12 @@ fn prefetch(source: ChannelTokens<'_>, count: usize, tokens: Range<usize>) {
 fn interleave(rows: &[ChannelRow], state: &mut [f32]) {
     // Nearly every model has a width of 4, and with a constant the compiler uses vectors.
     if let [a, b, c] = rows {
-        return state.as_chunks_mut().0.iter_mut().zip(a.iter().zip(b).zip(c)).for_each(|(out, ((&a, &b), &c))| *out = [a, b, c]);
+        return state
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(a.iter().zip(b).zip(c))
+            .for_each(|(out, ((&a, &b), &c))| *out = [a, b, c]);
     }
     for (channel, out) in state.chunks_exact_mut(rows.len().max(1)).enumerate() {
         out.iter_mut().zip(rows).for_each(|(out, row)| *out = row[channel]);

@@ -1,6 +1,9 @@
 //! The convolution's known answer: one call whose inputs are transposed, with a bias and an activation.
 
-use kernel_api::{Error, Family, Kernel, Scope, Serial, Serving, TensorView, TensorViewMut, ConvolutionCall, ConvolutionFamily, Activation, Convolution, State};
+use kernel_api::{
+    Activation, Convolution, ConvolutionCall, ConvolutionFamily, Error, Family, Kernel, Scope, Serial, Serving, State,
+    TensorView, TensorViewMut,
+};
 
 use super::kernel::SimdConvolution;
 use crate::cpu::tiers::Tier;

@@ -57,7 +57,12 @@ fn transpose<L: Lanes>(rows: FloatRows<'_>, count: usize, first: usize, out: &mu
 }
 
 /// Row `i` of `sums` gets the weights times the rows of `window` from `i` on.
-fn sum_taps<L: Lanes>(weights: &[ChannelRow], window: &[ChannelRow], bias: Option<&ChannelRow>, sums: &mut [ChannelRow]) {
+fn sum_taps<L: Lanes>(
+    weights: &[ChannelRow],
+    window: &[ChannelRow],
+    bias: Option<&ChannelRow>,
+    sums: &mut [ChannelRow],
+) {
     /// The vectors whose sums are under way together.
     const ABREAST: usize = 8;
     let l = L::detected();
@@ -75,7 +80,8 @@ fn sum_taps<L: Lanes>(weights: &[ChannelRow], window: &[ChannelRow], bias: Optio
                     }
                     for vector in 0..ABREAST {
                         let at = first + vector * L::LANES;
-                        let sum = if let Some(bias) = bias { l.add(sums[vector], get::<L>(bias, at)) } else { sums[vector] };
+                        let sum =
+                            if let Some(bias) = bias { l.add(sums[vector], get::<L>(bias, at)) } else { sums[vector] };
                         set::<L>(out, at, sum);
                     }
                 }

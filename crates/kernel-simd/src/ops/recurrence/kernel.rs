@@ -1,6 +1,8 @@
 //! The kernel for recurrences, which takes some rows of a state through the tokens.
 
-use kernel_api::{Error, Executor, FamilyKernel, Operation, Recurrence, RecurrenceCall, RecurrenceFamily, Scope, StateRows};
+use kernel_api::{
+    Error, Executor, FamilyKernel, Operation, Recurrence, RecurrenceCall, RecurrenceFamily, Scope, StateRows,
+};
 
 use super::gates::{BATCH, Gates};
 use super::routines::{Columns, Operands, RecurrenceRoutines, TOGETHER};
@@ -87,7 +89,8 @@ fn advance(routines: &RecurrenceRoutines, is_scan: bool, part: &mut StateRows<'_
     let mut is_started = false;
     for token in 0..tokens {
         if token + TOKENS_AHEAD < tokens {
-            let lines = [queries, keys, values].into_iter().flat_map(|rows| rows.row(token + TOKENS_AHEAD).chunks(LINE));
+            let lines =
+                [queries, keys, values].into_iter().flat_map(|rows| rows.row(token + TOKENS_AHEAD).chunks(LINE));
             lines.for_each(|line| prefetch_line(line.as_ptr().cast()));
         }
         if !is_started {
@@ -96,14 +99,21 @@ fn advance(routines: &RecurrenceRoutines, is_scan: bool, part: &mut StateRows<'_
             routines.sweeps[0][usize::from(!is_scan)](state.as_chunks_mut().0, &operands, columns);
         }
         let rate = gates.rate(token);
-        for ((change, value), prediction) in columns.changes.iter_mut().zip(values.row(token)).zip(&*columns.predictions) {
+        for ((change, value), prediction) in
+            columns.changes.iter_mut().zip(values.row(token)).zip(&*columns.predictions)
+        {
             *change = if is_scan { value * rate } else { (value - prediction) * rate };
         }
         // A state that is saved must not have begun to decay for the next token.
         let snapshot = part.snapshot(token + 1);
         is_started = token + 1 < tokens && snapshot.is_none();
-        if is_started { gates.write_decays(token + 1, decays) } else { decays.fill(1.0) }
-        let operands = Operands { next_decays: decays.as_chunks().0, ..operands(token, token + usize::from(is_started)) };
+        if is_started {
+            gates.write_decays(token + 1, decays)
+        } else {
+            decays.fill(1.0)
+        }
+        let operands =
+            Operands { next_decays: decays.as_chunks().0, ..operands(token, token + usize::from(is_started)) };
         routines.sweeps[1][usize::from(is_started && !is_scan)](state.as_chunks_mut().0, &operands, columns);
 
         let results = &mut columns.results[..count];

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernel_api::{RecurrenceFamily, Offer, Serving};
+use kernel_api::{Offer, RecurrenceFamily, Serving};
 
 use super::kernel::SimdRecurrence;
 use crate::cpu::tiers::Tier;

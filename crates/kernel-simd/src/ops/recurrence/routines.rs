@@ -43,7 +43,11 @@ impl RecurrenceRoutines {
 }
 
 /// The state is whole groups of [`TOGETHER`] rows.
-fn sweep<L: Lanes, const FINISHES: bool, const PREDICTS: bool>(state: &mut [Line], operands: &Operands<'_>, columns: &mut Columns<'_>) {
+fn sweep<L: Lanes, const FINISHES: bool, const PREDICTS: bool>(
+    state: &mut [Line],
+    operands: &Operands<'_>,
+    columns: &mut Columns<'_>,
+) {
     let (l, lines) = (L::detected(), operands.next_decays.len());
     let Operands { key, query, next_decays, next_key } = *operands;
     let Columns { changes, results, predictions, result_sums, prediction_sums } = columns;
@@ -52,7 +56,8 @@ fn sweep<L: Lanes, const FINISHES: bool, const PREDICTS: bool>(state: &mut [Line
         #[inline(always)]
         move || {
             let (key, query, next_key) = (&key[..lines], &query[..lines], &next_key[..lines]);
-            let sums = result_sums.as_chunks_mut::<TOGETHER>().0.iter_mut().zip(prediction_sums.as_chunks_mut::<TOGETHER>().0);
+            let sums =
+                result_sums.as_chunks_mut::<TOGETHER>().0.iter_mut().zip(prediction_sums.as_chunks_mut::<TOGETHER>().0);
             let groups = state.chunks_exact_mut(TOGETHER * lines).zip(changes.as_chunks::<TOGETHER>().0).zip(sums);
             for ((group, changes), (result_sums, prediction_sums)) in groups {
                 let ((first, group), mut change) = (group.split_at_mut(lines), [l.zero(); TOGETHER]);
@@ -61,7 +66,8 @@ fn sweep<L: Lanes, const FINISHES: bool, const PREDICTS: bool>(state: &mut [Line
                 let group = [first, second, third, &mut fourth[..lines]];
                 unroll!(row < TOGETHER, change[row] = l.splat_f32(changes[row]));
                 for part in 0..LINE / L::LANES {
-                    let (at, mut result, mut prediction) = (part * L::LANES, [l.zero(); TOGETHER], [l.zero(); TOGETHER]);
+                    let (at, mut result, mut prediction) =
+                        (part * L::LANES, [l.zero(); TOGETHER], [l.zero(); TOGETHER]);
                     for line in 0..lines {
                         let (key, query) = (get::<L>(&key[line], at), get::<L>(&query[line], at));
                         let (decay, next_key) = (get::<L>(&next_decays[line], at), get::<L>(&next_key[line], at));

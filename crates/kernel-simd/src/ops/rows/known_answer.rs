@@ -1,6 +1,9 @@
 //! The known answer on rows: every kind of step, on rows that end inside a vector.
 
-use kernel_api::{Error, Family, Kernel, Scope, Serial, Serving, TensorView, TensorViewMut, RowsCall, RowsFamily, Activation, Pairs, RowInput, RowStep};
+use kernel_api::{
+    Activation, Error, Family, Kernel, Pairs, RowInput, RowStep, RowsCall, RowsFamily, Scope, Serial, Serving,
+    TensorView, TensorViewMut,
+};
 
 use super::kernel::SimdRows;
 use crate::cpu::tiers::Tier;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernel_api::{RowsFamily, Offer, Serving};
+use kernel_api::{Offer, RowsFamily, Serving};
 
 use super::kernel::SimdRows;
 use crate::cpu::tiers::Tier;

@@ -36,7 +36,9 @@ fn apply<L: Lanes>(step: RowStep<&[f32]>, row: &mut Row<'_>) {
             pointwise::<L>(RowStep::Multiply(&[1.0 / if epsilon > size { epsilon } else { size }]), row);
         }
         RowStep::Softmax(sink) => softmax::<L>(row, sink.map_or(f32::NEG_INFINITY, |sink| sink[0])),
-        RowStep::Rotate { turns, pairs, first } => rotate::<L>(&mut row.values()[first..][..turns.len() / 2], turns, pairs),
+        RowStep::Rotate { turns, pairs, first } => {
+            rotate::<L>(&mut row.values()[first..][..turns.len() / 2], turns, pairs)
+        }
         step => pointwise::<L>(step, row),
     }
 }
@@ -140,7 +142,8 @@ fn rotate<L: Lanes>(values: &mut [f32], turns: &[f32], pairs: Pairs) {
         move || {
             let in_vectors = count / L::LANES * L::LANES;
             for pair in (0..in_vectors).step_by(L::LANES) {
-                let places = if pairs == Pairs::Adjacent { [2 * pair, 2 * pair + L::LANES] } else { [pair, count + pair] };
+                let places =
+                    if pairs == Pairs::Adjacent { [2 * pair, 2 * pair + L::LANES] } else { [pair, count + pair] };
                 let own = [get::<L>(values, places[0]), get::<L>(values, places[1])];
                 for (side, at) in places.into_iter().enumerate() {
                     let other = match pairs {
@@ -155,7 +158,11 @@ fn rotate<L: Lanes>(values: &mut [f32], turns: &[f32], pairs: Pairs) {
                 let own = [values[places[0]], values[places[1]]];
                 for (side, at) in places.into_iter().enumerate() {
                     let turned = own[1 - side] * sines[at];
-                    values[at] = if L::FUSED { own[side].mul_add(cosines[at], turned) } else { own[side] * cosines[at] + turned };
+                    values[at] = if L::FUSED {
+                        own[side].mul_add(cosines[at], turned)
+                    } else {
+                        own[side] * cosines[at] + turned
+                    };
                 }
             }
         },

@@ -31,10 +31,11 @@ impl Case {
     /// The inputs, the weights, the bias and the state, each with its shape.
     fn operands(&self, rng: &mut Rng) -> [(Vec<usize>, Vec<f32>); 4] {
         let [sequences, _, channels] = self.shape;
-        [self.shape.to_vec(), vec![channels, self.width], vec![channels], vec![sequences, channels, self.width - 1]].map(|shape| {
-            let values = draw(rng, &shape, 0.0, 1.0);
-            (shape, values)
-        })
+        [self.shape.to_vec(), vec![channels, self.width], vec![channels], vec![sequences, channels, self.width - 1]]
+            .map(|shape| {
+                let values = draw(rng, &shape, 0.0, 1.0);
+                (shape, values)
+            })
     }
 }
 
@@ -67,9 +68,11 @@ impl FormulaCase for Case {
 
     fn run(&self, rng: &mut Rng, in_pieces: bool, caller: &mut Caller<'_>) -> Result<Vec<Vec<f32>>, Stop> {
         let [inputs, weights, (_, bias), state] = self.operands(rng);
-        let (inputs, weights) = (Floats::new(&inputs.0, self.inputs, &inputs.1), Floats::new(&weights.0, self.others, &weights.1));
+        let (inputs, weights) =
+            (Floats::new(&inputs.0, self.inputs, &inputs.1), Floats::new(&weights.0, self.others, &weights.1));
         let before = Floats::new(&state.0, self.others, &state.1);
-        let mut after = Floats::new(&state.0, Order::Packed, if self.state == NewState::InPlace { &state.1 } else { &[] });
+        let mut after =
+            Floats::new(&state.0, Order::Packed, if self.state == NewState::InPlace { &state.1 } else { &[] });
         let mut output = Floats::new(&self.shape, self.others, &[]);
         let singles = if in_pieces && self.state != NewState::ThrownAway { self.shape[1].min(2) } else { 0 };
         for first in 0..=singles {
@@ -81,7 +84,11 @@ impl FormulaCase for Case {
                 NewState::Apart if first == 0 => State::apart(before.view()?, after.view_mut()?),
                 _ => State::in_place(after.view_mut()?),
             };
-            caller.call::<ConvolutionFamily>(&mut ConvolutionCall::new(convolution, state, output.part_mut(1, tokens)?)?)?;
+            caller.call::<ConvolutionFamily>(&mut ConvolutionCall::new(
+                convolution,
+                state,
+                output.part_mut(1, tokens)?,
+            )?)?;
         }
         Ok(vec![output.entries()?, after.entries()?])
     }
@@ -90,15 +97,21 @@ impl FormulaCase for Case {
         let [(_, inputs), (_, weights), (_, bias), (_, state)] = self.operands(rng);
         let ([sequences, tokens, channels], past) = (self.shape, self.width - 1);
         let (mut output, mut after) = (vec![0.0; inputs.len()], Vec::new());
-        for (sequence, channel) in (0..sequences).flat_map(|sequence| (0..channels).map(move |channel| (sequence, channel))) {
+        for (sequence, channel) in
+            (0..sequences).flat_map(|sequence| (0..channels).map(move |channel| (sequence, channel)))
+        {
             let place = |token: usize| (sequence * tokens + token) * channels + channel;
             let old = state[(sequence * channels + channel) * past..][..past].iter().copied();
             let history: Vec<_> = old.chain((0..tokens).map(|token| inputs[place(token)])).map(f64::from).collect();
             for (token, window) in history.windows(self.width).enumerate() {
-                let sum: f64 = window.iter().zip(&weights[channel * self.width..]).map(|(x, &w)| x * f64::from(w)).sum();
-                output[place(token)] = if self.is_fused { activated(Activation::Silu, sum + f64::from(bias[channel])) } else { sum };
+                let sum: f64 =
+                    window.iter().zip(&weights[channel * self.width..]).map(|(x, &w)| x * f64::from(w)).sum();
+                output[place(token)] =
+                    if self.is_fused { activated(Activation::Silu, sum + f64::from(bias[channel])) } else { sum };
             }
-            after.extend(history[tokens..].iter().map(|&x| if self.state == NewState::ThrownAway { f64::NAN } else { x }));
+            after.extend(
+                history[tokens..].iter().map(|&x| if self.state == NewState::ThrownAway { f64::NAN } else { x }),
+            );
         }
         vec![output, after]
     }

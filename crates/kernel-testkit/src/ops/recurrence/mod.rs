@@ -69,9 +69,24 @@ impl FormulaCase for Case {
         ];
         let is_scan = key.operation() == Operation::SelectiveScan;
         let both_gates = sizes.into_iter().flat_map(|sizes| [(sizes, false), (sizes, true)]).enumerate();
-        let case = |(index, ([sequences, tokens, heads, key_heads, value_length, key_length, snapshots], has_gate_per_channel)): (usize, ([usize; 7], bool))| {
+        let case = |(
+            index,
+            ([sequences, tokens, heads, key_heads, value_length, key_length, snapshots], has_gate_per_channel),
+        ): (usize, ([usize; 7], bool))| {
             let (in_place, order) = (index % 4 % 3 == 0, [Order::Packed, Order::Gaps, Order::Interleaved][index % 3]);
-            Self { is_scan, sequences, tokens, heads, key_heads, value_length, key_length, has_gate_per_channel, snapshots, in_place, order }
+            Self {
+                is_scan,
+                sequences,
+                tokens,
+                heads,
+                key_heads,
+                value_length,
+                key_length,
+                has_gate_per_channel,
+                snapshots,
+                in_place,
+                order,
+            }
         };
         both_gates.map(case).collect()
     }
@@ -82,7 +97,8 @@ impl FormulaCase for Case {
 
     fn run(&self, rng: &mut Rng, in_pieces: bool, caller: &mut Caller<'_>) -> Result<Vec<Vec<f32>>, Stop> {
         let operands = self.operands(rng);
-        let [queries, keys, values, gates, rates, before] = operands.each_ref().map(|(shape, values)| Floats::new(shape, self.order, values));
+        let [queries, keys, values, gates, rates, before] =
+            operands.each_ref().map(|(shape, values)| Floats::new(shape, self.order, values));
         let shape = [&[self.snapshots][..], &self.state_shape()].concat();
         let mut after = Floats::new(&shape, Order::Packed, if self.in_place { &operands[5].1 } else { &[] });
         let mut output = Floats::new(&operands[2].0, self.order, &[]);
@@ -96,14 +112,16 @@ impl FormulaCase for Case {
                 false => Recurrence::delta_rule(q?, k?, v?, gates.view()?.slice(1, tokens.clone())?, rates?)?,
             };
             let after = after.view_mut()?;
-            let state = if self.in_place || first > 0 { State::in_place(after) } else { State::apart(before.view()?, after) };
+            let state =
+                if self.in_place || first > 0 { State::in_place(after) } else { State::apart(before.view()?, after) };
             caller.call::<RecurrenceFamily>(&mut RecurrenceCall::new(inputs, state, output.part_mut(1, tokens)?)?)?;
         }
         Ok(vec![output.entries()?, after.entries()?])
     }
 
     fn truth(&self, rng: &mut Rng) -> Vec<Vec<f64>> {
-        let [queries, keys, values, gates, rates, mut state] = self.operands(rng).map(|(_, values)| Vec::from_iter(values.into_iter().map(f64::from)));
+        let [queries, keys, values, gates, rates, mut state] =
+            self.operands(rng).map(|(_, values)| Vec::from_iter(values.into_iter().map(f64::from)));
         let Self { is_scan, tokens, heads, key_heads, value_length, key_length: len, .. } = *self;
         let (mut output, mut snapshots) = (vec![0.0; values.len()], vec![vec![f64::NAN; state.len()]; self.snapshots]);
         let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
@@ -114,7 +132,8 @@ impl FormulaCase for Case {
                 let (time, row) = (sequence * tokens + token, &mut state[number * len..][..len]);
                 let key_head = if is_scan { head * key_heads / heads } else { head % key_heads };
                 let [query, key] = [&queries, &keys].map(|all| &all[(time * key_heads + key_head) * len..][..len]);
-                let (rate, place) = (rates[time * heads + head], (time * heads + head) * value_length + number % value_length);
+                let (rate, place) =
+                    (rates[time * heads + head], (time * heads + head) * value_length + number % value_length);
                 let rate = if is_scan { activated(Activation::Softplus, rate) } else { rate };
                 for (channel, entry) in row.iter_mut().enumerate() {
                     let gate = if is_scan { head } else { time * heads + head };

@@ -29,8 +29,10 @@ pub(crate) struct Case {
 
 fn step_lists(shape @ [outer, inner, len]: [usize; 3]) -> Vec<Vec<RowStep<Operand>>> {
     let [whole, by_column, by_row] = [shape, [1, 1, len], [outer, inner, 1]].map(Operand::Drawn);
-    let rotation = |pairs, first| {
-        RowStep::Rotate { turns: Operand::Drawn([outer, 1, len.saturating_sub(first) / 2 * 4]), pairs, first: first.min(len) }
+    let rotation = |pairs, first| RowStep::Rotate {
+        turns: Operand::Drawn([outer, 1, len.saturating_sub(first) / 2 * 4]),
+        pairs,
+        first: first.min(len),
     };
     let mut lists = vec![
         vec![],
@@ -100,7 +102,13 @@ impl FormulaCase for Case {
             }
             for (index, steps) in (turn..).zip(lists) {
                 let order = [Order::Packed, Order::Gaps, Order::Interleaved][index % 3];
-                cases.push(Self { operation, shape, steps, order, in_place: operation == Operation::MapRows && index % 2 == 1 });
+                cases.push(Self {
+                    operation,
+                    shape,
+                    steps,
+                    order,
+                    in_place: operation == Operation::MapRows && index % 2 == 1,
+                });
             }
         }
         cases
@@ -108,27 +116,37 @@ impl FormulaCase for Case {
 
     fn run(&self, rng: &mut Rng, in_pieces: bool, caller: &mut Caller<'_>) -> Result<Vec<Vec<f32>>, Stop> {
         let (values, steps) = self.operands(rng);
-        let place = |(operand, values): &(Operand, Vec<f32>)| (*operand, Floats::new(&self.shape_of(*operand), self.order, values));
-        let (steps, rows): (Vec<_>, _) = (steps.iter().map(|step| step.map(place)).collect(), Floats::new(&self.shape, self.order, &values));
+        let place = |(operand, values): &(Operand, Vec<f32>)| {
+            (*operand, Floats::new(&self.shape_of(*operand), self.order, values))
+        };
+        let (steps, rows): (Vec<_>, _) =
+            (steps.iter().map(|step| step.map(place)).collect(), Floats::new(&self.shape, self.order, &values));
         let shape = [self.shape[0], self.shape[1], self.written()];
         let mut output = Floats::new(&shape, self.order, if self.in_place { &values } else { &[] });
         let mut kept = Floats::new(&self.shape, Order::Gaps, &[]);
-        let steps = steps.iter().map(|step| step.map(|(operand, floats)| match operand {
-            Operand::Original if self.in_place && !in_pieces => RowInput::Output,
-            _ => RowInput::View(floats.view().expect("the strides suit the shape")),
-        }));
+        let steps = steps.iter().map(|step| {
+            step.map(|(operand, floats)| match operand {
+                Operand::Original if self.in_place && !in_pieces => RowInput::Output,
+                _ => RowInput::View(floats.view().expect("the strides suit the shape")),
+            })
+        });
         let steps: Vec<_> = steps.collect();
         match self.operation {
-            Operation::SumRows => caller.call::<RowsFamily>(&mut RowsCall::sum(rows.view()?, &steps, output.view_mut()?)?)?,
+            Operation::SumRows => {
+                caller.call::<RowsFamily>(&mut RowsCall::sum(rows.view()?, &steps, output.view_mut()?)?)?
+            }
             Operation::TopRows => {
                 let mut places = vec![u32::MAX; shape.iter().product()];
                 caller.call::<RowsFamily>(&mut RowsCall::top(rows.view()?, &steps, shape[2], &mut places)?)?;
-                return Ok(vec![places.iter().map(|&place| if place == u32::MAX { UNWRITTEN } else { place as f32 }).collect()]);
+                return Ok(vec![
+                    places.iter().map(|&place| if place == u32::MAX { UNWRITTEN } else { place as f32 }).collect(),
+                ]);
             }
             _ => {
                 let mut from = if self.in_place { RowInput::Output } else { rows.view()?.into() };
                 for steps in if in_pieces && !steps.is_empty() { steps.chunks(1).collect() } else { vec![&steps[..]] } {
-                    let kept = steps.iter().any(|step| matches!(step, RowStep::Keep)).then(|| kept.view_mut()).transpose()?;
+                    let kept =
+                        steps.iter().any(|step| matches!(step, RowStep::Keep)).then(|| kept.view_mut()).transpose()?;
                     caller.call::<RowsFamily>(&mut RowsCall::map(from, steps, output.view_mut()?, kept)?)?;
                     from = RowInput::Output;
                 }
