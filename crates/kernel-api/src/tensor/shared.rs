@@ -62,12 +62,13 @@ impl<'a> SharedOutput<'a> {
     #[inline]
     #[expect(clippy::mut_from_ref, reason = "the caller promises that the rows are its own")]
     pub(crate) unsafe fn rows_mut(&self, index: &[usize], rows: usize) -> &mut [f32] {
-        let (last, len) = (index.len() - 1, self.geometry.row_len());
-        assert!(self.geometry.format == Format::F32 && index[last] + rows <= self.geometry.shape()[last]);
+        let (len, axis) = (self.geometry.row_len(), self.geometry.shape().len().checked_sub(2));
+        let (all, stride) = axis.map_or((1, 0), |axis| (self.geometry.shape()[axis], self.geometry.strides()[axis]));
+        assert!(self.geometry.format == Format::F32 && index[index.len() - 1] + rows <= all);
         if rows * len == 0 {
             return &mut [];
         }
-        assert!(rows == 1 || self.geometry.strides()[last] == len * size_of::<f32>());
+        assert!(rows == 1 || stride == len * size_of::<f32>());
         // SAFETY: the caller's promise. The rows lie in the shape with no gaps, and are initialised and aligned f32.
         unsafe { std::slice::from_raw_parts_mut(self.entries(index, 0..len).cast(), rows * len) }
     }

@@ -10,7 +10,7 @@ use crate::cpu::tiers::Tier;
 use crate::ops::known_answer::{Seeded, add_to_digest};
 
 /// The digest of the formulas, with fused multiply-adds. A test holds it to the scalar provider's.
-const EXPECTED: u64 = 0;
+const EXPECTED: u64 = 0x2c11_3863_09e2_2bae;
 
 pub(crate) fn passes(tier: Tier) -> bool {
     digest(&Serving::new(SimdRecurrence::new(tier))) == Ok(EXPECTED)
