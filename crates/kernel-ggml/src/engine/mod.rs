@@ -123,9 +123,9 @@ impl Engine {
         if std::mem::replace(&mut session.generation, generation) != generation {
             session.plans.clear();
         }
-        if !session.plans.get(&graph.place()).is_some_and(|plan| graph.has(&plan.shape)) {
+        if !session.plans.get(&graph.place()).is_some_and(|plan| plan.shape.fits(graph)) {
             session.plans.remove(&graph.place());
-            if session.plans.values().map(|plan| plan.shape.nodes()).sum::<usize>() > PLANNED_NODES {
+            if session.plans.values().map(|plan| plan.nodes).sum::<usize>() > PLANNED_NODES {
                 session.plans.clear();
             }
             let Ok(plan) = catch_unwind(AssertUnwindSafe(|| self.plan(graph, backend))) else {

@@ -19,6 +19,7 @@ pub(super) struct Call {
 
 pub(super) struct Plan {
     pub(super) shape: Shape,
+    pub(super) nodes: usize,
     /// No step writes memory that it also reads, or writes it twice.
     pub(super) steps: Vec<Step>,
     /// The nodes that ggml computes, and why.
@@ -83,7 +84,7 @@ impl Plan {
             }
         }
         let program = if is_timed { Program::apart(templates, entries) } else { Program::in_place(templates, entries) };
-        Self { shape: graph.shape(), steps, left, calls, program }
+        Self { shape: Shape::of(graph), nodes: graph.len(), steps, left, calls, program }
     }
 }
 

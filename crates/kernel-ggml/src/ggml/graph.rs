@@ -1,6 +1,5 @@
 //! Safe views of a graph that ggml has been asked to compute. Axes are in ggml's order, innermost first.
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::slice;
 
@@ -45,7 +44,7 @@ pub(crate) struct Known {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Tensor<'g> {
-    raw: &'g Raw,
+    pub(super) raw: &'g Raw,
     host: &'g Host,
 }
 
@@ -64,7 +63,7 @@ impl<'g> Tensor<'g> {
         unsafe { raw.as_ref() }.map(|raw| Self { raw, host })
     }
 
-    fn header(self) -> &'g Header {
+    pub(super) fn header(self) -> &'g Header {
         &self.raw.header
     }
 
@@ -284,52 +283,5 @@ impl<'g> Graph<'g> {
     pub(crate) fn compute(&mut self, backend: Backend<'_>) -> Status {
         // SAFETY: promised in `new`.
         unsafe { backend.compute(self.object) }
-    }
-
-    pub(crate) fn shape(&self) -> Shape {
-        let nodes = (0..self.len).map(|index| self.node(index));
-        let mut seen: HashSet<_> = self.addresses().iter().map(|node| node.addr()).collect();
-        let sources = nodes.clone().filter(|node| !node.is_idle()).flat_map(Tensor::sources);
-        let others: Vec<_> = sources.filter(|source| seen.insert(std::ptr::from_ref(source.raw).addr())).collect();
-        let tensors = || nodes.clone().chain(others.iter().copied());
-        let buffers: HashSet<_> = tensors().filter_map(|tensor| tensor.header().buffer.present()).collect();
-        // SAFETY: a tensor's buffer outlives it.
-        let with_type = |buffer| (buffer, unsafe { (self.host.api.base.backend_buffer_get_type)(buffer) });
-        Shape {
-            nodes: self.len,
-            tensors: tensors().map(|tensor| (std::ptr::from_ref(tensor.raw), *tensor.header())).collect(),
-            buffers: buffers.into_iter().map(with_type).collect(),
-        }
-    }
-
-    /// Whether the graph has this shape, and so computes the same from the same places.
-    pub(crate) fn has(&self, shape: &Shape) -> bool {
-        let nodes = shape.tensors[..shape.nodes].iter().map(|(address, _)| address.cast_mut());
-        // SAFETY: the nodes are compared first, and are live if they are this graph's. Each other tensor, and each
-        // buffer, is read only after a live tensor was found to point to it still.
-        nodes.eq(self.addresses().iter().copied())
-            && unsafe {
-                shape.tensors.iter().all(|(address, header)| (**address).header == *header)
-                    && shape
-                        .buffers
-                        .iter()
-                        .all(|&(buffer, of)| (self.host.api.base.backend_buffer_get_type)(buffer) == of)
-            }
-    }
-}
-
-/// All of a graph but its values: the nodes, then their other operands, and the type of each buffer.
-pub(crate) struct Shape {
-    nodes: usize,
-    tensors: Vec<(*const Raw, Header)>,
-    buffers: Vec<(Object, Object)>,
-}
-
-// SAFETY: the addresses are followed only in `Graph::has`, by the holder of the graph that they belong to.
-unsafe impl Send for Shape {}
-
-impl Shape {
-    pub(crate) fn nodes(&self) -> usize {
-        self.nodes
     }
 }

@@ -5,6 +5,7 @@
 
 // Each line uses only the lines below it.
 mod program; // changed lists of nodes, for ggml to compute
+mod shape; // recognising a graph
 mod team; // ggml's threads as an executor
 
 mod graph; // safe views of graphs and tensors
@@ -20,9 +21,10 @@ mod raw;
 
 pub(crate) use api::{Api, Level};
 pub(crate) use cpu::{Backend, Cpu, Free, Status, Supports};
-pub(crate) use graph::{Graph, Known, Operand, Shape, Span, Tensor};
+pub(crate) use graph::{Graph, Known, Operand, Span, Tensor};
 pub(crate) use host::Host;
 pub(crate) use program::{Entry, Program, Templates};
 pub(crate) use raw::{Object, Raw};
+pub(crate) use shape::Shape;
 pub(crate) use sketch::{Handle, Sketch};
 pub(crate) use team::GgmlThreads;

@@ -24,7 +24,7 @@ impl Object {
 }
 
 /// The fields of `ggml_tensor` that decide what is computed. Axes are in ggml's order, innermost first.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Header {
     pub(super) element_type: u32,

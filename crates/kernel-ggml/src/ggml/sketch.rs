@@ -9,7 +9,7 @@ use super::api::{Api, InitParams, required, text};
 use super::raw::{Header, Object, PARAMETERS, Raw};
 
 /// Room for the tensors of any one sketch, with their data.
-const ROOM: usize = 1 << 20;
+const ROOM: usize = 1 << 18;
 
 /// Room for the nodes, and for the leaves, of any one graph that a sketch builds.
 const NODES: usize = 32;
