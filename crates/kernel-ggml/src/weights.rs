@@ -50,6 +50,14 @@ impl Weights {
         self.prepares.store(prepares, Relaxed);
     }
 
+    /// Whether a large matrix of a model's would have had a copy, had the program mapped it.
+    pub(crate) fn is_unmapped(&self, host: &Host, tensor: Tensor<'_>) -> bool {
+        let is_large = tensor.span().addresses().len() >= 1 << 20;
+        // SAFETY: the buffer is a live tensor's.
+        let is_lent = || tensor.buffer().is_some_and(|buffer| unsafe { host.api.lent_memory(buffer) }.is_some());
+        self.prepares.load(Relaxed) && is_large && tensor.is_among_weights() && !is_lent()
+    }
+
     /// Changes whenever weights are forgotten, after which others may come to lie at their addresses.
     pub(crate) fn generation(&self) -> u64 {
         self.generation.load(Relaxed)

@@ -147,6 +147,10 @@ impl Engine {
         if !run::prepare(&plan, graph, backend, &self.tools(), &self.report) {
             self.warn_of_memory();
         }
+        let nodes = plan.steps.iter().map(|step| graph.node(step.nodes[0])).filter(|node| node.operation() == PRODUCT);
+        if nodes.filter_map(|node| node.source(0)).any(|weights| self.weights.is_unmapped(&self.host, weights)) {
+            self.say(Level::Info, "weights that are not mapped from a file stay in file order, which is slower");
+        }
         if !plan.steps.is_empty() {
             self.has_computed.call_once(|| self.report.tell_launcher("computing"));
         }

@@ -71,6 +71,7 @@ functions! {
         backend_buffer_get_type(Object) -> Object;
         backend_buffer_get_base(Object) -> *mut u8;
         backend_buffer_get_size(Object) -> usize;
+        backend_buffer_get_usage(Object) -> c_int;
         backend_buffer_is_host(Object) -> bool;
         log_internal(c_int, *const c_char, ...);
     }

@@ -144,6 +144,13 @@ impl<'g> Tensor<'g> {
         self.buffer().is_none_or(|buffer| unsafe { (self.host.api.base.backend_buffer_is_host)(buffer) })
     }
 
+    /// Whether the program has marked its buffer as one of weights.
+    pub(crate) fn is_among_weights(self) -> bool {
+        const WEIGHTS: i32 = 1;
+        // SAFETY: a tensor's buffer outlives it.
+        self.buffer().is_some_and(|buffer| unsafe { (self.host.api.base.backend_buffer_get_usage)(buffer) } == WEIGHTS)
+    }
+
     /// `None` if the tensor has no memory yet, or lies in its context's.
     pub(crate) fn buffer(self) -> Option<Object> {
         self.owner().header().buffer.present()

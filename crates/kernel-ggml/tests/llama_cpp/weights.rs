@@ -79,6 +79,22 @@ fn weights_that_can_be_written_are_read_afresh() {
 
 #[test]
 #[ignore = "needs llama.cpp"]
+fn weights_that_were_read_into_memory_have_the_bits_of_mapped_ones_and_a_notice() {
+    let said = both_ways(|| {
+        let (backends, g, lengths) = (Backends::new(), Graph::new(), [1024, 1024]);
+        let (mapped, read, x) =
+            (g.weights(Q8_0, &lengths), g.unplaced(Q8_0, &lengths), g.normal(Format::F32, &[1024, 3]));
+        let buffer = call!(ggml_backend_alloc_ctx_tensors(g.context, backends.ours.0) -> Pointer);
+        call!(ggml_backend_buffer_set_usage(buffer, 1));
+        call!(ggml_backend_tensor_copy(mapped, read));
+        let [mapped, read] = [mapped, read].map(|weights| g.build(&[g.product(weights, x)]).compute(backends.ours));
+        assert_eq!(mapped, read);
+    });
+    said.has("weights that are not mapped from a file stay in file order");
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
 fn another_file_at_the_same_address_gets_its_own_copy() {
     let said = both_ways(|| {
         let (backends, g, lengths) = (Backends::new(), Graph::new(), [256, 64]);
@@ -103,7 +119,7 @@ fn another_file_at_the_same_address_gets_its_own_copy() {
             call!(ggml_backend_buffer_free(buffer));
         }
     });
-    said.has("took MUL_MAT of prepared Q8_0").lacks("took MUL_MAT of Q8_0");
+    said.has("took MUL_MAT of prepared Q8_0").lacks("took MUL_MAT of Q8_0").lacks("not mapped");
 }
 
 #[test]
