@@ -6,7 +6,8 @@ use anyhow::Result;
 use criterion::{BenchmarkId, Criterion, Throughput};
 use kernel_bench::{Floats, dispatcher_of};
 use kernel_dispatch::{
-    Activation, Convolution, Dispatcher, Error, Pairs, Recurrence, RowStep, Scope, Serial, State, TensorView, TensorViewMut,
+    Activation, Convolution, Dispatcher, Error, Pairs, Recurrence, RowStep, Scope, Serial, State, TensorView,
+    TensorViewMut,
 };
 
 const HEADS: usize = 16;
@@ -23,24 +24,33 @@ fn main() -> Result<()> {
         let view = |values, shape: &[usize]| TensorView::from_slice::<f32>(values, shape);
         let (shape, by_head) = ([tokens, WIDTH], [tokens, HEADS, LENGTH]);
         let (rows, heads) = (view(&values[..tokens * WIDTH], &shape)?, view(&values[..tokens * WIDTH], &by_head)?);
-        let (gains, turns) = (view(&values[..WIDTH], &[WIDTH])?, view(&values[..tokens * 2 * LENGTH], &[tokens, 1, 2 * LENGTH])?);
+        let (gains, turns) =
+            (view(&values[..WIDTH], &[WIDTH])?, view(&values[..tokens * 2 * LENGTH], &[tokens, 1, 2 * LENGTH])?);
         for (name, rows, steps) in [
             ("norm", rows, &[RowStep::RmsNorm(1e-6), RowStep::Multiply(gains.into())][..]),
             ("swiglu", rows, &[RowStep::Activate(Activation::Silu), RowStep::Multiply(rows.into())]),
             ("softmax", rows, &[RowStep::Softmax(None)]),
             ("rotation", heads, &[RowStep::Rotate { turns: turns.into(), pairs: Pairs::Halves, first: 0 }]),
         ] {
-            measure(&mut criterion, name, rows.shape(), |dispatcher, _, output, scope| dispatcher.map_rows(rows, steps, output, scope))?;
+            measure(&mut criterion, name, rows.shape(), |dispatcher, _, output, scope| {
+                dispatcher.map_rows(rows, steps, output, scope)
+            })?;
         }
 
         let (each_head, each_token) = (view(&gates[..HEADS], &[HEADS, 1])?, [tokens, HEADS, 1]);
-        let (gates, rates) = (view(&gates[..tokens * HEADS], &each_token)?, view(&rates[..tokens * HEADS], &each_token)?);
+        let (gates, rates) =
+            (view(&gates[..tokens * HEADS], &each_token)?, view(&rates[..tokens * HEADS], &each_token)?);
         for (name, recurrence) in [
             ("delta-rule", Recurrence::delta_rule(heads, heads, heads, gates, rates)?),
             ("selective-scan", Recurrence::selective_scan(heads, rates, each_head, heads, heads)?),
         ] {
             measure(&mut criterion, name, &by_head, |dispatcher, state, output, scope| {
-                dispatcher.recur(&recurrence, State::in_place(TensorViewMut::from_slice(state, &[HEADS, LENGTH, LENGTH])?), output, scope)
+                dispatcher.recur(
+                    &recurrence,
+                    State::in_place(TensorViewMut::from_slice(state, &[HEADS, LENGTH, LENGTH])?),
+                    output,
+                    scope,
+                )
             })?;
         }
 

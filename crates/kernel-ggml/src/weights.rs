@@ -123,7 +123,7 @@ impl Weights {
 enum State {
     #[default]
     Untried,
-    Copied(Copy),
+    Copied(Box<Copy>),
     InFile,
 }
 
@@ -173,7 +173,7 @@ impl Weight {
 
     fn drop_copy(&self) -> Option<Copy> {
         match mem::replace(&mut *lock(&self.state), State::InFile) {
-            State::Copied(copy) => Some(copy),
+            State::Copied(copy) => Some(*copy),
             State::Untried | State::InFile => None,
         }
     }
@@ -239,7 +239,7 @@ pub(crate) unsafe fn prepare(weights: &[Arc<Weight>], dispatcher: &Dispatcher) -
         if matches!(*state, State::Untried) {
             // SAFETY: the caller's promise.
             let copy = (all_fit || weight.shape.len() == 2).then(|| unsafe { weight.make_copy(dispatcher) });
-            *state = copy.flatten().map_or(State::InFile, State::Copied);
+            *state = copy.flatten().map(Box::new).map_or(State::InFile, State::Copied);
         }
     }
     all_fit

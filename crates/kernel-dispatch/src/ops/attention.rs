@@ -37,10 +37,11 @@ impl Dispatcher {
 impl Dispatched for AttentionFamily {
     fn extent(call: &AttentionCall<'_>) -> Extent {
         let inputs = call.inputs();
-        let bytes = |format, length| trace::stored_bytes(format, &[inputs.positions(), inputs.key_heads(), length]);
+        let positions = inputs.positions() - inputs.unlisted();
+        let bytes = |format, length| trace::stored_bytes(format, &[positions, inputs.key_heads(), length]);
         let (keys, values) =
             (bytes(inputs.key_format(), inputs.length()), bytes(inputs.value_format(), inputs.value_length()));
-        let shape = [inputs.tokens(), inputs.positions(), inputs.heads(), inputs.key_heads(), inputs.length()];
+        let shape = [inputs.tokens(), positions, inputs.heads(), inputs.key_heads(), inputs.length()];
         Extent::new(&shape, keys.saturating_add(values))
     }
 }

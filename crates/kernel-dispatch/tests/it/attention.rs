@@ -40,6 +40,7 @@ fn each_option_gives_its_worked_example_on_the_fast_and_the_reference_kernel() {
     let all = Attention::new(view(&keys, &[3, 1, 1]), view(&values, &[3, 1, 3]));
     let (mask, one_ln2) = ([ln2, HIDDEN, 0.0, HIDDEN, HIDDEN, HIDDEN], [ln2]);
     let masked = all.mask(view(&mask, &[2, 3]));
+    let listed = Attention::listed(view(&keys, &[3, 1, 1]), view(&values, &[3, 1, 3]), &[2, 0, 2]);
     let capped = keys.map(|key| (0.5 * (key / 0.5).tanh()).exp());
     // Each token's weights, and then that of the sink.
     let examples = [
@@ -53,6 +54,9 @@ fn each_option_gives_its_worked_example_on_the_fast_and_the_reference_kernel() {
         (all.alibi(&one_ln2), [[0.5, 2.0, 2.0], [0.25, 1.0, 4.0]], 0.0),
         (all.sinks(&one_ln2), [[1.0, 2.0, 4.0], [1.0, 2.0, 4.0]], 2.0),
         (all.soft_cap(0.5), [capped; 2], 0.0),
+        (listed.causal(), [[1.0, 0.0, 4.0], [1.0, 0.0, 8.0]], 0.0),
+        (listed.first_position(127).window(2), [[1.0, 0.0, 8.0], [1.0, 0.0, 4.0]], 0.0),
+        (listed.first_position(5).mask(view(&mask, &[2, 3])), [[0.0, 0.0, 12.0], [0.0; 3]], 0.0),
     ];
     for dispatcher in [standard(), bare()].map(|builder| builder.build().unwrap()) {
         for (attention, weights, sink) in examples {
@@ -90,6 +94,9 @@ fn what_does_not_fit_is_a_typed_error_in_the_call_and_in_its_plan() {
         (q, good.scale(f32::NAN), "scale"),
         (q, good.scale(f32::INFINITY), "scale"),
         (q, good.window(0), "window"),
+        (q, good.first_position(1), "first position"),
+        (q, Attention::listed(kv, kv, &[4, 0, 1, 2]).mask(of(&[3, 5])), "mask"),
+        (q, Attention::listed(kv, kv, &[4, 0]).first_position(9).causal(), "causal masking"),
         (q, short.causal(), "causal masking"),
         (q, short.window(9), "window"),
         (q, short.alibi(&[0.0; 4]), "ALiBi"),
@@ -103,6 +110,10 @@ fn what_does_not_fit_is_a_typed_error_in_the_call_and_in_its_plan() {
         assert_eq!(named, culprit);
         assert_eq!(dispatcher.plan_attention(q, &attention).kernel().unwrap_err(), &error);
     }
+    assert_eq!(
+        attend(&dispatcher, q, Attention::listed(kv, kv, &[0, 5, 1]), 8),
+        Err(Error::OutOfRange { what: "listed row", index: 5, len: 5 })
+    );
     assert_eq!(
         attend(&dispatcher, q, good, 9).unwrap_err().to_string(),
         "the shape of the output is [3, 4, 9], but attention needs [tokens, heads, value length] = [3, 4, 8]"

@@ -22,7 +22,8 @@ fn mapped(dispatcher: &Dispatcher, row: &[f32], step: RowStep<RowInput<'_>>) -> 
 #[test]
 fn functions_are_close_to_f64_at_each_value_of_a_wide_range() {
     let inputs: Vec<f32> = (-3000..=3000).map(|step| (step as f32 / 700.0).powi(3)).collect();
-    let functions: [(_, fn(f64) -> f64); 5] = [
+    type Truth = fn(f64) -> f64;
+    let functions: [(_, Truth); 5] = [
         (Activation::Exp, f64::exp),
         (Activation::Tanh, f64::tanh),
         (Activation::Softplus, |x| x.exp().ln_1p()),

@@ -172,7 +172,7 @@ impl Engine {
     fn recover(
         &self,
         plan: &Plan,
-        Failure { node, error }: &Failure,
+        Failure { node, first_undone, error }: &Failure,
         graph: &mut Graph<'_>,
         backend: Backend<'_>,
     ) -> Status {
@@ -188,6 +188,6 @@ impl Engine {
             Level::Warning,
             &format!("ggml computes the rest of a graph, with other bits, as {operation} failed: {reason}"),
         );
-        run::resume(plan, *node, graph, backend, &self.templates)
+        run::resume(plan, *first_undone, graph, backend, &self.templates)
     }
 }

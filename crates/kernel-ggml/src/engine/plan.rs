@@ -1,9 +1,10 @@
 //! Deciding, once for each shape of graph, what computes each node.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::ggml::{Entry, Graph, Program, Shape, Templates};
-use crate::operations::{FindKind, Site, Step, admit};
+use crate::operations::{Around, FindKind, Site, Step, admit};
 use crate::report::Activity;
 use crate::weights::Weights;
 
@@ -22,6 +23,7 @@ pub(super) struct Plan {
     pub(super) nodes: usize,
     /// No step writes memory that it also reads, or writes it twice.
     pub(super) steps: Vec<Step>,
+    pub(super) around: Around,
     /// The nodes that ggml computes, and why.
     pub(super) left: Vec<(usize, &'static str)>,
     pub(super) calls: Vec<Call>,
@@ -52,6 +54,7 @@ impl Plan {
         }
         // A step may have taken a node that was passed.
         left.retain(|&(index, _)| !taken[index]);
+        let around = connect(graph, find, &mut steps);
 
         let (mut entries, mut calls) = (Vec::with_capacity(graph.len()), Vec::<Call>::new());
         let (mut next_step, mut follows_a_step) = (0, false);
@@ -84,8 +87,19 @@ impl Plan {
             }
         }
         let program = if is_timed { Program::apart(templates, entries) } else { Program::in_place(templates, entries) };
-        Self { shape: Shape::of(graph), nodes: graph.len(), steps, left, calls, program }
+        Self { shape: Shape::of(graph), nodes: graph.len(), steps, around, left, calls, program }
     }
+}
+
+fn connect<'a>(graph: &Graph<'_>, find: &'a FindKind<'a>, steps: &mut [Step]) -> Around {
+    let (mut by_kind, mut all) = (BTreeMap::<_, Vec<_>>::new(), Around::default());
+    steps.iter_mut().for_each(|step| by_kind.entry(graph.node(step.nodes[0]).operation()).or_default().push(step));
+    for (name, steps) in by_kind {
+        let Around { before, after } = find(name).map(|kind| kind.connect(graph, steps)).unwrap_or_default();
+        all.before.extend(before);
+        all.after.extend(after);
+    }
+    all
 }
 
 fn step_at(site: &Site<'_, '_>) -> Result<Step, &'static str> {

@@ -24,9 +24,10 @@ pub(super) struct Tools<'a> {
     pub(super) templates: &'a Templates,
 }
 
-/// Every node before `node` has been computed, unless its step comes later.
 pub(super) struct Failure {
     pub(super) node: usize,
+    /// Every node before this one has been computed, unless its step comes later.
+    pub(super) first_undone: usize,
     pub(super) error: Error,
 }
 
@@ -66,12 +67,23 @@ pub(super) fn run(
         return Ok(graph.compute(backend));
     }
     let (mut failure, mut times, mut last) = (None, Vec::new(), report.map(|_| Instant::now()));
+    let run_around = |steps: &[Step], first_undone: usize, scope: &mut Scope| {
+        steps.iter().try_for_each(|step| {
+            // SAFETY: the graph has the plan's shape and is not running, and these steps write nothing.
+            unsafe { run_step(step, tools, scope) }.map_err(|error| Failure {
+                node: step.nodes[0],
+                first_undone,
+                error,
+            })
+        })
+    };
+    run_around(&plan.around.before, 0, scope)?;
     let status = plan.program.run(graph, backend, &mut |call| {
         let call = &plan.calls[call];
         for step in &plan.steps[call.steps.clone()] {
             // SAFETY: the graph has the plan's shape, and the program has come to this step.
             if let Err(error) = unsafe { run_step(step, tools, scope) } {
-                failure = Some(Failure { node: step.nodes[0], error });
+                failure = Some(Failure { node: step.nodes[0], first_undone: step.nodes[0], error });
                 return ControlFlow::Break(());
             }
         }
@@ -82,7 +94,11 @@ pub(super) fn run(
         ControlFlow::Continue(())
     });
     report.inspect(|report| report.spent(times));
-    failure.filter(|_| status == Status::SUCCESS).map_or(Ok(status), Err)
+    match failure {
+        _ if status != Status::SUCCESS => Ok(status),
+        Some(failure) => Err(failure),
+        None => run_around(&plan.around.after, plan.nodes, scope).map(|()| status),
+    }
 }
 
 /// Has ggml compute a node, all after it, and the earlier ones that were put off until then. Any of them that a step has

@@ -11,8 +11,11 @@ use crate::operations::{KINDS, Kind, Learn, Learned};
 /// activations to 8 bits. Each operand and parameter of a trial changes its result by far more.
 const TOLERANCE: f32 = 0.02;
 
-/// Each kind by ggml's name, or why it stays with ggml.
-pub(super) struct Kinds(Vec<(&'static str, Result<Box<dyn Kind>, String>)>);
+/// A kind, or why it stays with ggml.
+type Outcome = Result<Box<dyn Kind>, String>;
+
+/// By ggml's names.
+pub(super) struct Kinds(Vec<(&'static str, Outcome)>);
 
 impl Kinds {
     pub(super) fn vouched(host: &Host, tools: &Tools<'_>) -> Self {
@@ -41,7 +44,7 @@ impl Kinds {
     }
 }
 
-fn vouch(learn: Learn, host: &Host, backend: Backend<'_>, tools: &Tools<'_>) -> Result<Box<dyn Kind>, String> {
+fn vouch(learn: Learn, host: &Host, backend: Backend<'_>, tools: &Tools<'_>) -> Outcome {
     let sketch = Sketch::new(&host.api);
     let Learned { kind, trials } = learn(&sketch)?;
     let results = || trials.iter().map(|&trial| sketch.take_values(trial)).collect::<Vec<_>>();

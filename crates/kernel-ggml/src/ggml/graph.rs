@@ -1,5 +1,6 @@
 //! Safe views of a graph that ggml has been asked to compute. Axes are in ggml's order, innermost first.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::slice;
 
@@ -51,6 +52,14 @@ pub(crate) struct Tensor<'g> {
 impl PartialEq for Tensor<'_> {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self.raw, other.raw)
+    }
+}
+
+impl Eq for Tensor<'_> {}
+
+impl Hash for Tensor<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self.raw, state);
     }
 }
 

@@ -5,9 +5,7 @@
 mod attention;
 mod convolution;
 mod experts;
-mod lists;
 mod look_up;
-mod mask;
 mod products;
 mod recurrences;
 mod reductions;
@@ -20,7 +18,7 @@ mod part;
 
 mod angles;
 
-pub(crate) use step::{Dispatchers, FindKind, Kind, Learned, Memory, Site, Step, admit};
+pub(crate) use step::{Around, Dispatchers, FindKind, Kind, Learned, Memory, Site, Step, admit};
 
 use crate::ggml::Sketch;
 

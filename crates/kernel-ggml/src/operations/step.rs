@@ -53,6 +53,11 @@ pub(crate) trait Kind: Send + Sync {
         Vec::new()
     }
 
+    /// Once a graph has all its steps, lets those of this kind share work. They come in the order of the graph.
+    fn connect(&self, _: &Graph<'_>, _steps: Vec<&mut Step>) -> Around {
+        Around::default()
+    }
+
     /// An admitted node as steps on rows, if that is what it is.
     fn link(&self, _: Tensor<'_>) -> Option<Link> {
         None
@@ -62,6 +67,13 @@ pub(crate) trait Kind: Send + Sync {
     fn gains(&self, _: &Site<'_, '_>) -> Verdict {
         Ok(())
     }
+}
+
+/// Steps that compute nothing, and run on the caller's thread before a graph or after it. Each names the node it serves.
+#[derive(Default)]
+pub(crate) struct Around {
+    pub(crate) before: Vec<Step>,
+    pub(crate) after: Vec<Step>,
 }
 
 /// A kind, and nodes of it that use every operand and parameter that it knows.
@@ -175,7 +187,9 @@ impl Dispatchers {
 
 pub(crate) trait Work: Send + Sync {
     /// For the report: each operation, with the formats that matter.
-    fn summaries(&self) -> Vec<String>;
+    fn summaries(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// After an error the step is run again, or ggml computes its nodes. So it must have changed nothing that they read.
     fn run(&self, memory: Memory<'_>, dispatchers: &Dispatchers, scope: &mut Scope) -> Result<(), Error>;

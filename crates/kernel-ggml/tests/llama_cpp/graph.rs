@@ -14,6 +14,7 @@ pub const ROUNDED: f64 = 0.02;
 pub const EXACT: f64 = 1e-5;
 
 const I32: u32 = 26;
+const I64: u32 = 27;
 
 /// The distance between two results, over the size of the first.
 pub fn distance(expected: &[f32], actual: &[f32]) -> f64 {
@@ -79,6 +80,10 @@ impl Graph {
         let bytes: Vec<_> =
             (0..lengths.iter().product()).flat_map(|index| (value(index) as i32).to_ne_bytes()).collect();
         self.given(I32, lengths, &bytes)
+    }
+
+    pub fn wide_indices(&self, values: &[i64]) -> Pointer {
+        self.given(I64, &[values.len() as i64], bytemuck::cast_slice(values))
     }
 
     /// A tensor that has no memory yet.

@@ -8,6 +8,7 @@
 mod ggml;
 
 mod attention;
+mod caches;
 mod graph;
 mod loading;
 mod models;

@@ -137,26 +137,40 @@ impl Prefetcher {
     }
 }
 
-/// Asks for the bytes of a [`PrefetchPlan`] into L2, in equal shares. It suits loops so short that a [`Prefetcher`]'s
+/// A plan whose stretches may lie anywhere: if there are `rows`, stretch `i` starts `rows[i]` strides after the start.
+#[derive(Clone, Copy)]
+pub(crate) struct ListedPlan<'a> {
+    pub(crate) plan: PrefetchPlan,
+    pub(crate) rows: &'a [u32],
+}
+
+/// Asks for the bytes of a [`ListedPlan`] into L2, in equal shares. It suits loops so short that a [`Prefetcher`]'s
 /// counting would show: where shares are small, it simply asks for a line more than once.
 #[derive(Clone, Copy)]
-pub(crate) struct SharePrefetcher {
+pub(crate) struct SharePrefetcher<'a> {
     at: *const u8,
     share: usize,
     /// Of the stretch that `at` is in.
     end: *const u8,
     len: usize,
     stride: usize,
+    /// Of the plan.
+    start: *const u8,
+    /// Those after the stretch that `at` is in.
+    rows: &'a [u32],
 }
 
-impl SharePrefetcher {
+impl<'a> SharePrefetcher<'a> {
     /// Bytes that one share covers at most.
     pub(crate) const SHARE: usize = 2 * CACHE_LINE;
 
-    pub(crate) fn new(plan: PrefetchPlan, shares: usize) -> Self {
-        let (count, len) = if plan.stride == plan.len { (1, plan.count * plan.len) } else { (plan.count, plan.len) };
+    pub(crate) fn new(ListedPlan { plan, mut rows }: ListedPlan<'a>, shares: usize) -> Self {
+        let is_one_stretch = plan.stride == plan.len && rows.is_empty();
+        let (count, len) = if is_one_stretch { (1, plan.count * plan.len) } else { (plan.count, plan.len) };
         let share = len.div_ceil((shares / count.max(1)).max(1)).min(Self::SHARE);
-        Self { at: plan.start, share, end: plan.start.wrapping_add(len), len, stride: len.max(plan.stride) }
+        let stride = if rows.is_empty() { len.max(plan.stride) } else { plan.stride };
+        let at = plan.start.wrapping_add(rows.split_off_first().map_or(0, |&row| stride.wrapping_mul(row as usize)));
+        Self { at, share, end: at.wrapping_add(len), len, stride, start: plan.start, rows }
     }
 
     #[inline(always)]
@@ -166,8 +180,11 @@ impl SharePrefetcher {
         if self.at >= self.end {
             // This keeps the branch. Without it, the compiler runs conditional moves on every call.
             std::hint::black_box(());
-            self.end = self.end.wrapping_add(self.stride);
-            self.at = self.end.wrapping_sub(self.len);
+            self.at = match self.rows.split_off_first() {
+                Some(&row) => self.start.wrapping_add(self.stride.wrapping_mul(row as usize)),
+                None => self.end.wrapping_sub(self.len).wrapping_add(self.stride),
+            };
+            self.end = self.at.wrapping_add(self.len);
         }
     }
 }

@@ -8,6 +8,7 @@ pub(crate) mod lanes;
 pub(crate) mod matrix;
 pub(crate) mod memory;
 pub(crate) mod pair_dot;
+pub(crate) mod places;
 pub(crate) mod rows;
 pub(crate) mod token;
 pub(crate) mod unroll;

@@ -32,22 +32,6 @@ impl<'a> StoredRows<'a> {
         Self { stride: self.stride.saturating_mul(2), count: rows.count.div_ceil(2), ..rows }
     }
 
-    /// `len` bytes of each row in turn, from byte `at` on.
-    #[inline(always)]
-    pub(crate) fn column(&self, at: usize, len: usize) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let (bytes, stride) = (&self.bytes[at..], self.stride);
-        let end = self.count.saturating_sub(1).checked_mul(stride).and_then(|last| last.checked_add(len));
-        assert!(end.is_some_and(|end| end <= bytes.len()));
-        let mut next = bytes.as_ptr();
-        (0..self.count).map(move |_| {
-            let row = next;
-            next = next.wrapping_add(stride);
-            // SAFETY: this runs at most once for each row. The last row's bytes lie in the slice, and none starts
-            // later.
-            unsafe { std::slice::from_raw_parts(row, len) }
-        })
-    }
-
     /// The first rows, one for each of `lanes` lanes. Lanes past the last row repeat it.
     #[inline(always)]
     pub(crate) fn strip(&self, lanes: usize) -> LaneRows<'a> {

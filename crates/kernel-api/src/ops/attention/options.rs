@@ -7,6 +7,7 @@ use crate::key::operation::Operation;
 use crate::key::signature::Signature;
 use crate::ops::attention::cache::KvCache;
 use crate::ops::attention::rows::{Rows, shape_error};
+use crate::tensor::geometry::check_index;
 use crate::tensor::view::TensorView;
 
 /// Places among the operands of a key.
@@ -23,6 +24,8 @@ pub(super) const VALUES: usize = 2;
 pub struct Attention<'a> {
     pub(crate) keys: Rows<'a>,
     pub(crate) values: Rows<'a>,
+    pub(crate) list: Option<&'a [u32]>,
+    pub(crate) first_position: usize,
     pub(crate) scale: Option<f32>,
     pub(crate) causal: bool,
     pub(crate) window: Option<usize>,
@@ -40,6 +43,14 @@ impl<'a> Attention<'a> {
         Self::over(Rows::View(keys.into()), Rows::View(values.into()))
     }
 
+    /// Some rows of a pool of keys and values, which are shaped as for [`new`](Self::new). Position `i` is row `rows[i]`.
+    ///
+    /// The result has the bits that the same rows give when they lie in order. No other row is read, so many sequences
+    /// can share one pool, and any rows of it.
+    pub fn listed(keys: impl Into<TensorView<'a>>, values: impl Into<TensorView<'a>>, rows: &'a [u32]) -> Self {
+        Self { list: Some(rows), ..Self::new(keys, values) }
+    }
+
     /// All the positions of a cache, which every token sees. Append the tokens' own keys and values first.
     pub fn cached(cache: &'a KvCache) -> Self {
         Self::over(Rows::Paged(&cache.keys), Rows::Paged(&cache.values))
@@ -49,6 +60,8 @@ impl<'a> Attention<'a> {
         Self {
             keys,
             values,
+            list: None,
+            first_position: 0,
             scale: None,
             causal: false,
             window: None,
@@ -58,6 +71,12 @@ impl<'a> Attention<'a> {
             sinks: None,
             slopes: None,
         }
+    }
+
+    /// Says that a [list](Self::listed) leaves out this many positions before its first, as a window's ring does. The
+    /// result then has the bits of a cache that still holds them, and hides them.
+    pub fn first_position(self, position: usize) -> Self {
+        Self { first_position: position, ..self }
     }
 
     /// Multiplies the queries by this finite number, rather than by `1 / √length`.
@@ -110,14 +129,14 @@ impl<'a> Attention<'a> {
     pub(crate) fn check_shapes(&self, queries: &[usize]) -> Result<[usize; 4], Error> {
         let mismatch = |operand, actual: &[usize], expected| Err(shape_error(operand, actual, expected));
         let (keys, values) = (self.keys.shape(), self.values.shape());
-        let &[positions, key_heads, length] = keys else {
+        let &[rows, key_heads, length] = keys else {
             return mismatch("keys", keys, "[positions, key heads, length]".to_owned());
         };
         if values.len() != 3 || values[..2] != keys[..2] {
             return mismatch(
                 "values",
                 values,
-                format!("[{positions}, {key_heads}, value length], as the keys are {keys:?}"),
+                format!("[{rows}, {key_heads}, value length], as the keys are {keys:?}"),
             );
         }
         let (tokens, heads) = match *queries {
@@ -127,6 +146,7 @@ impl<'a> Attention<'a> {
                 return mismatch("queries", queries, expected);
             }
         };
+        let positions = self.list.map_or(Ok(rows), |list| check_list(list, rows))?;
         if let Some(mask) = self.mask.as_ref().filter(|mask| mask.shape() != [tokens, positions]) {
             return mismatch("mask", mask.shape(), format!("[tokens, positions] = [{tokens}, {positions}]"));
         }
@@ -162,6 +182,8 @@ impl<'a> Attention<'a> {
             ("mask", format!("it must be F32 or F16, not {format}"))
         } else if self.mask_factors.is_some() && self.mask.is_none() {
             ("mask factors", "there is no mask for them to multiply".to_owned())
+        } else if self.first_position != 0 && self.list.is_none() {
+            ("first position", "there is no list of rows for it to number".to_owned())
         } else if let Some((option, _)) = placed.into_iter().find(|&(_, set)| set && tokens > positions) {
             let advice = "add the tokens' own keys and values first";
             (option, format!("{tokens} tokens cannot be the last of {positions} positions; {advice}"))
@@ -170,4 +192,10 @@ impl<'a> Attention<'a> {
         };
         Err(Error::InvalidOption { operation: Operation::Attention, option, reason })
     }
+}
+
+/// Gives the length of a list whose rows all lie in a pool of this many.
+fn check_list(list: &[u32], rows: usize) -> Result<usize, Error> {
+    let last = list.iter().copied().max();
+    last.map_or(Ok(()), |last| check_index("listed row", last as usize, rows)).map(|()| list.len())
 }

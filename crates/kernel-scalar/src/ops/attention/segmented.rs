@@ -37,7 +37,7 @@ impl FamilyKernel<AttentionFamily> for Segmented {
     }
 
     fn accepts(&self, inputs: &AttentionInputs<'_>) -> Result<(), Error> {
-        inputs.require_rows()
+        inputs.require_listed_rows()
     }
 }
 

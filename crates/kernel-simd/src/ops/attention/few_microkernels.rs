@@ -8,7 +8,8 @@ use super::softmax::exp;
 use super::visibility::SEGMENT;
 use crate::blocking::prefetch::SharePrefetcher;
 use crate::isa::lanes::Lanes;
-use crate::isa::rows::{MAX_LANES, StoredRows};
+use crate::isa::places::{PlacedRows, RowOffsets};
+use crate::isa::rows::MAX_LANES;
 use crate::isa::unroll::unroll;
 use crate::weights::element::Element;
 
@@ -24,7 +25,7 @@ const MIX_VECTORS: usize = 4;
 /// Some positions' keys or values, as dense elements: where they are stored, or in a decoded sheet.
 #[derive(Clone, Copy)]
 pub(super) struct DenseRows<'a> {
-    pub(super) rows: StoredRows<'a>,
+    pub(super) rows: PlacedRows<'a>,
     /// Bytes from some 16 elements of a row to its next 16.
     pub(super) column_stride: usize,
     pub(super) columns: usize,
@@ -33,18 +34,14 @@ pub(super) struct DenseRows<'a> {
 impl<'a> DenseRows<'a> {
     /// Some positions of a sheet.
     pub(super) fn of_sheet(sheet: &'a [SheetColumn], positions: Range<usize>) -> Self {
-        let bytes = bytemuck::cast_slice::<SheetColumn, u8>(sheet)
-            .get(positions.start * size_of::<Line>()..)
-            .unwrap_or_default();
-        // Rows of no elements have no column to lie in.
-        let len = if sheet.is_empty() { 0 } else { size_of::<Line>() };
-        let rows = StoredRows { bytes, stride: len, count: positions.len(), len };
+        static LINES: RowOffsets<SHEET> = RowOffsets::evenly(size_of::<Line>());
+        let rows = LINES.rows(bytemuck::cast_slice(sheet), positions, size_of::<Line>());
         Self { rows, column_stride: size_of::<SheetColumn>(), columns: sheet.len() }
     }
 }
 
-type Score = fn(DenseRows<'_>, &[Line], &mut [ScoreRow], usize, &mut SharePrefetcher);
-type Mix = fn(DenseRows<'_>, &[ScoreRow], usize, &mut [Line], &mut SharePrefetcher);
+type Score = fn(DenseRows<'_>, &[Line], &mut [ScoreRow], usize, &mut SharePrefetcher<'_>);
+type Mix = fn(DenseRows<'_>, &[ScoreRow], usize, &mut [Line], &mut SharePrefetcher<'_>);
 
 /// The microkernels for one type of element.
 #[derive(Clone, Copy)]
@@ -80,7 +77,7 @@ fn score<L: Lanes, E: Element>(
     queries: &[Line],
     scores: &mut [ScoreRow],
     first: usize,
-    prefetcher: &mut SharePrefetcher,
+    prefetcher: &mut SharePrefetcher<'_>,
 ) {
     let l = L::detected();
     l.enter(
@@ -100,12 +97,12 @@ fn score_microkernels<L: Lanes, E: Element, const QUERIES: usize>(
     queries: &[Line],
     scores: &mut [ScoreRow],
     first: usize,
-    prefetcher: &mut SharePrefetcher,
+    prefetcher: &mut SharePrefetcher<'_>,
 ) {
     let mut lines = [queries; QUERIES];
     unroll!(query < QUERIES, lines[query] = &queries[query * keys.columns..][..keys.columns]);
     for position in (0..SHEET).step_by(L::LANES) {
-        let (strip, mut sums) = (StoredRows { count: L::LANES, ..keys.rows.skip(position) }, [l.zero(); QUERIES]);
+        let (strip, mut sums) = (keys.rows.part(position, L::LANES), [l.zero(); QUERIES]);
         for column in 0..keys.columns {
             for _ in 0..L::LANES * LINE * E::BYTES / SharePrefetcher::SHARE {
                 prefetcher.fetch_share();
@@ -157,7 +154,7 @@ fn mix<L: Lanes, E: Element>(
     weights: &[ScoreRow],
     first: usize,
     partials: &mut [Line],
-    prefetcher: &mut SharePrefetcher,
+    prefetcher: &mut SharePrefetcher<'_>,
 ) {
     let l = L::detected();
     l.enter(
@@ -177,14 +174,14 @@ fn mix_microkernels<L: Lanes, E: Element, const QUERIES: usize>(
     weights: &[ScoreRow],
     first: usize,
     partials: &mut [Line],
-    prefetcher: &mut SharePrefetcher,
+    prefetcher: &mut SharePrefetcher<'_>,
 ) {
     // With few registers, a full microkernel takes half as many vectors.
     let spills = QUERIES * MIX_VECTORS >= L::REGISTERS && MIX_VECTORS / 2 * L::LANES >= LINE;
     let vectors = if spills { MIX_VECTORS / 2 } else { MIX_VECTORS };
     let (columns, in_line, lines, len) =
         (vectors * L::LANES / LINE, LINE / L::LANES, 1 + values.columns, L::LANES * E::BYTES);
-    let (weights, count) = (&weights[..QUERIES], values.rows.count);
+    let (weights, count) = (&weights[..QUERIES], values.rows.count());
     assert!(first <= SEGMENT && count <= SEGMENT - first);
     // Stored rows have no gap between their columns, which makes every offset a constant.
     let column_stride = if E::BYTES < size_of::<f32>() { LINE * E::BYTES } else { values.column_stride };

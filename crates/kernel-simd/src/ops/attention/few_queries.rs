@@ -15,13 +15,14 @@ use std::ops::Range;
 use kernel_api::QueryBlock;
 
 use super::few_microkernels::{DenseRows, FewQueriesMicrokernels, MICROKERNEL_QUERIES, ScoreRow};
-use super::job::{Job, SHEETS, SegmentRows, is_finite, sheet_positions};
+use super::job::{Job, SHEETS};
 use super::partial;
 use super::scratch::ScratchSplitter;
+use super::segment::{ListedOffsets, SegmentRows, is_finite, sheet_positions};
 use super::sheet::{Line, SHEET, SheetColumn};
 use super::visibility::{Positions, SEGMENT, Visibility, extent, positions_in};
 use crate::blocking::pieces;
-use crate::blocking::prefetch::{PrefetchPlan, SharePrefetcher};
+use crate::blocking::prefetch::{ListedPlan, SharePrefetcher};
 
 /// The most queries that are attended at once.
 pub(super) const MAX_QUERIES: usize = 64;
@@ -106,22 +107,30 @@ impl SheetPasses<'_> {
         &self,
         rows: SegmentRows<'r>,
         nth: usize,
+        room: &'r mut ListedOffsets,
     ) -> Option<(DenseRows<'r>, &'static FewQueriesMicrokernels)> {
         let hidden = !self.visibility.by_any | self.visibility.by_some;
-        (hidden & sheet_positions(nth) == 0).then(|| rows.in_place(nth)).flatten()
+        if hidden & sheet_positions(nth) == 0 { rows.in_place(nth, room) } else { None }
     }
 
     /// Spreads a plan over the microkernels of a whole segment of `rows`.
-    fn prefetcher(&self, rows: SegmentRows<'_>, plan: PrefetchPlan, columns: usize, queries: usize) -> SharePrefetcher {
+    fn prefetcher<'p>(
+        &self,
+        rows: SegmentRows<'_>,
+        plan: ListedPlan<'p>,
+        columns: usize,
+        queries: usize,
+    ) -> SharePrefetcher<'p> {
         let microkernels = rows.direct_microkernels().unwrap_or(&self.job.routines.few_f32);
         SharePrefetcher::new(plan, SHEETS * columns * microkernels.shares * queries.div_ceil(MICROKERNEL_QUERIES))
     }
 
-    fn score(&mut self, keys: SegmentRows<'_>, then: PrefetchPlan, scaled: &[Line], scores: &mut [ScoreRow]) {
+    fn score(&mut self, keys: SegmentRows<'_>, then: ListedPlan<'_>, scaled: &[Line], scores: &mut [ScoreRow]) {
         let columns = self.job.keys.columns;
         let prefetcher = &mut self.prefetcher(keys, then, columns, scores.len());
         for nth in self.sheets.clone() {
-            let (keys, microkernels) = self.in_place(keys, nth).unwrap_or_else(|| {
+            let room = &mut None;
+            let (keys, microkernels) = self.in_place(keys, nth, room).unwrap_or_else(|| {
                 keys.decode(nth, self.visibility.by_any, self.sheet);
                 (DenseRows::of_sheet(&self.sheet[..columns], 0..SHEET), &self.job.routines.few_f32)
             });
@@ -140,7 +149,7 @@ impl SheetPasses<'_> {
     fn mix(
         &mut self,
         values: SegmentRows<'_>,
-        then: PrefetchPlan,
+        then: ListedPlan<'_>,
         queries: &Range<usize>,
         weights: &[ScoreRow],
         partials: &mut [Line],
@@ -160,7 +169,7 @@ impl SheetPasses<'_> {
                 }
             };
         for nth in self.sheets.clone() {
-            if let Some(values) = self.in_place(values, nth) {
+            if let Some(values) = self.in_place(values, nth, &mut None) {
                 mix(values, nth * SHEET, 0..weights.len());
                 continue;
             }

@@ -1,18 +1,16 @@
-//! One accepted call, and the steps that both paths take: finding and decoding rows, and finishing a query.
+//! One accepted call, and the steps that both paths take: finding rows, and finishing a query.
 
 use std::ops::Range;
 
-use kernel_api::{AttentionInputs, Error, Format, QueryBlock};
+use kernel_api::{AttentionInputs, Error, QueryBlock};
 
-use super::few_microkernels::{DenseRows, FewQueriesMicrokernels};
 use super::partial;
 use super::routines::AttentionRoutines;
-use super::sheet::{self, DecodeRows, LINE, Line, SHEET, SheetColumn};
-use super::visibility::{Positions, SEGMENT, positions_in, stretches};
-use crate::blocking::prefetch::{PrefetchPlan, prefetch};
+use super::segment::{Operand, SegmentRows};
+use super::sheet::{LINE, Line, SHEET};
+use super::visibility::SEGMENT;
+use crate::blocking::prefetch::prefetch;
 use crate::decode::shape::RUN;
-use crate::isa::memory::CACHE_LINE;
-use crate::isa::rows::StoredRows;
 
 /// Sheets in a segment.
 pub(super) const SHEETS: usize = SEGMENT / SHEET;
@@ -30,48 +28,18 @@ pub(crate) struct Job<'a> {
     pub(super) partial_lines: usize,
 }
 
-/// How to read the keys or the values.
-#[derive(Clone, Copy)]
-pub(super) struct Operand {
-    decode: DecodeRows,
-    row_bytes: usize,
-    /// The microkernels that read it where it lies, if any do.
-    direct: Option<&'static FewQueriesMicrokernels>,
-    /// In a decoded sheet.
-    pub(super) columns: usize,
-}
-
-/// The keys or the values of one segment of one key head.
-#[derive(Clone, Copy)]
-pub(super) struct SegmentRows<'a> {
-    operand: Operand,
-    bytes: &'a [u8],
-    stride: usize,
-}
-
 impl<'a> Job<'a> {
     pub(crate) fn new(routines: &'static AttentionRoutines, inputs: &'a AttentionInputs<'a>) -> Result<Self, Error> {
-        inputs.require_rows()?;
-        let operand = |format: Format, length: usize, unit: usize, reason| {
-            let decode = routines.decoders.iter().find(|(each, _)| *each == format).map(|&(_, decode)| decode);
-            let (decode, row_bytes) = decode.zip(format.row_bytes(length)).ok_or(Error::Declined { reason })?;
-            let direct = [(Format::F16, &routines.few_f16), (Format::F32, &routines.few_f32)];
-            let direct = direct
-                .into_iter()
-                .find(|&(each, _)| each == format && length.is_multiple_of(unit))
-                .map(|(_, microkernels)| microkernels);
-            Ok::<_, Error>(Operand { decode, row_bytes, direct, columns: sheet::columns(length) })
-        };
+        inputs.require_listed_rows()?;
+        let has_rows = inputs.positions() > 0 && inputs.key_heads() > 0;
+        let [key_stride, value_stride] = if has_rows { [inputs.keys(0, 0).1, inputs.values(0, 0).1] } else { [0; 2] };
+        let keys = Operand::new(routines, inputs.key_format(), inputs.length(), RUN, key_stride);
+        let values = Operand::new(routines, inputs.value_format(), inputs.value_length(), 4 * LINE, value_stride);
         Ok(Self {
             routines,
             inputs,
-            keys: operand(inputs.key_format(), inputs.length(), RUN, "the keys' format is not one of a cache")?,
-            values: operand(
-                inputs.value_format(),
-                inputs.value_length(),
-                4 * LINE,
-                "the values' format is not one of a cache",
-            )?,
+            keys: keys.ok_or(Error::Declined { reason: "the keys' format is not one of a cache" })?,
+            values: values.ok_or(Error::Declined { reason: "the values' format is not one of a cache" })?,
             group: inputs.group(),
             partial_lines: partial::lines(inputs.value_length()),
         })
@@ -114,9 +82,16 @@ impl<'a> Job<'a> {
     }
 
     /// A segment's keys and its values.
-    pub(super) fn rows(&self, key_head: usize, segment: usize) -> [SegmentRows<'a>; 2] {
-        let rows = |operand, (bytes, stride)| SegmentRows { operand, bytes, stride };
-        [rows(self.keys, self.inputs.keys(key_head, segment)), rows(self.values, self.inputs.values(key_head, segment))]
+    pub(super) fn rows(&self, key_head: usize, segment: usize) -> [SegmentRows<'_>; 2] {
+        let (inputs, start) = (self.inputs, segment * SEGMENT);
+        let Some(list) = inputs.list() else {
+            let (keys, values) = (inputs.keys(key_head, segment).0, inputs.values(key_head, segment).0);
+            return [self.keys.in_order(keys), self.values.in_order(values)];
+        };
+        let (first, list) = (inputs.unlisted().saturating_sub(start), &list[start.saturating_sub(inputs.unlisted())..]);
+        let list = &list[..list.len().min(SEGMENT - first)];
+        let (keys, values) = (inputs.keys(key_head, 0).0, inputs.values(key_head, 0).0);
+        [self.keys.listed(keys, first, list), self.values.listed(values, first, list)]
     }
 
     /// Writes some queries times the scale, each with a line for each column of the keys.
@@ -152,70 +127,4 @@ impl<'a> Job<'a> {
             block.store(query, &partial::parts(partial).1[..self.inputs.value_length()]);
         }
     }
-}
-
-impl<'a> SegmentRows<'a> {
-    pub(super) fn direct_microkernels(&self) -> Option<&'static FewQueriesMicrokernels> {
-        self.operand.direct
-    }
-
-    /// Whether other rows, such as those of other heads, lie between these.
-    pub(super) fn has_gaps(&self) -> bool {
-        self.stride > self.operand.row_bytes
-    }
-
-    /// The whole `nth` sheet as it is stored, with the microkernels for it, unless it must be decoded.
-    pub(super) fn in_place(&self, nth: usize) -> Option<(DenseRows<'a>, &'static FewQueriesMicrokernels)> {
-        let Operand { row_bytes, columns, direct, .. } = self.operand;
-        let microkernels = direct.filter(|_| columns > 0)?;
-        let rows = StoredRows {
-            bytes: &self.bytes[nth * SHEET * self.stride..],
-            stride: self.stride,
-            count: SHEET,
-            len: row_bytes,
-        };
-        Some((DenseRows { rows, column_stride: row_bytes / columns, columns }, microkernels))
-    }
-
-    /// Decodes the `wanted` positions of the `nth` sheet, and sets its others to zeros.
-    pub(super) fn decode(&self, nth: usize, wanted: Positions, sheet: &mut [SheetColumn]) {
-        let (first, sheet) = (nth * SHEET, &mut sheet[..self.operand.columns]);
-        if sheet.is_empty() {
-            return;
-        }
-        for rows in stretches(wanted & sheet_positions(nth)) {
-            let bytes = &self.bytes[rows.start * self.stride..];
-            let stored = StoredRows { bytes, stride: self.stride, count: rows.len(), len: self.operand.row_bytes };
-            (self.operand.decode)(stored, sheet, rows.start - first);
-        }
-        for rows in stretches(!wanted & sheet_positions(nth)) {
-            sheet.iter_mut().for_each(|column| column[rows.start - first..rows.end - first].fill([0.0; LINE]));
-        }
-    }
-
-    pub(super) fn prefetch_plan(&self, positions: Range<usize>) -> PrefetchPlan {
-        let (start, len) =
-            (self.bytes.as_ptr().wrapping_add(positions.start.wrapping_mul(self.stride)), self.operand.row_bytes);
-        // A row that starts within a line may end in one more, which only a neighbour would fetch.
-        let aligned = self.stride == len || (start.addr() | self.stride).is_multiple_of(CACHE_LINE);
-        PrefetchPlan {
-            start,
-            stride: self.stride,
-            count: positions.len(),
-            len: if aligned { len } else { len + CACHE_LINE - 1 },
-        }
-    }
-}
-
-pub(super) fn sheet_positions(nth: usize) -> Positions {
-    positions_in(nth * SHEET..(nth + 1) * SHEET)
-}
-
-/// Whether some positions of the `nth` sheet are finite. A weight of zero hides no other value.
-pub(super) fn is_finite(sheet: &[SheetColumn], nth: usize, positions: Positions) -> bool {
-    stretches(positions & sheet_positions(nth)).all(|rows| {
-        let mut lines =
-            sheet.iter().map(|column| column[rows.start - nth * SHEET..rows.end - nth * SHEET].as_flattened());
-        lines.all(|values| values.iter().fold(true, |all, value| all & value.is_finite()))
-    })
 }

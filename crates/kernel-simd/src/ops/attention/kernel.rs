@@ -21,6 +21,6 @@ impl FamilyKernel<AttentionFamily> for SimdAttention {
     }
 
     fn accepts(&self, inputs: &AttentionInputs<'_>) -> Result<(), Error> {
-        inputs.require_rows()
+        inputs.require_listed_rows()
     }
 }

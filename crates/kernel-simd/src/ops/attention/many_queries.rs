@@ -13,10 +13,11 @@ use std::ops::Range;
 
 use kernel_api::QueryBlock;
 
-use super::job::{Job, SHEETS, is_finite};
+use super::job::{Job, SHEETS};
 use super::many_microkernels::{MAXIMUM, PanelWork, TOTALS, WEIGHT};
 use super::partial;
 use super::scratch::ScratchSplitter;
+use super::segment::is_finite;
 use super::sheet::{LINE, Line, SHEET, SheetColumn};
 use super::visibility::{Positions, SEGMENT, Visibility, extent, positions_in};
 use crate::blocking::pieces;
@@ -121,7 +122,7 @@ impl<'a> ManyQueriesBlock<'a> {
         }
 
         let plans = if more {
-            job.rows(key_head, segment + 1).map(|rows| rows.prefetch_plan(0..SEGMENT))
+            job.rows(key_head, segment + 1).map(|rows| rows.even_prefetch_plan())
         } else {
             [PrefetchPlan::NONE; 2]
         };

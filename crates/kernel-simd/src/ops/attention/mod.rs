@@ -13,6 +13,7 @@ mod partial;
 mod route;
 mod routines;
 mod scratch;
+mod segment;
 mod sheet;
 mod softmax;
 mod tiers;

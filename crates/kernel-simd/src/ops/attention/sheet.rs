@@ -11,7 +11,8 @@ use kernel_formats::tables::IQ4_VALUES;
 use crate::decode::shape::RUN;
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::read;
-use crate::isa::rows::{MAX_LANES, StoredRows};
+use crate::isa::places::PlacedRows;
+use crate::isa::rows::MAX_LANES;
 use crate::weights::element::{Bf16, Element, F16, F32};
 
 /// Positions in a sheet.
@@ -30,7 +31,7 @@ pub(super) const fn columns(length: usize) -> usize {
 }
 
 /// Decodes rows into a sheet, from one of its positions on.
-pub(super) type DecodeRows = fn(StoredRows<'_>, &mut [SheetColumn], usize);
+pub(super) type DecodeRows = fn(PlacedRows<'_>, &mut [SheetColumn], usize);
 
 /// Each format's routine.
 pub(super) const fn decoders<L: Lanes>() -> [(Format, DecodeRows); KvCache::FORMATS.len()] {
@@ -117,7 +118,7 @@ impl<const BITS: usize, const OFFSET: bool, const TABLE: bool> RunDecoder for Ni
     }
 }
 
-fn decode<L: Lanes, D: RunDecoder>(rows: StoredRows<'_>, sheet: &mut [SheetColumn], first: usize) {
+fn decode<L: Lanes, D: RunDecoder>(rows: PlacedRows<'_>, sheet: &mut [SheetColumn], first: usize) {
     let l = L::detected();
     l.enter(
         #[inline(always)]

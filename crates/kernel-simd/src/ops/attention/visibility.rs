@@ -60,18 +60,20 @@ impl<'a> Visibility<'a> {
         segment: usize,
         scratch: &'a mut [Positions],
     ) -> Self {
-        let (start, seen) = (segment * SEGMENT, &mut scratch[..tokens.len()]);
+        let (start, seen, unlisted) = (segment * SEGMENT, &mut scratch[..tokens.len()], inputs.unlisted());
         let (mut by_any, mut by_all, mut biased) = (0, !0, false);
         for (token, seen) in tokens.clone().zip(seen.iter_mut()) {
             let later = Some(token + TOKENS_AHEAD).filter(|&later| later < tokens.end);
             if let Some((format, mask)) = later.and_then(|later| inputs.mask_row(later)) {
-                prefetch(mask.as_ptr().wrapping_add(start * format.block_bytes()), SEGMENT * format.block_bytes());
+                let size = format.block_bytes();
+                prefetch(mask.as_ptr().wrapping_add(start.saturating_sub(unlisted) * size), SEGMENT * size);
             }
             let visible = inputs.visible(token);
             let [first, end] = [visible.start, visible.end].map(|edge| edge.saturating_sub(start).min(SEGMENT));
             *seen = positions_in(first..end);
             if let Some((format, mask)) = inputs.mask_row(token).filter(|_| first < end) {
-                let mask = &mask[(start + first) * format.block_bytes()..(start + end) * format.block_bytes()];
+                let mask =
+                    &mask[(start + first - unlisted) * format.block_bytes()..][..(end - first) * format.block_bytes()];
                 let (hidden, bias) = match format {
                     _ if format == Format::F16 => scan(mask, f16::NEG_INFINITY.to_le_bytes()),
                     _ if format == Format::F32 => scan(mask, f32::NEG_INFINITY.to_le_bytes()),

@@ -12,10 +12,12 @@ pub(super) const CHANNELS: usize = 128;
 /// One tap or one token of each channel.
 pub(super) type ChannelRow = [f32; CHANNELS];
 
+type SumTaps = fn(&[ChannelRow], &[ChannelRow], Option<&ChannelRow>, &mut [ChannelRow]);
+
 pub(super) struct ConvolutionRoutines {
     pub(super) activate: Activate,
     pub(super) transpose: fn(FloatRows<'_>, usize, usize, &mut [ChannelRow]),
-    pub(super) sum_taps: fn(&[ChannelRow], &[ChannelRow], Option<&ChannelRow>, &mut [ChannelRow]),
+    pub(super) sum_taps: SumTaps,
 }
 
 impl ConvolutionRoutines {

@@ -36,6 +36,9 @@ pub(super) enum Extra {
     TokensAlone,
     /// A mask in place of causal masking and the window must give the same bits.
     AsMask,
+    /// The same rows, scattered over a pool of NaNs and listed, must give the same bits. The list leaves out the first
+    /// positions, as far as no token sees them.
+    Listed,
     /// A warm call keeps the promises about resources.
     Resources,
     /// The scope refuses all scratch.
@@ -257,9 +260,24 @@ fn behaviour() -> Vec<Case> {
         cases.push(Case { window: Some(usize::MAX), ..with("an endless window against a mask", Extra::AsMask) });
         cases.push(with("no scratch", Extra::NoScratch));
     }
+    cases.extend(listed());
     cases.push(Case { causal: false, ..case("more tokens than positions", [20, 3, 1, 1], 32) });
     cases.push(Case { extra: Some(Extra::Growth), ..case("growth of scratch", [1, 1, 1, 1], 32) });
     cases
+}
+
+fn listed() -> Vec<Case> {
+    let listed = |shape, length| Case { extra: Some(Extra::Listed), ..case("listed rows", shape, length) };
+    let on_each_path = |shape| {
+        let bias = Some((Mask::Bias, Format::F16));
+        [
+            Case { window: Some(70), alibi: true, sinks: true, ..listed(shape, 32) },
+            Case { window: Some(90), mask: bias, poison: Some(Poison::Values(f32::NAN)), ..listed(shape, 64) },
+            Case { causal: false, mask: bias, ..listed(shape, 32) },
+        ]
+    };
+    let long = Case { window: Some(1500), extra: Some(Extra::Listed), ..long_context(Threads::Three) };
+    [[2, 300, 2, 3], [9, 170, 2, 4]].into_iter().flat_map(on_each_path).chain([long]).collect()
 }
 
 /// What every key runs, but for the digests.
@@ -271,6 +289,7 @@ fn basics() -> Vec<Case> {
     }
     cases.extend(HEADED_PATHS.map(|shape| Case { extra: Some(Extra::Resources), ..case("a warm call", shape, 32) }));
     cases.extend(pages());
+    cases.push(Case { window: Some(140), extra: Some(Extra::Listed), ..case("listed rows", [1, 160, 2, 2], 64) });
     cases
 }
 

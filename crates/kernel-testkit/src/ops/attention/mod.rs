@@ -3,6 +3,7 @@
 mod cases;
 mod formula;
 mod operands;
+mod pool;
 mod problem;
 mod suite;
 #[cfg(test)]

@@ -7,6 +7,7 @@ use kernel_measure::Rng;
 
 use super::cases::{Case, Extra};
 use super::operands::{Operands, Output, with_options};
+use super::pool::Pool;
 use super::problem::{Problem, Sizes};
 use crate::harness::exam::Subject;
 use crate::harness::executors::Threads;
@@ -26,7 +27,9 @@ impl Trial<'_> {
     pub(super) fn run(&self, scope: &mut Scope, rng: &mut Rng) -> Result<(), Stop> {
         let (Subject { key, kernel, promises }, case) = (self.subject, self.case);
         let same_bits = promises.contains(&Promise::SameBits);
-        if !same_bits && (case.is_extreme() || matches!(case.extra, Some(Extra::TokensAlone | Extra::AsMask))) {
+        if !same_bits
+            && (case.is_extreme() || matches!(case.extra, Some(Extra::TokensAlone | Extra::AsMask | Extra::Listed)))
+        {
             return Err(Stop::DoesNotApply);
         }
         let (operands, mut output) = self.operands(rng)?;
@@ -50,6 +53,9 @@ impl Trial<'_> {
             }
             Some(Extra::AsMask) => {
                 compare(&self.as_mask(&operands, scope, rng)?, &entries, case.sizes, "the call with no mask")
+            }
+            Some(Extra::Listed) => {
+                compare(&self.listed(&operands, scope, rng)?, &entries, case.sizes, "the rows in order")
             }
             Some(Extra::Growth) => self.check_growth(&operands, rng),
             Some(Extra::Resources) => {
@@ -135,6 +141,20 @@ impl Trial<'_> {
             scope,
             rng,
         )
+    }
+
+    /// A kernel need not take lists.
+    fn listed(&self, operands: &Operands, scope: &mut Scope, rng: &mut Rng) -> Result<Vec<f32>, Stop> {
+        let (problem, positions) = (&operands.problem, self.case.sizes.positions);
+        let is_seen = |position| (0..problem.sizes.tokens).any(|token| problem.sees(token, position));
+        let first = (0..positions).position(is_seen).unwrap_or(0);
+        let pool = Pool::new([operands.keys.view()?, operands.values.view()?], first, rng)?;
+        let mask = operands.mask.as_ref().map(|mask| mask.view()?.slice(1, first..positions)).transpose()?;
+        let attention = with_options(mask.into_iter().fold(pool.attention()?, Attention::mask), problem);
+        match self.result(operands.queries.view()?, &attention, scope, rng) {
+            Err(Stop::Declined) => Err(Stop::DoesNotApply),
+            result => result,
+        }
     }
 
     /// Doubling both the tokens and the positions must cost no more scratch than doubling each does, in sum. The case's

@@ -51,9 +51,12 @@ fn step_lists(shape @ [outer, inner, len]: [usize; 3]) -> Vec<Vec<RowStep<Operan
     lists
 }
 
+/// A step with its operands' values.
+type FilledStep = RowStep<(Operand, Vec<f32>)>;
+
 impl Case {
-    /// The rows, and the steps with their operands' values.
-    fn operands(&self, rng: &mut Rng) -> (Vec<f32>, Vec<RowStep<(Operand, Vec<f32>)>>) {
+    /// The rows, and the steps.
+    fn operands(&self, rng: &mut Rng) -> (Vec<f32>, Vec<FilledStep>) {
         let mut rows = draw(rng, &self.shape, 0.5, 2.0);
         if self.operation == Operation::TopRows {
             // Many ties.
