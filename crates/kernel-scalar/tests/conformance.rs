@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use kernel_api::{
-    Capabilities, Device, Error, Format, Kernel, KernelDescriptor, KernelKey, Layout, OperandKey, Operation, Precision,
-    Promise, Provider, ProviderDescriptor, Registration, Target, Variant,
+    AttentionFamily, Capabilities, Device, Error, Family, Format, Kernel, KernelDescriptor, KernelKey, Layout,
+    OperandKey, Operation, Precision, ProductFamily, Promise, Provider, ProviderDescriptor, Registration, Target,
+    Variant,
 };
 use kernel_scalar::{DESCRIPTOR, Scalar, reference};
 use kernel_testkit::{Conformance, CountingAllocator};
@@ -74,8 +75,9 @@ fn reference_is_accurate_for_any_pair_of_formats_and_layouts() {
     for (x, w) in pairs {
         let variants = &*vec![Variant::new(w.layout(), Precision::Exact).with_operand(0, x)].leak();
         let describe = |&operation| KernelDescriptor::new(operation, w.format(), variants, file!());
-        kernels
-            .extend(Operation::ALL.iter().map(describe).map(|kernel| kernel.with_promises(&[Promise::NoAllocation])));
+        // The other families take only f32, and their reference kernels are their formulas.
+        let operations = ProductFamily::OPERATIONS.iter().chain(AttentionFamily::OPERATIONS);
+        kernels.extend(operations.map(describe).map(|kernel| kernel.with_promises(&[Promise::NoAllocation])));
     }
     let descriptor = ProviderDescriptor::new("reference", 0, TARGETS, kernels.leak());
     let descriptor = Box::leak(Box::new(descriptor));

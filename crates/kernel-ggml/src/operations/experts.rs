@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 
-use kernel_dispatch::{Error, Scope, TensorViewMut};
+use kernel_dispatch::{Error, Scope, TensorView, TensorViewMut};
 
 use super::products::{Factor, Rounding, dispatcher, source};
 use super::step::{Dispatchers, Kind, Learned, Memory, Site, Step, Verdict, Work, require};
@@ -83,17 +83,36 @@ impl Work for Multiply {
         let axes: &[usize] = if self.activations.lengths[1] == 1 { &[2, 0] } else { &[2, 1, 0] };
         let x = self.activations.view(memory.reads[1], axes)?;
         let given = || (0..tokens).flat_map(|token| self.ids.indices(memory.reads[2], token));
-        scope.with_scratch(tokens * used, |experts: &mut [u32], scope| {
-            // A skipped slot borrows an expert that is read anyway.
-            let stand_in = given().find(|&id| id != SKIPPED).unwrap_or(0);
-            experts
-                .iter_mut()
-                .zip(given())
-                .for_each(|(expert, id)| *expert = if id == SKIPPED { stand_in } else { id });
-            let y = TensorViewMut::from_slice(output, &self.shape)?;
-            dispatcher(dispatchers, self.is_exact).indexed_matmul(x, weights, experts, y, scope)
-        })?;
-        output.chunks_exact_mut(n).zip(given()).filter(|&(_, id)| id == SKIPPED).for_each(|(row, _)| row.fill(0.0));
-        Ok(())
+        let (dispatcher, count) = (dispatcher(dispatchers, self.is_exact), given().filter(|&id| id != SKIPPED).count());
+        scope.with_scratch(count, |experts: &mut [u32], scope| {
+            experts.iter_mut().zip(given().filter(|&id| id != SKIPPED)).for_each(|(expert, id)| *expert = id);
+            if count == tokens * used {
+                return dispatcher.indexed_matmul(
+                    x,
+                    weights,
+                    experts,
+                    TensorViewMut::from_slice(output, &self.shape)?,
+                    scope,
+                );
+            }
+            // Each slot that is not skipped becomes a token of its own.
+            let slots = || (0..tokens * used).zip(given()).filter(|&(_, id)| id != SKIPPED).map(|(slot, _)| slot);
+            let k = self.activations.lengths[0];
+            scope.with_scratch(count * (k + n), |scratch: &mut [f32], scope| {
+                let (rows, results) = scratch.split_at_mut(count * k);
+                for (slot, row) in slots().zip(rows.chunks_exact_mut(k)) {
+                    let token = x.slice(0, slot / used..slot / used + 1)?;
+                    if axes.len() == 2 { token } else { token.slice(1, slot % used..slot % used + 1)? }.decode(row)?;
+                }
+                let (x, y) =
+                    (TensorView::from_slice(rows, &[count, k])?, TensorViewMut::from_slice(results, &[count, 1, n])?);
+                dispatcher.indexed_matmul(x, weights, experts, y, scope)?;
+                output.fill(0.0);
+                slots()
+                    .zip(results.chunks_exact(n))
+                    .for_each(|(slot, row)| output[slot * n..][..n].copy_from_slice(row));
+                Ok(())
+            })
+        })
     }
 }

@@ -118,6 +118,12 @@ fn a_skipped_expert_gives_zeros_and_one_out_of_range_fails_the_graph() {
         let mut expected = with_third(2).compute(backends.stock);
         expected[64..96].fill(0.0);
         assert!(distance(&expected, &with_third(-1).compute(backends.ours)) < EXACT);
+        let (one_row, ids) = (g.normal(F32, &[64, 1, 2]), [[1, 1], [-1, 1], [-1, -1]]);
+        let [all, second, none] = ids.map(|ids| {
+            let ids = g.indices(&[2, 2], |slot| ids[slot as usize % 2]);
+            g.build(&[call!(ggml_mul_mat_id(g.context, weights, one_row, ids) -> Pointer)]).compute(backends.ours)
+        });
+        assert_eq!((second, none), ([&[0.0; 32], &all[..32], &[0.0; 32], &all[96..]].concat(), vec![0.0; 128]));
         assert_eq!(with_third(3).status(backends.ours), -1);
     });
     said.has("MUL_MAT_ID failed: ").has("3 is out of range");

@@ -85,5 +85,6 @@ fn a_refused_call_leaves_the_session_as_it_was() {
 fn a_session_beyond_the_context_or_the_memory_is_an_error() {
     assert_says(Session::new(&tiny().load(1).unwrap(), CONTEXT + 1), "601 tokens do not fit a context of 600");
     let endless = tiny().key("llama.context_length", usize::MAX as u64).load(1).unwrap();
-    assert_says(Session::new(&endless, usize::MAX), "could not allocate");
+    assert_says(Session::new(&endless, usize::MAX), "do not fit a context of 2147483647");
+    assert_says(Session::with_cache(&endless, i32::MAX as usize, kernel_dispatch::Format::F32), "could not allocate");
 }

@@ -16,11 +16,13 @@ pub(crate) struct Profile {
     /// Whether the core's own prefetcher reads a stream faster than our prefetches into L1 do. It does on Zen 4, and on
     /// Zen 3 for a reader that has next to nothing else to do.
     pub(super) prefetches_well_alone: bool,
+    /// Whether a product of 32-bit lanes costs no more than one of bytes, as on AMD's cores. On Intel's it costs two.
+    multiplies_words_fast: bool,
 }
 
 impl Profile {
     /// For a processor that says nothing of itself. Few that run models have a smaller cache.
-    const ASSUMED: Self = Self { l2_bytes: 512 << 10, prefetches_well_alone: false };
+    const ASSUMED: Self = Self { l2_bytes: 512 << 10, prefetches_well_alone: false, multiplies_words_fast: false };
 
     #[inline]
     pub(crate) fn host() -> &'static Self {
@@ -47,9 +49,10 @@ impl Profile {
         let l2 = cpuid.get_cache_parameters().and_then(|caches| caches.take(MOST_CACHES).find(|it| it.level() == 2));
         let sizes =
             l2.map(|l2| [l2.associativity(), l2.physical_line_partitions(), l2.coherency_line_size(), l2.sets()]);
-        let prefetches_well_alone = cpuid.get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD")
-            && cpuid.get_feature_info().is_some_and(|features| features.family_id() == ZEN_3_AND_4);
-        Self { prefetches_well_alone, ..Self::ASSUMED }
+        let is_amd = cpuid.get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD");
+        let prefetches_well_alone =
+            is_amd && cpuid.get_feature_info().is_some_and(|features| features.family_id() == ZEN_3_AND_4);
+        Self { prefetches_well_alone, multiplies_words_fast: is_amd, ..Self::ASSUMED }
             .with_l2(sizes.and_then(|sizes| sizes.into_iter().try_fold(1, usize::checked_mul)))
     }
 
@@ -94,6 +97,11 @@ pub(crate) fn avoids_l1<D: ByteDot>() -> bool {
     (const { may_avoid_l1::<D>() }) && Profile::host().prefetches_well_alone
 }
 
+/// Whether the int8 kernel should keep its chains within 16 bits. Only Intel's cores select a narrower VNNI tier.
+pub(crate) fn gains_from_short_chains<D: ByteDot>() -> bool {
+    D::Lanes::LANES < MAX_LANES || !Profile::host().multiplies_words_fast
+}
+
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use raw_cpuid::CpuIdResult;
@@ -130,7 +138,7 @@ mod tests {
 
     #[test]
     fn a_leaf_past_the_last_is_not_read() {
-        assert_eq!(profile(AMD, 0x00b0_0f21, 0x8000_001b, 16), Profile::ASSUMED);
+        assert_eq!(profile(AMD, 0x00b0_0f21, 0x8000_001b, 16).l2_bytes, Profile::ASSUMED.l2_bytes);
     }
 
     #[test]

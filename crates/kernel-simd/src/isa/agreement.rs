@@ -65,6 +65,7 @@ fn apply<L: Lanes>(l: L, bytes: &Operands, seed: u64, fused: bool) -> Results {
     let mut square = std::array::from_fn(|row| l.load(&bytes.as_flattened()[9 * row..]));
     l.transpose_square(&mut square);
     out.integers("transpose_square", square);
+    out.floats("sum_each", l.sum_each(&mut square.map(|words| l.to_f32(words))));
     out
 }
 
@@ -140,6 +141,9 @@ fn dot_agrees<D: ByteDot>() -> bool {
         let found = [dot.total(sum), dot.total(sums[1]), dot.scaled_total(sum, scale)];
         let name = std::any::type_name::<D>();
         assert_eq!(cast_slice::<_, i32>(&found), [&totals[..], &totals, &scaled].concat(), "{name} with seed {seed}");
+        let (a, b) = (l.load(&codes), l.load(&scales));
+        let [fused, apart] = [dot.add_dot16(found[0], a, b), l.add32(found[0], l.dot16(a, b))];
+        assert_eq!(bytemuck::bytes_of(&fused), bytemuck::bytes_of(&apart), "{name} with seed {seed}");
     }
     true
 }

@@ -147,6 +147,7 @@ impl ByteDot for AvxVnni {
     type Lanes = Avx2;
     type Sum = V;
     const WIDE_SUMS: bool = true;
+    const FUSES_DOT16: bool = true;
 
     intrinsics! {
         fn lanes(self) -> Avx2 { Avx2(()) }
@@ -155,5 +156,6 @@ impl ByteDot for AvxVnni {
             _mm256_dpbusd_avx_epi32(sum, codes, self.lanes().splat(words[index]))
         }
         fn total(self, sum: V) -> V { sum }
+        fn add_dot16(self, sum: V, a: V, b: V) -> V { _mm256_dpwssd_avx_epi32(sum, a, b) }
     }
 }

@@ -77,6 +77,20 @@ unsafe impl Lanes for Avx512 {
                 vectors[word + 12] = _mm512_shuffle_i32x4::<0xdd>(f, h);
             }
         }
+        // Each addition halves the vectors, which takes 30 shuffles where transposing them all takes 64.
+        fn sum_each(self, vectors: &mut [V; MAX_LANES]) -> V {
+            let mut fours = [self.zero(); 4];
+            for (word, four) in fours.iter_mut().enumerate() {
+                let [a, b, c, d] = [vectors[word], vectors[word + 4], vectors[word + 8], vectors[word + 12]];
+                let e = self.add(_mm512_shuffle_i32x4::<0x44>(a, b), _mm512_shuffle_i32x4::<0xee>(a, b));
+                let f = self.add(_mm512_shuffle_i32x4::<0x44>(c, d), _mm512_shuffle_i32x4::<0xee>(c, d));
+                *four = self.add(_mm512_shuffle_i32x4::<0x88>(e, f), _mm512_shuffle_i32x4::<0xdd>(e, f));
+            }
+            let [a, b, c, d] = fours;
+            let e = cast(self.add(_mm512_unpacklo_epi64(a, b), _mm512_unpackhi_epi64(a, b)));
+            let f = cast(self.add(_mm512_unpacklo_epi64(c, d), _mm512_unpackhi_epi64(c, d)));
+            cast(_mm512_add_ps(_mm512_shuffle_ps::<0x88>(e, f), _mm512_shuffle_ps::<0xdd>(e, f)))
+        }
         fn load_u16(self, bytes: &[u8]) -> V { _mm512_cvtepu16_epi32(read(bytes)) }
         fn load_i8(self, bytes: &[u8]) -> V { _mm512_cvtepi8_epi32(read(bytes)) }
         fn splat_f16(self, bytes: &[u8]) -> V {
@@ -144,6 +158,17 @@ fn pin(mut a: V) -> V {
     a
 }
 
+/// The compiler would split the intrinsic into a product and an addition, to shorten a chain that no microkernel has.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn add_dot16(mut sum: V, a: V, b: V) -> V {
+    // SAFETY: the instruction is among the enabled features, and touches only these registers.
+    unsafe {
+        asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack, preserves_flags));
+    }
+    sum
+}
+
 impl BytePairs for Avx512 {
     intrinsics! {
         fn dot8(self, codes: V, activations: V) -> V { _mm512_maddubs_epi16(codes, activations) }
@@ -154,6 +179,7 @@ impl ByteDot for Avx512Vnni {
     type Lanes = Avx512;
     type Sum = V;
     const WIDE_SUMS: bool = true;
+    const FUSES_DOT16: bool = true;
 
     intrinsics! {
         fn lanes(self) -> Avx512 { Avx512(()) }
@@ -162,6 +188,7 @@ impl ByteDot for Avx512Vnni {
             _mm512_dpbusd_epi32(sum, codes, self.lanes().splat(words[index]))
         }
         fn total(self, sum: V) -> V { sum }
+        fn add_dot16(self, sum: V, a: V, b: V) -> V { add_dot16(sum, a, b) }
     }
 }
 

@@ -17,6 +17,8 @@ pub(crate) trait ByteDot: Token {
     type Sum: Copy;
     /// Whether a sum has 32 bits. Otherwise it is two halves of 16 bits, one for each pair of bytes.
     const WIDE_SUMS: bool;
+    /// Whether [`add_dot16`](Self::add_dot16) is one instruction.
+    const FUSES_DOT16: bool = false;
     /// The bytes of a small i32 that make a scale for [`scaled_total`](Self::scaled_total). The low two stay.
     const SCALE_BYTES: [u8; 4] = WHOLE_LANE;
 
@@ -32,6 +34,12 @@ pub(crate) trait ByteDot: Token {
     #[inline(always)]
     fn scaled_total(self, sum: Self::Sum, scale: Vector<Self>) -> Vector<Self> {
         self.lanes().mul32(self.total(sum), scale)
+    }
+
+    /// Adds [`Lanes::dot16`] to an i32.
+    #[inline(always)]
+    fn add_dot16(self, sum: Vector<Self>, a: Vector<Self>, b: Vector<Self>) -> Vector<Self> {
+        self.lanes().add32(sum, self.lanes().dot16(a, b))
     }
 
     /// One step for each strip of a panel, in a microkernel that has no register to spare.

@@ -12,6 +12,7 @@ use crate::isa::byte_planes::BytePlanes;
 use crate::isa::memory::read;
 use crate::isa::rows::{LaneBytes, MAX_LANES, StoredRows};
 use crate::isa::token::Token;
+use crate::isa::unroll::unroll;
 
 /// Words that a gather may read on each side of an entry, so that a 16-byte load can put it in any lane.
 pub(crate) const GATHER_MARGIN: usize = 3;
@@ -78,6 +79,19 @@ pub(crate) unsafe trait Lanes: Token {
         for four in 0..Self::LANES / 4 {
             vectors.as_chunks_mut().0[four] = self.transpose(rows.part(16 * four, 16));
         }
+    }
+
+    /// In lane `i`, the sum of the f32 lanes of vector `i`: the second half is added to the first, until one is left.
+    #[inline(always)]
+    fn sum_each(self, vectors: &mut [Self::V; MAX_LANES]) -> Self::V {
+        self.transpose_square(vectors);
+        unroll!(step < 4, {
+            let half = 8 >> step;
+            for lane in 0..if half < Self::LANES { half } else { 0 } {
+                vectors[lane] = self.add(vectors[lane], vectors[lane + half]);
+            }
+        });
+        vectors[0]
     }
 
     /// The lanes of `a` and `b` in turn.

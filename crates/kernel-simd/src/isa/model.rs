@@ -198,6 +198,7 @@ impl<const N: usize> ByteDot for Wide<N> {
     type Lanes = Model<N>;
     type Sum = [u32; N];
     const WIDE_SUMS: bool = true;
+    const FUSES_DOT16: bool = true;
 
     fn lanes(self) -> Model<N> {
         Model

@@ -3,7 +3,7 @@
 //! Each family's `digests.txt` comes from its formula, not from a kernel. After a change to the cases or the seeded
 //! data, write them again with `KERNELS_UPDATE_DIGESTS=1 cargo test -p kernel-testkit --lib`.
 
-use kernel_api::{KernelKey, OperandKey, Precision, Promise};
+use kernel_api::{Format, KernelKey, Precision, Promise};
 
 use super::exam::Subject;
 use super::verdict::{Stop, require};
@@ -42,7 +42,7 @@ impl std::fmt::Display for Digest {
 
 /// The digest on the line of `committed` that starts with `label`, if the subject must give it.
 pub(crate) fn committed<'a>(committed: &'a str, label: &str, subject: &Subject) -> Result<&'a str, Stop> {
-    let applies = subject.promises.contains(&Promise::SameBits) && subject.key.operands()[0] == OperandKey::F32;
+    let applies = subject.promises.contains(&Promise::SameBits) && subject.key.operands()[0].format() == Format::F32;
     committed.lines().find_map(|line| line.strip_prefix(label)).filter(|_| applies).ok_or(Stop::DoesNotApply)
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod call;
 #[allow(unsafe_code)]
 mod claims;
+mod dots;
 pub(crate) mod inputs;
 pub(crate) mod kernel;
 pub(crate) mod pairing;
@@ -11,6 +12,7 @@ mod runs;
 mod tiling;
 
 pub use call::{Call, Projection};
+pub use dots::Dots;
 pub use inputs::ProductInputs;
 pub use kernel::Kernel;
 pub use products::{Products, Tile};

@@ -162,6 +162,21 @@ impl<'a> StateRows<'a> {
         }
     }
 
+    /// The rows of the first snapshot, for a kernel that works there in place of loading and saving them. Before them
+    /// come the rows to start from, if those lie apart. `None` if there is no snapshot, or the old rows have gaps.
+    pub fn where_they_lie(&mut self) -> Option<(Option<&[f32]>, &mut [f32])> {
+        let (len, after) = (self.shared.inputs.key_length(), self.shared.after.as_ref()?);
+        let before = self.shared.before.as_ref().map(|before| {
+            let is_packed =
+                before.shape().len() > 1 && before.strides()[before.shape().len() - 2] == len * size_of::<f32>();
+            is_packed
+                .then(|| &before.floats_from(&[self.sequence, self.head, self.rows.start])[..self.count() * len])
+                .ok_or(())
+        });
+        // SAFETY: no other part has these rows, and this one is borrowed for as long as they are.
+        Some((before.transpose().ok()?, unsafe { after.rows_mut(&self.index(0), self.count()) }))
+    }
+
     /// The snapshot that takes the state after `done` tokens, if one does.
     #[inline]
     pub fn snapshot(&self, done: usize) -> Option<usize> {

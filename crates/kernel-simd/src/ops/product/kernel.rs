@@ -50,6 +50,9 @@ impl Kernel for SimdKernel {
     fn run(&self, call: &mut Call<'_, '_>, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error> {
         call.all_weights().try_for_each(|weights| self.check(weights))?;
         let ProductRoutines { int8, exact } = self.routines;
+        if let Some(outcome) = exact::dots::multiply(exact.dots, call, scope, executor) {
+            return outcome;
+        }
         call.with_products(scope, |products, scope| match self.precision {
             Precision::Int8 => int8::driver::multiply(int8, products, scope, executor),
             precision => {

@@ -2,69 +2,52 @@
 
 use std::ops::Range;
 
-use kernel_api::{Activation, FloatRows, StateRows};
+use kernel_api::{Activation, StateRows};
 
-use crate::ops::functions::{Activate, LINE};
+use crate::ops::functions::{Activate, LINE, Line};
 
-/// The tokens that are worked out at a time.
-pub(super) const BATCH: usize = 64;
+/// The most tokens that are worked out at a time.
+pub(super) const BATCH: usize = 32;
 
+/// For each token of a batch: the delta rule's strength or the scan's Δ, and what the state is multiplied by. That is
+/// one line of equal values, or a line for each line of a key.
 pub(super) struct Gates<'a> {
-    activate: Activate,
-    is_scan: bool,
-    gates: FloatRows<'a>,
-    given_rates: FloatRows<'a>,
-    tokens: usize,
-    /// The tokens that the next two hold.
-    batch: Range<usize>,
-    rates: &'a mut [f32],
-    decays: &'a mut [f32],
+    pub(super) rates: &'a mut [f32],
+    pub(super) decays: &'a mut [Line],
+    /// Room for a batch.
+    pub(super) spare: &'a mut [f32],
 }
 
-impl<'a> Gates<'a> {
-    /// `scratch` has room for two batches.
-    pub(super) fn new(activate: Activate, is_scan: bool, part: &StateRows<'a>, scratch: &'a mut [f32]) -> Self {
-        let ((rates, decays), tokens) = (scratch.split_at_mut(BATCH), part.tokens());
-        Self { activate, is_scan, gates: part.decays(), given_rates: part.rates(), tokens, batch: 0..0, rates, decays }
-    }
-
-    /// The delta rule's strength, or the scan's Δ.
-    pub(super) fn rate(&mut self, token: usize) -> f32 {
-        let place = self.place_of(token);
-        self.rates[place]
-    }
-
-    /// Writes what each channel of the state is multiplied by.
-    pub(super) fn write_decays(&mut self, token: usize, out: &mut [f32]) {
-        let place = self.place_of(token);
-        if self.gates.row_len() == 1 {
-            return out.fill(self.decays[place]);
+impl Gates<'_> {
+    /// Gives the lines of decays that each token has.
+    pub(super) fn fill(
+        &mut self,
+        activate: Activate,
+        is_scan: bool,
+        part: &StateRows<'_>,
+        tokens: Range<usize>,
+    ) -> usize {
+        let (gates, given, padded) = (part.decays(), part.rates(), tokens.len().next_multiple_of(LINE));
+        let rates = &mut self.rates[..padded];
+        rates.fill(0.0);
+        rates.iter_mut().zip(tokens.clone()).for_each(|(rate, token)| *rate = given.row(token)[0]);
+        if is_scan {
+            activate(Activation::Softplus, rates);
         }
-        let factor = if self.is_scan { self.rates[place] } else { 1.0 };
-        out.iter_mut().zip(self.gates.row(token)).for_each(|(out, gate)| *out = factor * gate);
-        (self.activate)(Activation::Exp, out);
-    }
-
-    #[inline]
-    fn place_of(&mut self, token: usize) -> usize {
-        if !self.batch.contains(&token) {
-            self.start_batch(token);
+        let factors = rates.iter().map(|&rate| if is_scan { rate } else { 1.0 }).zip(tokens.clone());
+        if gates.row_len() == 1 {
+            let each = &mut self.spare[..padded];
+            each.fill(0.0);
+            each.iter_mut().zip(factors).for_each(|(each, (factor, token))| *each = factor * gates.row(token)[0]);
+            activate(Activation::Exp, each);
+            self.decays.iter_mut().zip(&each[..tokens.len()]).for_each(|(line, &decay)| *line = [decay; LINE]);
+            return 1;
         }
-        token - self.batch.start
-    }
-
-    fn start_batch(&mut self, first: usize) {
-        self.batch = first..self.tokens.min(first + BATCH);
-        let padded = self.batch.len().next_multiple_of(LINE);
-        let (rates, decays) = (&mut self.rates[..padded], &mut self.decays[..padded]);
-        for (rows, out) in [(self.given_rates, &mut *rates), (self.gates, &mut *decays)] {
-            out.fill(0.0);
-            out.iter_mut().zip(self.batch.clone()).for_each(|(out, token)| *out = rows.row(token)[0]);
+        let decays = &mut self.decays.as_flattened_mut()[..tokens.len() * gates.row_len()];
+        for (decays, (factor, token)) in decays.chunks_exact_mut(gates.row_len()).zip(factors) {
+            decays.iter_mut().zip(gates.row(token)).for_each(|(decay, gate)| *decay = factor * gate);
         }
-        if self.is_scan {
-            (self.activate)(Activation::Softplus, rates);
-            decays.iter_mut().zip(&*rates).for_each(|(decay, rate)| *decay *= rate);
-        }
-        (self.activate)(Activation::Exp, decays);
+        activate(Activation::Exp, decays);
+        gates.row_len() / LINE
     }
 }

@@ -1,21 +1,20 @@
 //! The kernel for recurrences, which takes some rows of a state through the tokens.
 
+use std::ops::Range;
+
 use kernel_api::{
     Error, Executor, FamilyKernel, Operation, Recurrence, RecurrenceCall, RecurrenceFamily, Scope, StateRows,
 };
 
 use super::gates::{BATCH, Gates};
-use super::routines::{Columns, Operands, RecurrenceRoutines, TOGETHER};
+use super::routines::{Batch, RecurrenceRoutines, TOGETHER};
+use crate::blocking::prefetch::prefetch;
 use crate::cpu::tiers::{Tier, per_lanes};
-use crate::isa::memory::prefetch_line;
-use crate::ops::functions::LINE;
+use crate::ops::functions::{LINE, Line};
 
 /// The entries of a state that a thread takes at a time: half of the smallest L1.
 const PART: usize = 4096;
 const MOST_ROWS: usize = 64;
-
-/// Tokens between a prefetch and its use. A head's rows lie too far apart for the hardware to foresee.
-const TOKENS_AHEAD: usize = 3;
 
 pub(super) struct SimdRecurrence(&'static RecurrenceRoutines);
 
@@ -30,9 +29,10 @@ impl FamilyKernel<RecurrenceFamily> for SimdRecurrence {
         self.accepts(call.inputs())?;
         let (is_scan, len) = (call.inputs().operation() == Operation::SelectiveScan, call.inputs().key_length());
         let rows = (PART / len / LINE * LINE).clamp(LINE, MOST_ROWS);
-        let scratch = len.saturating_mul(rows + 1).saturating_add(rows * (3 + 2 * LINE) + 2 * BATCH);
+        let scratch = len.saturating_mul(rows + BATCH).saturating_add(rows * (BATCH + 1) + 2 * BATCH);
         call.for_each_part(rows, scratch, scope, executor, &|part, scratch| {
-            advance(self.0, is_scan, part, &mut Memory::new(scratch, rows, len));
+            let (state, scratch) = scratch.split_at_mut(rows * len);
+            Tokens::new(self.0, is_scan, part.count(), len, scratch).advance(part, state);
         })
     }
 
@@ -44,83 +44,91 @@ impl FamilyKernel<RecurrenceFamily> for SimdRecurrence {
     }
 }
 
-/// One thread's scratch.
-struct Memory<'a> {
-    state: &'a mut [f32],
-    decays: &'a mut [f32],
-    columns: Columns<'a>,
-    gates: &'a mut [f32],
+/// Takes one part of a state through its tokens, with one thread's scratch.
+struct Tokens<'a> {
+    routines: &'a RecurrenceRoutines,
+    is_scan: bool,
+    /// Of a key.
+    len: usize,
+    gates: Gates<'a>,
+    columns: &'a mut [Line],
+    changes: &'a mut [Line],
 }
 
-impl<'a> Memory<'a> {
-    fn new(mut scratch: &'a mut [f32], rows: usize, len: usize) -> Self {
+impl<'a> Tokens<'a> {
+    fn new(
+        routines: &'a RecurrenceRoutines,
+        is_scan: bool,
+        rows: usize,
+        len: usize,
+        mut scratch: &'a mut [f32],
+    ) -> Self {
         let mut take = |len: usize| scratch.split_off_mut(..len).expect("the scratch was sized for it");
-        let (state, decays, gates) = (take(rows * len), take(len), take(2 * BATCH));
-        let (changes, results, predictions) = (take(rows), take(rows), take(rows));
-        let (result_sums, prediction_sums) = (take(rows * LINE).as_chunks_mut().0, take(rows * LINE).as_chunks_mut().0);
-        Self { state, decays, gates, columns: Columns { changes, results, predictions, result_sums, prediction_sums } }
-    }
-}
-
-fn advance(routines: &RecurrenceRoutines, is_scan: bool, part: &mut StateRows<'_>, memory: &mut Memory<'_>) {
-    let Memory { state, decays, columns, gates } = memory;
-    let (count, len, tokens) = (part.count(), decays.len(), part.tokens());
-    let state = &mut state[..count.next_multiple_of(TOGETHER) * len];
-    part.load(&mut state[..count * len]);
-    // The rows that only fill a group or a vector are zeros, since what the scratch held could be denormal.
-    state[count * len..].fill(0.0);
-    columns.changes.fill(0.0);
-    for sums in [&mut columns.result_sums, &mut columns.prediction_sums] {
-        sums[count..count.next_multiple_of(LINE)].fill([0.0; _]);
-    }
-    if let Some(snapshot) = part.snapshot(0) {
-        part.save(snapshot, &state[..count * len]);
+        let (gates, rows) = (
+            Gates { rates: take(BATCH), spare: take(BATCH), decays: take(BATCH * len).as_chunks_mut().0 },
+            rows.next_multiple_of(LINE),
+        );
+        let (columns, changes) = (take(BATCH * rows).as_chunks_mut().0, take(rows).as_chunks_mut().0);
+        Self { routines, is_scan, len, gates, columns, changes }
     }
 
-    let (queries, keys, values) = (part.queries(), part.keys(), part.values());
-    let mut gates = Gates::new(routines.activate, is_scan, part, gates);
-    let scale = if is_scan { 1.0 } else { 1.0 / (len as f32).sqrt() };
-    let operands = |token: usize, next: usize| Operands {
-        key: keys.row(token).as_chunks().0,
-        query: queries.row(token).as_chunks().0,
-        next_key: keys.row(next).as_chunks().0,
-        next_decays: &[],
-    };
-    let mut is_started = false;
-    for token in 0..tokens {
-        if token + TOKENS_AHEAD < tokens {
-            let lines =
-                [queries, keys, values].into_iter().flat_map(|rows| rows.row(token + TOKENS_AHEAD).chunks(LINE));
-            lines.for_each(|line| prefetch_line(line.as_ptr().cast()));
+    fn advance(&mut self, part: &mut StateRows<'_>, state: &mut [f32]) {
+        let (count, tokens) = (part.count(), part.tokens());
+        let routine = if self.is_scan { self.routines.scan } else { self.routines.delta_rule };
+        if tokens == 1 && count.is_multiple_of(TOGETHER) {
+            let mut batch = self.gather(part, 0..1);
+            if let Some((source, state)) = part.where_they_lie() {
+                routine(source.map(|rows| rows.as_chunks().0), state.as_chunks_mut().0, &mut batch);
+                return self.store(part, 0..1);
+            }
         }
-        if !is_started {
-            gates.write_decays(token, decays);
-            let operands = Operands { next_decays: decays.as_chunks().0, ..operands(token, token) };
-            routines.sweeps[0][usize::from(!is_scan)](state.as_chunks_mut().0, &operands, columns);
+        let (state, len) = (&mut state[..count.next_multiple_of(TOGETHER) * self.len], count * self.len);
+        part.load(&mut state[..len]);
+        // The rows that only fill a group are zeros, since what the scratch held could be denormal.
+        state[len..].fill(0.0);
+        let mut done = 0;
+        loop {
+            if let Some(snapshot) = part.snapshot(done) {
+                part.save(snapshot, &state[..len]);
+            }
+            let Some(last) =
+                (done + 1..=tokens).find(|&end| end == tokens.min(done + BATCH) || part.snapshot(end).is_some())
+            else {
+                return;
+            };
+            routine(None, state.as_chunks_mut().0, &mut self.gather(part, done..last));
+            self.store(part, done..last);
+            done = last;
         }
-        let rate = gates.rate(token);
-        for ((change, value), prediction) in
-            columns.changes.iter_mut().zip(values.row(token)).zip(&*columns.predictions)
-        {
-            *change = if is_scan { value * rate } else { (value - prediction) * rate };
-        }
-        // A state that is saved must not have begun to decay for the next token.
-        let snapshot = part.snapshot(token + 1);
-        is_started = token + 1 < tokens && snapshot.is_none();
-        if is_started {
-            gates.write_decays(token + 1, decays)
-        } else {
-            decays.fill(1.0)
-        }
-        let operands =
-            Operands { next_decays: decays.as_chunks().0, ..operands(token, token + usize::from(is_started)) };
-        routines.sweeps[1][usize::from(is_started && !is_scan)](state.as_chunks_mut().0, &operands, columns);
+    }
 
-        let results = &mut columns.results[..count];
-        results.iter_mut().for_each(|result| *result *= scale);
-        part.store(token, results);
-        if let Some(snapshot) = snapshot {
-            part.save(snapshot, &state[..count * len]);
+    fn gather<'s>(&'s mut self, part: &StateRows<'s>, tokens: Range<usize>) -> Batch<'s> {
+        let (values, lines) =
+            (part.values(), self.gates.fill(self.routines.activate, self.is_scan, part, tokens.clone()));
+        for (token, column) in tokens.clone().zip(self.columns.chunks_exact_mut(self.changes.len())) {
+            if token + BATCH < part.tokens() {
+                prefetch(values.row(token + BATCH).as_ptr().cast(), size_of_val(column));
+            }
+            let (given, padding) = column.as_flattened_mut().split_at_mut(part.count());
+            given.copy_from_slice(values.row(token));
+            if !padding.is_empty() {
+                padding.fill(0.0);
+            }
+        }
+        Batch {
+            tokens,
+            keys: part.keys(),
+            queries: part.queries(),
+            rates: self.gates.rates,
+            decays: (self.gates.decays, lines),
+            columns: self.columns,
+            changes: self.changes,
+        }
+    }
+
+    fn store(&self, part: &mut StateRows<'_>, tokens: Range<usize>) {
+        for (token, column) in tokens.zip(self.columns.chunks_exact(self.changes.len())) {
+            part.store(token, &column.as_flattened()[..part.count()]);
         }
     }
 }

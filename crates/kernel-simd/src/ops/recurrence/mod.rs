@@ -3,12 +3,16 @@
 //!
 //! ```text
 //! for each few rows of a head's state     claimed by a thread, and kept in L1
-//!   for each token                        one sweep over the rows:
-//!     s = s + key · change                  finish this token
-//!     result = Σ s · query
-//!     s = s · next decay                    and start the next
-//!     prediction = Σ s · next key           which the delta rule's next change needs
+//!   for each batch of tokens              their values, rates and decays are gathered first
+//!     for each token, and each 16 rows    one sweep:
+//!       s = s · decay                       in the scan
+//!       s = s + key · change
+//!       result = Σ s · query
+//!       s = s · next decay                  in the delta rule, whose next change needs
+//!       prediction = Σ s · next key
 //! ```
+//!
+//! One token reads the state where it lies and writes it where it goes, since copying it would take longer than the sums.
 
 mod gates;
 mod kernel;

@@ -84,6 +84,7 @@ pub(super) fn for_key(key: &KernelKey, full: bool, rng: &mut Rng) -> Vec<Case> {
     let mut list = List { key, full, rng, cases: Vec::new() };
     list.layouts();
     list.resources();
+    list.columns();
     match key.operation() {
         Operation::BatchedMatmul => list.batches(),
         Operation::IndexedMatmul => list.experts(),
@@ -121,6 +122,25 @@ struct List<'a> {
 }
 
 impl List<'_> {
+    /// Outputs of one column, which kernels may take as lists of dot products.
+    fn columns(&mut self) {
+        if self.key.format() != Format::F32 {
+            return;
+        }
+        for (rows, k, gaps) in [(2, 16, false), (37, 80, false), (21, 48, true), (150, 1040, false)] {
+            let is_batched = self.key.operation() == Operation::BatchedMatmul;
+            let case = self.add("one column", [rows, 1, k]);
+            (case.accumulate, case.threads) = (gaps, Threads::Three);
+            if gaps {
+                (case.x, case.w) = (Order::Gaps, Order::Gaps);
+            }
+            case.offset = (k > 1024).then_some(20);
+            if is_batched {
+                case.form = Form::Batched { x: [1, rows], w: [1, rows], m: 1 };
+            }
+        }
+    }
+
     /// Adds a case in which a matrix of weights meets about `m` rows, with `k` rounded up to whole blocks.
     fn add(&mut self, name: &'static str, [m, n, k]: [usize; 3]) -> &mut Case {
         let form = match self.key.operation() {

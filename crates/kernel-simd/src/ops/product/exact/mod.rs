@@ -4,6 +4,7 @@
 mod activations;
 mod bf16;
 mod burst_prefetcher;
+pub(crate) mod dots;
 pub(crate) mod driver;
 mod f8;
 mod file_order;

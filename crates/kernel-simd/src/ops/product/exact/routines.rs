@@ -4,6 +4,7 @@ use kernel_api::Format;
 
 use super::activations::{self, CopyRoutine};
 use super::burst_prefetcher::BurstPrefetcher;
+use super::dots::{self, DotsRoutine};
 use super::microkernel::MultiplyAdd;
 use super::pack;
 use super::routes::{Route, Tables};
@@ -45,6 +46,7 @@ pub(crate) struct ExactRoutines {
     /// The columns of a transposed view that are read in place at once.
     pub(super) in_place_columns: usize,
     pub(super) copy: CopyRoutine,
+    pub(crate) dots: DotsRoutine,
     dense: [DenseRoutines; DENSE_FORMATS.len()],
     pub(super) pack_decoded: PackDecoded,
     /// The one route of quantised weights.
@@ -88,6 +90,7 @@ impl ExactRoutines {
             panel: PanelShape::new(L::LANES, STRIPS),
             in_place_columns: 0,
             copy: activations::copy::<L>,
+            dots: dots::routine::<L>,
             dense: [
                 DenseRoutines::of::<L, F32, STRIPS>(routes::<L, F32, ROWS, STRIPS>()),
                 DenseRoutines::of::<L, F16, STRIPS>(routes::<L, F16, ROWS, STRIPS>()),

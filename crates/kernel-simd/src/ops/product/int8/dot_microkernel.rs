@@ -12,7 +12,8 @@ use super::microkernel::winograd::Winograd;
 use super::record::Record;
 use super::rounding::Rounded;
 use super::routes::FormatRoutes;
-use super::routines::{FormatRoutines, Int8Microkernel, MethodRoutines, Multiplies};
+use super::routines::{FormatRoutines, Int8Microkernel, MethodRoutines, Multiplies, ShortChains};
+use crate::cpu::profile::gains_from_short_chains;
 use crate::decode::decoder::Decoder;
 use crate::decode::shape::{CHUNK, Codes, RUN};
 use crate::isa::dot::ByteDot;
@@ -67,11 +68,24 @@ impl<D: ByteDot, const ROWS: usize, const STRIPS: usize, const ALL_ROUTES: bool>
         Self::with::<F, Chains<D, R, SPAN, GROUP, STEPS>, Chains<D, R, SPAN, GROUP, STEPS>>()
     }
 
+    const fn short_chains<F: Decoder, R: Record, const GROUP: usize, const STEPS: usize>() -> Option<ShortChains> {
+        let method = MethodRoutines::of::<Chains<D, R, CHUNK, GROUP, STEPS, true>, F, ROWS, STRIPS>();
+        Some(ShortChains { gain: gains_from_short_chains::<D>, method })
+    }
+
     const fn with<F: Decoder, ForFewRows: ByteMethod, ForManyRows: Method>() -> FormatRoutines {
         FormatRoutines {
             weights: QuantizedFormat::of::<D::Lanes, F, STRIPS>(),
             for_few_rows: MethodRoutines::of::<ForFewRows, F, ROWS, STRIPS>(),
             for_many_rows: MethodRoutines::of::<ForManyRows, F, ROWS, STRIPS>(),
+            short_chains: match (chain::short_steps::<D>(F::SHAPE), F::SHAPE.group, F::SHAPE.has_minimums()) {
+                (None, ..) => None,
+                (Some(4), 16, true) => Self::short_chains::<F, WithSums, 16, 4>(),
+                (Some(4), RUN, true) => Self::short_chains::<F, WithSums, RUN, 4>(),
+                (Some(2), 16, false) => Self::short_chains::<F, StartsEvery2, 16, 2>(),
+                (Some(4), RUN, false) => Self::short_chains::<F, StartsEvery4, RUN, 4>(),
+                _ => panic!("add this length of chain"),
+            },
             routes: if ALL_ROUTES { FormatRoutes::of::<ForFewRows, F, STRIPS>() } else { FormatRoutes::GENERAL_ONLY },
         }
     }

@@ -69,7 +69,7 @@ pub(crate) fn multiply(
         let format = format_of(weights);
         let prepared = panels_in(weights, format.weights.prepared_layout()).is_some();
         let few_rows = routines.few_rows.max(if prepared { format.routes.row_by_row_rows } else { 0 });
-        (format, if longest_run > few_rows { &format.for_many_rows } else { &format.for_few_rows })
+        (format, if longest_run > few_rows { format.best_for_many_rows() } else { &format.for_few_rows })
     };
     let fills_up = |weights| format_of(weights).routes.filled_up_rows.is_some_and(|rows| rows <= longest_run);
     let fillers = usize::from(longest_run > 1 && products.weights().any(fills_up));

@@ -34,7 +34,21 @@ pub(crate) struct FormatRoutines {
     /// For few rows of activations, where a cheap decoder counts for more than the fastest microkernel.
     pub(super) for_few_rows: MethodRoutines,
     pub(super) for_many_rows: MethodRoutines,
+    pub(super) short_chains: Option<ShortChains>,
     pub(super) routes: FormatRoutes,
+}
+
+/// A method for many rows that is faster on some processors.
+#[derive(Clone, Copy)]
+pub(super) struct ShortChains {
+    pub(super) gain: fn() -> bool,
+    pub(super) method: MethodRoutines,
+}
+
+impl FormatRoutines {
+    pub(super) fn best_for_many_rows(&self) -> &MethodRoutines {
+        self.short_chains.as_ref().filter(|chains| (chains.gain)()).map_or(&self.for_many_rows, |chains| &chains.method)
+    }
 }
 
 /// A decoder, the microkernels that read what it leaves, and the records that those take.

@@ -129,7 +129,9 @@ impl<'a, M: Method, const ROWS: usize, const STRIPS: usize> Accumulators<'a, M, 
         for pair in 0..CHUNK / M::GROUP / 2 {
             let sums = l.splat(self.records[row].sum(pair));
             for strip in 0..STRIPS {
-                minimums[strip] = l.add32(minimums[strip], l.dot16(self.scales[strip].minimums[pair], sums));
+                let pairs = self.scales[strip].minimums[pair];
+                minimums[strip] =
+                    if pair == 0 { l.dot16(pairs, sums) } else { self.dot.add_dot16(minimums[strip], pairs, sums) };
             }
         }
         self.to_f32(minimums)

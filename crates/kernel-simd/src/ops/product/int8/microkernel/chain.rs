@@ -37,11 +37,27 @@ pub(crate) const fn steps<D: ByteDot>(shape: Shape) -> Option<usize> {
     Some(if fitting < group { fitting } else { group })
 }
 
-/// Chains of `STEPS` steps, with records of type `R`.
-pub(crate) struct Chains<D, R, const SPAN: usize, const GROUP: usize, const STEPS: usize>(PhantomData<(D, R)>);
+/// The steps in a *short* chain, if a group is at most two of them. Its wide sum fits 16 bits, so one instruction scales
+/// it and adds it, where Intel's cores take three for a sum of 32 bits.
+pub(crate) const fn short_steps<D: ByteDot>(shape: Shape) -> Option<usize> {
+    const STEPS_TIMES_CODE: usize = 64;
+    const _: () = assert!(STEP * 127 * STEPS_TIMES_CODE <= i16::MAX as usize);
 
-impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: usize> Method
-    for Chains<D, R, SPAN, GROUP, STEPS>
+    let (Codes::Plain(max) | Codes::Centred(max)) = shape.codes else { return None };
+    let (group, fitting) = (shape.group / STEP, 1 << (STEPS_TIMES_CODE / max).ilog2());
+    if !(D::FUSES_DOT16 && shape.is_large() && 2 * fitting >= group) {
+        return None;
+    }
+    Some(if fitting < group { fitting } else { group })
+}
+
+/// Chains of `STEPS` steps, with records of type `R`.
+pub(crate) struct Chains<D, R, const SPAN: usize, const GROUP: usize, const STEPS: usize, const SHORT: bool = false>(
+    PhantomData<(D, R)>,
+);
+
+impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: usize, const SHORT: bool> Method
+    for Chains<D, R, SPAN, GROUP, STEPS, SHORT>
 {
     type Dot = D;
     type Record = R;
@@ -59,8 +75,8 @@ impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: 
     }
 }
 
-impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: usize> ByteMethod
-    for Chains<D, R, SPAN, GROUP, STEPS>
+impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: usize, const SHORT: bool> ByteMethod
+    for Chains<D, R, SPAN, GROUP, STEPS, SHORT>
 {
     #[inline(always)]
     fn add_steps<const ROWS: usize, const STRIPS: usize>(
@@ -78,8 +94,8 @@ impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: 
     }
 }
 
-impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: usize>
-    Chains<D, R, SPAN, GROUP, STEPS>
+impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: usize, const SHORT: bool>
+    Chains<D, R, SPAN, GROUP, STEPS, SHORT>
 {
     /// Adds a run's `NTH` step to the chains. A finished chain is widened, and a finished group is scaled.
     #[inline(always)]
@@ -103,7 +119,10 @@ impl<D: ByteDot, R: Record, const SPAN: usize, const GROUP: usize, const STEPS: 
             for strip in 0..STRIPS {
                 let scale = acc.scales[strip].groups[group];
                 for row in 0..ROWS {
-                    if const { Self::LARGE } {
+                    if const { SHORT } {
+                        let (sum, scale) = (dot.total(chains[row][strip]), l.mask(scale, 0xffff));
+                        acc.integers[row][strip] = l.pin(dot.add_dot16(acc.integers[row][strip], sum, scale));
+                    } else if const { Self::LARGE } {
                         let scaled = dot.scaled_total(chains[row][strip], scale);
                         acc.integers[row][strip] = l.pin(l.add32(acc.integers[row][strip], scaled));
                     } else {
