@@ -54,6 +54,8 @@ fn each_option_gives_its_worked_example_on_the_fast_and_the_reference_kernel() {
         (all.alibi(&one_ln2), [[0.5, 2.0, 2.0], [0.25, 1.0, 4.0]], 0.0),
         (all.sinks(&one_ln2), [[1.0, 2.0, 4.0], [1.0, 2.0, 4.0]], 2.0),
         (all.soft_cap(0.5), [capped; 2], 0.0),
+        (all.up_to(2).causal(), [[1.0, 0.0, 0.0], [1.0, 2.0, 0.0]], 0.0),
+        (listed.up_to(1), [[0.0, 0.0, 4.0]; 2], 0.0),
         (listed.causal(), [[1.0, 0.0, 4.0], [1.0, 0.0, 8.0]], 0.0),
         (listed.first_position(127).window(2), [[1.0, 0.0, 8.0], [1.0, 0.0, 4.0]], 0.0),
         (listed.first_position(5).mask(view(&mask, &[2, 3])), [[0.0, 0.0, 12.0], [0.0; 3]], 0.0),

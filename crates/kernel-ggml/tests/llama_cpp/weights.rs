@@ -84,7 +84,9 @@ fn weights_that_were_read_into_memory_have_the_bits_of_mapped_ones_and_a_notice(
         let (backends, g, lengths) = (Backends::new(), Graph::new(), [1024, 1024]);
         let (mapped, read, x) =
             (g.weights(Q8_0, &lengths), g.unplaced(Q8_0, &lengths), g.normal(Format::F32, &[1024, 3]));
+        call!(ggml_set_no_alloc(g.context, true));
         let buffer = call!(ggml_backend_alloc_ctx_tensors(g.context, backends.ours.0) -> Pointer);
+        call!(ggml_set_no_alloc(g.context, false));
         call!(ggml_backend_buffer_set_usage(buffer, 1));
         call!(ggml_backend_tensor_copy(mapped, read));
         let [mapped, read] = [mapped, read].map(|weights| g.build(&[g.product(weights, x)]).compute(backends.ours));

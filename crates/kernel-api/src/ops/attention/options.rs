@@ -26,6 +26,7 @@ pub struct Attention<'a> {
     pub(crate) values: Rows<'a>,
     pub(crate) list: Option<&'a [u32]>,
     pub(crate) first_position: usize,
+    end: usize,
     pub(crate) scale: Option<f32>,
     pub(crate) causal: bool,
     pub(crate) window: Option<usize>,
@@ -62,6 +63,7 @@ impl<'a> Attention<'a> {
             values,
             list: None,
             first_position: 0,
+            end: usize::MAX,
             scale: None,
             causal: false,
             window: None,
@@ -77,6 +79,12 @@ impl<'a> Attention<'a> {
     /// result then has the bits of a cache that still holds them, and hides them.
     pub fn first_position(self, position: usize) -> Self {
         Self { first_position: position, ..self }
+    }
+
+    /// Leaves out all but the first `count` positions, so that the tokens are the last of those. A long prompt that a
+    /// cache already holds can then be attended in parts.
+    pub fn up_to(self, count: usize) -> Self {
+        Self { end: count, list: self.list.map(|list| &list[..count.min(list.len())]), ..self }
     }
 
     /// Multiplies the queries by this finite number, rather than by `1 / √length`.
@@ -146,7 +154,7 @@ impl<'a> Attention<'a> {
                 return mismatch("queries", queries, expected);
             }
         };
-        let positions = self.list.map_or(Ok(rows), |list| check_list(list, rows))?;
+        let positions = self.list.map_or(Ok(rows.min(self.end)), |list| check_list(list, rows))?;
         if let Some(mask) = self.mask.as_ref().filter(|mask| mask.shape() != [tokens, positions]) {
             return mismatch("mask", mask.shape(), format!("[tokens, positions] = [{tokens}, {positions}]"));
         }
