@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: an archive of the `kernels` command and the llama.cpp plug-in for each system.
+//! `cargo xtask dist`: for each system a wheel, and an archive of the `kernels` command and the llama.cpp plug-in.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::cross::{AARCH64, aarch64_cargo, target_dir};
+use crate::python::Environment;
 use crate::util::{self, root};
 use crate::windows::{self, WINDOWS};
 
@@ -22,55 +23,66 @@ enum System {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The systems to build for [default: all]
+    /// The systems to build for [default: all, and the source package]
     systems: Vec<System>,
 }
 
-/// Prints the path of each archive, and nothing else, on standard output.
+/// Prints the path of each file, and nothing else, on standard output.
 pub fn run(args: Args) -> Result<()> {
-    for &system in
-        System::value_variants().iter().filter(|system| args.systems.is_empty() || args.systems.contains(system))
-    {
-        println!("{}", pack(system, &build(system)?)?.display());
+    let (python, folder) = (Environment::kept("test", &["test"])?, root().join("target/dist"));
+    fs::create_dir_all(&folder)?;
+    let is_chosen = |system: &&System| args.systems.is_empty() || args.systems.contains(system);
+    for &system in System::value_variants().iter().filter(is_chosen) {
+        let (mut cargo, builds, target) = cargo_for(system)?;
+        // A flag such as `target-cpu=native` would tie the result to this machine.
+        util::run(
+            cargo.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS").env("CARGO_TARGET_DIR", &builds),
+        )?;
+        println!("{}", pack(system, &builds.join(target.unwrap_or_default()).join("release"), &folder)?.display());
+
+        let mut maturin = target.map_or_else(String::new, |target| format!("--target {target}"));
+        if system != System::WindowsX64 {
+            // maturin looks only at the module, and the command may need a newer glibc than that does.
+            let glibc = util::output(Command::new("getconf").arg("GNU_LIBC_VERSION"))?;
+            maturin +=
+                &format!(" --compatibility manylinux_{}", glibc.trim().trim_start_matches("glibc ").replace('.', "_"));
+        }
+        println!("{}", python.build("--wheel", &maturin, &cargo, &folder)?.display());
+    }
+    if args.systems.is_empty() {
+        println!("{}", python.build("--sdist", "", &util::cargo(), &folder)?.display());
     }
     Ok(())
 }
 
-/// Gives the folder of the results.
-fn build(system: System) -> Result<PathBuf> {
-    let (mut cargo, folder) = match system {
+/// The command that builds for a system, the folder that it builds into, and its target unless that is the host.
+fn cargo_for(system: System) -> Result<(Command, PathBuf, Option<&'static str>)> {
+    Ok(match system {
         System::LinuxX64 => {
             anyhow::ensure!(
                 cfg!(all(target_os = "linux", target_arch = "x86_64")),
                 "linux-x64 is built on that system"
             );
-            let folder =
-                env::var_os("CARGO_TARGET_DIR").map_or_else(|| root().join("target"), |path| root().join(path));
             let mut cargo = util::cargo();
             cargo.args(BUILD);
-            (cargo, folder)
+            (cargo, root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into())), None)
         }
         System::LinuxArm64 => {
             let toolchain = env::var_os("KERNELS_CROSS_BIN").map(PathBuf::from);
-            (aarch64_cargo(toolchain.as_deref(), &BUILD)?, target_dir().join(AARCH64))
+            (aarch64_cargo(toolchain.as_deref(), &BUILD)?, target_dir(), Some(AARCH64))
         }
-        System::WindowsX64 => (windows::cargo(&BUILD)?, windows::target_dir().join(WINDOWS)),
-    };
-    // A flag such as `target-cpu=native` would tie the result to this machine.
-    util::run(cargo.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS"))?;
-    Ok(folder.join("release"))
+        System::WindowsX64 => (windows::cargo(&BUILD)?, windows::target_dir(), Some(WINDOWS)),
+    })
 }
 
-fn pack(system: System, built: &Path) -> Result<PathBuf> {
+fn pack(system: System, built: &Path, folder: &Path) -> Result<PathBuf> {
     let (programs, extension, archiver) = match system {
         System::WindowsX64 => (["kernels.exe", "kernel_ggml.dll"], "zip", ["zip", "-qr"]),
         _ => (["kernels", "libkernel_ggml.so"], "tar.gz", ["tar", "-czf"]),
     };
     let system = system.to_possible_value().context("each system has a name")?;
-    let (name, folder) =
-        (format!("kernels-{}-{}", env!("CARGO_PKG_VERSION"), system.get_name()), root().join("target/dist"));
-    fs::create_dir_all(&folder)?;
-    let stage = tempfile::tempdir_in(&folder)?;
+    let name = format!("kernels-{}-{}", env!("CARGO_PKG_VERSION"), system.get_name());
+    let stage = tempfile::tempdir_in(folder)?;
     fs::create_dir(stage.path().join(&name))?;
     let texts = ["LICENSE-APACHE", "LICENSE-MIT", "crates/kernel-ggml/README.md"].map(|file| root().join(file));
     for file in programs.map(|file| built.join(file)).into_iter().chain(texts) {

@@ -7,6 +7,7 @@ mod dist;
 mod docs;
 mod fixtures;
 mod ggml;
+mod python;
 mod release;
 mod util;
 mod windows;
@@ -33,7 +34,9 @@ enum Task {
     Checks(checks::Args),
     /// Check that the crates are ready to publish
     Release(release::Args),
-    /// Make archives of the command and the plug-in for Linux and Windows
+    /// Test and time the Python package
+    Python(python::Args),
+    /// Make wheels, and archives of the command and the plug-in, for Linux and Windows
     Dist(dist::Args),
 }
 
@@ -45,6 +48,7 @@ fn main() -> anyhow::Result<()> {
         Task::Docs(args) => docs::run(args),
         Task::Cross(args) => cross::run(args),
         Task::Windows(args) => windows::run(args),
+        Task::Python(args) => python::run(args),
         Task::Dist(args) => dist::run(args),
         Task::Checks(args) => checks::run(args),
         Task::Release(args) => release::run(args),

@@ -58,7 +58,7 @@ pub fn cargo(words: &[&str]) -> Result<Command> {
             "the toolchain lacks {WINDOWS}: run `rustup target add {WINDOWS}`, or set KERNELS_WINDOWS_BIN to the folder \
              that .ci/install-windows prints"
         );
-        cargo.arg("-Zbuild-std").env("RUSTC_BOOTSTRAP", "1");
+        cargo.env("CARGO_UNSTABLE_BUILD_STD", "std").env("RUSTC_BOOTSTRAP", "1");
     }
     Ok(cargo)
 }
