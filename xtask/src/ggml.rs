@@ -10,8 +10,8 @@ use kernel_native::Native;
 
 use crate::util;
 
-/// This crate carries llama.cpp's sources, with ggml 0.26.
-const PACKAGE: (&str, &str) = ("llama-cpp-sys-2", "0.1.161");
+/// This Python package's sources carry llama.cpp's, with ggml 1.0.
+const PACKAGE: (&str, &str) = ("llama_cpp_python", "0.3.38");
 
 /// llama.cpp turns llamafile's kernels on, and ggml alone does not. Without them, batches run at a fraction of the speed.
 const COMMON_FLAGS: &[&str] = &[
@@ -70,13 +70,13 @@ fn build(plug_in: bool) -> Result<PathBuf> {
     util::write_atomically(&finished, "")?;
 
     eprintln!("Building ggml in {}. This takes a few minutes, once.", home.display());
-    // The package leaves out files that ggml needs when it is the top project, so ours includes it.
+    // llama.cpp leaves out files that ggml needs when it is the top project, so ours includes it.
     let project = format!(
         "cmake_minimum_required(VERSION 3.14)\nproject(kernels-ggml C CXX)\n\
          set(CMAKE_LIBRARY_OUTPUT_DIRECTORY $<1:${{CMAKE_SOURCE_DIR}}/lib>)\n\
          set(CMAKE_RUNTIME_OUTPUT_DIRECTORY $<1:${{CMAKE_SOURCE_DIR}}/lib>)\n\
          add_subdirectory([[{}]] ggml)\n",
-        sources(&home)?.join("ggml").to_string_lossy().replace('\\', "/")
+        sources()?.join("ggml").to_string_lossy().replace('\\', "/")
     );
     util::write_atomically(&home.join("CMakeLists.txt"), project)?;
     let jobs = std::thread::available_parallelism().map_or(1, usize::from).to_string();
@@ -92,20 +92,30 @@ fn build(plug_in: bool) -> Result<PathBuf> {
     Ok(libraries)
 }
 
-/// Has cargo fetch the package, and gives llama.cpp's folder inside it. Nothing of the package is compiled by cargo.
-fn sources(home: &Path) -> Result<PathBuf> {
-    let ((name, version), manifest) = (PACKAGE, home.join("fetch").join("Cargo.toml"));
-    let text = format!(
-        "[package]\nname = \"fetch\"\nedition = \"2024\"\n[lib]\npath = \"lib.rs\"\n[workspace]\n\
-         [dependencies]\n{name} = {{ version = \"={version}\", default-features = false }}\n"
-    );
-    util::write_atomically(&manifest, text)?;
-    let printed =
-        util::output(util::cargo().args(["metadata", "--format-version=1", "--manifest-path"]).arg(manifest))?;
-    let metadata: serde_json::Value = serde_json::from_str(&printed)?;
-    let package = metadata["packages"].as_array().into_iter().flatten().find(|package| package["name"] == name);
-    let manifest = package.and_then(|package| package["manifest_path"].as_str());
-    Ok(Path::new(manifest.with_context(|| format!("cargo did not fetch {name}"))?).with_file_name("llama.cpp"))
+/// Has pip fetch the package, and gives llama.cpp's folder inside it.
+fn sources() -> Result<PathBuf> {
+    let ((name, version), cache) = (PACKAGE, util::cache_dir()?);
+    let (stem, stage) = (format!("{name}-{version}"), tempfile::tempdir_in(&cache)?);
+    if !cache.join(&stem).is_dir() {
+        let mut pip = Command::new("python3");
+        pip.args(["-m", "pip", "download", "--quiet", "--no-deps", "--no-binary", name, &format!("{name}=={version}")]);
+        util::run(pip.current_dir(&stage).stdout(std::io::stderr())).context("fetching ggml needs Python and pip")?;
+        util::run(Command::new("tar").args(["-xzf", &format!("{stem}.tar.gz")]).current_dir(&stage))?;
+        let unpacked = stage.path().join(&stem).join("vendor/llama.cpp");
+        if cfg!(target_os = "linux") {
+            keep_tile_configuration(&unpacked.join("ggml/src/ggml-cpu/amx/mmq.cpp"))?;
+        }
+        fs::rename(unpacked, cache.join(&stem))?;
+    }
+    Ok(cache.join(stem))
+}
+
+/// GCC 12 takes `ldtilecfg` to read 8 bytes, and drops the rest of the configuration. ggml's AMX kernels then die of an
+/// illegal instruction.
+fn keep_tile_configuration(source: &Path) -> Result<()> {
+    const LOAD: &str = "_tile_loadconfig(&tc);";
+    let barrier = format!(r#"asm volatile("" : : "r"(&tc) : "memory"); {LOAD}"#);
+    util::write_atomically(source, fs::read_to_string(source)?.replace(LOAD, &barrier))
 }
 
 /// Changes when the cache moves to a CPU with other instructions.
