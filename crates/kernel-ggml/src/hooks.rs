@@ -76,13 +76,13 @@ pub(crate) unsafe fn install(api: Api, registry: Object) -> Result<(), String> {
     let settings = Settings::read(|name| std::env::var_os(name))?;
     // SAFETY: the caller's promise.
     let host = unsafe { Host::probe(api, registry) }?;
-    let engine = Engine::new(host, Weights::new(free_buffer), Report::new(settings.reports))?;
+    let engine = Engine::new(host, Weights::new(free_buffer), Report::new(settings.reports), settings.estimates)?;
     PLUGIN.set(Plugin { engine, settings, backends: Mutex::default() }).map_err(|_| "it serves another CPU backend")?;
 
     let Plugin { engine, settings, .. } = plugin();
     announce(engine, settings);
-    if settings.reports {
-        system::at_exit(print_shares);
+    if settings.reports || settings.estimates.is_some() {
+        system::at_exit(print_times);
     }
     let cpu = &engine.host.cpu;
     // SAFETY: each slot was found in that object, and the caller's promise.
@@ -110,8 +110,8 @@ fn announce(engine: &Engine, settings: &Settings) {
     }
 }
 
-extern "C" fn print_shares() {
-    plugin().engine.report.print_shares();
+extern "C" fn print_times() {
+    plugin().engine.print_times();
 }
 
 /// # Safety

@@ -18,6 +18,7 @@
 //   operations/   one file for each kind: which nodes it takes, and its call of the dispatcher
 //   weights.rs    prepared copies of mapped weights
 //   report.rs     what the plug-in says
+//   estimate.rs   what would limit a graph on many threads
 //   settings.rs
 //   ggml/         the ggml that is running: its functions, tables, tensors and threads
 //   system/       loaded libraries and mapped pages, on each operating system
@@ -25,6 +26,7 @@
 mod engine;
 #[allow(unsafe_code)]
 mod entry;
+mod estimate;
 #[allow(unsafe_code)]
 mod ggml;
 #[allow(unsafe_code)]

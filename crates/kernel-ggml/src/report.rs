@@ -77,7 +77,7 @@ impl Report {
 }
 
 /// A closed stream is no reason to stop a model.
-fn print(line: &str) {
+pub(crate) fn print(line: &str) {
     let _ = std::io::stderr().write_all(format!("kernel-ggml: {line}\n").as_bytes());
 }
 

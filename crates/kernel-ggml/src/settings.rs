@@ -3,14 +3,17 @@
 use std::ffi::OsString;
 
 pub(crate) const REPORT: &str = "KERNELS_PLUGIN_REPORT";
+const ESTIMATE: &str = "KERNELS_PLUGIN_ESTIMATE";
 
 /// Read once, as the plug-in is loaded.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Settings {
     /// Whether mapped weights are copied into the kernels' order. `None` leaves that to the plug-in.
     pub(crate) prepares: Option<bool>,
     /// Whether to say which operations are taken and which are left, and how long they took.
     pub(crate) reports: bool,
+    /// The number of threads to make an estimate for.
+    pub(crate) estimates: Option<u16>,
 }
 
 impl Settings {
@@ -25,7 +28,12 @@ impl Settings {
         if choice("KERNELS_PLUGIN_ACTIVE", "1", "0")? == Some(false) {
             return Err("KERNELS_PLUGIN_ACTIVE is 0".to_owned());
         }
+        let threads = |value: OsString| {
+            let threads = value.to_str().and_then(|value| value.parse().ok()).filter(|n| (2..=1024).contains(n));
+            threads.ok_or_else(|| format!("{ESTIMATE} is {value:?}, but must be a number from 2 to 1024"))
+        };
         Ok(Self {
+            estimates: variable(ESTIMATE).filter(|value| !value.is_empty()).map(threads).transpose()?,
             prepares: choice("KERNELS_PLUGIN_WEIGHTS", "prepared", "mapped")?,
             reports: choice(REPORT, "1", "0")?.unwrap_or(false),
         })
@@ -42,13 +50,17 @@ mod tests {
 
     #[test]
     fn an_empty_variable_means_the_default() {
-        assert_eq!(with("KERNELS_PLUGIN_WEIGHTS", ""), Ok(Settings { prepares: None, reports: false }));
+        assert_eq!(with("KERNELS_PLUGIN_WEIGHTS", ""), Ok(Settings::default()));
     }
 
     #[test]
     fn each_variable_changes_its_own_setting() {
-        assert_eq!(with("KERNELS_PLUGIN_WEIGHTS", "mapped"), Ok(Settings { prepares: Some(false), reports: false }));
-        assert_eq!(with("KERNELS_PLUGIN_REPORT", "1"), Ok(Settings { prepares: None, reports: true }));
+        assert_eq!(
+            with("KERNELS_PLUGIN_WEIGHTS", "mapped"),
+            Ok(Settings { prepares: Some(false), ..Settings::default() })
+        );
+        assert_eq!(with("KERNELS_PLUGIN_REPORT", "1"), Ok(Settings { reports: true, ..Settings::default() }));
+        assert_eq!(with(ESTIMATE, "64"), Ok(Settings { estimates: Some(64), ..Settings::default() }));
     }
 
     #[test]
@@ -61,5 +73,6 @@ mod tests {
     fn an_unknown_value_is_refused_with_the_choices() {
         let message = r#"KERNELS_PLUGIN_WEIGHTS is "mmap", but must be `prepared` or `mapped`"#;
         assert_eq!(with("KERNELS_PLUGIN_WEIGHTS", "mmap"), Err(message.to_owned()));
+        assert!(with(ESTIMATE, "1").unwrap_err().ends_with("must be a number from 2 to 1024"));
     }
 }

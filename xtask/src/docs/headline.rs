@@ -13,18 +13,23 @@ use super::table::Table;
 /// The formats that most downloaded models are made of.
 pub const FEATURED: [&str; 4] = ["Q4_K", "Q6_K", "Q4_0", "Q8_0"];
 
-/// Makes a table of one snapshot, if that has the figures.
-type Headline = fn(&Snapshot) -> Option<Table>;
-
-/// The name of each of the README's blocks, which is also that of a partial.
-const BLOCKS: [(&str, Headline); 2] = [("models", models::headline), ("headline", products)];
-
-/// Writes each block from the most recent snapshot that can fill it.
+/// Writes each of the README's blocks, and a partial of the same name, from the most recent snapshots that can fill it.
 pub fn generate(out: &mut Generated, root: &Path, speeds: &Speeds) -> Result<()> {
+    // The lead over llama.cpp depends on whether a CPU has instructions for int8 dot products.
+    let latest_models = |vnni| {
+        let has_vnni = |snapshot: &Snapshot| snapshot.cpu.capabilities.iter().any(|name| name.contains("vnni"));
+        speeds.snapshots.iter().filter(|snapshot| has_vnni(snapshot) == vnni).find_map(models::headline)
+    };
+    let blocks: [(_, Vec<_>); 2] = [
+        ("models", [false, true].into_iter().filter_map(latest_models).collect()),
+        ("headline", speeds.snapshots.iter().find_map(products).into_iter().collect()),
+    ];
     let mut readme = files::read(root, "README.md")?;
-    for (name, table) in BLOCKS {
-        let latest = speeds.snapshots.iter().find_map(table);
-        let written = |write: fn(&Table) -> String| latest.as_ref().map_or(speeds::NOT_MEASURED.to_owned(), write);
+    for (name, tables) in blocks {
+        let written = |write: fn(&Table) -> String| match tables.is_empty() {
+            true => speeds::NOT_MEASURED.to_owned(),
+            false => tables.iter().map(write).collect::<Vec<_>>().join("\n"),
+        };
         out.add(&format!("partials/generated/{name}.adoc"), written(Table::asciidoc))?;
         let (open, close) = (format!("<!-- generated:{name} -->"), format!("<!-- /generated:{name} -->"));
         let parts = readme.split_once(&open).and_then(|(before, rest)| Some((before, rest.split_once(&close)?.1)));

@@ -178,6 +178,24 @@ fn whole_models_are_shown_with_their_cpu_and_in_the_readme_on_the_most_threads()
 }
 
 #[test]
+fn the_readme_has_whole_models_on_the_latest_cpu_without_vnni_and_on_the_latest_with_it() {
+    let root = repository();
+    let sample = include_str!("../../../benches/snapshot/tests/version-1-models.json");
+    put(root.path(), "benches/results/sample.json", sample);
+    let sample = Speeds::load(root.path()).unwrap().snapshots.remove(0);
+    let cpus = [("A", "avx2"), ("B", "avx512vnni"), ("C", "avx2"), ("D", "avxvnni")];
+    for (later, (model, capability)) in (1..).zip(cpus) {
+        let mut snapshot = Snapshot { taken_at: Some(sample.taken_at.unwrap_or(0) + later), ..sample.clone() };
+        (snapshot.cpu.model, snapshot.cpu.capabilities) = (model.to_owned(), vec![capability.to_owned()]);
+        snapshot.write(&root.path().join("benches/results").join(snapshot.cpu.file_name())).unwrap();
+    }
+    let out = generated(root.path(), &[SAMPLED]);
+    let shown: Vec<_> =
+        out.files["README.md"].split("with these kernels, on ").skip(1).map(|rest| &rest[..1]).collect();
+    assert_eq!(shown, ["C", "D"]);
+}
+
+#[test]
 fn a_slow_moment_of_bare_ggml_raises_no_ratio() {
     let root = repository();
     let mut snapshot = Speeds::load(root.path()).unwrap().snapshots.remove(0);

@@ -18,6 +18,12 @@ pub trait Executor: Send + Sync {
 
     /// Calls `task(0)` to `task(tasks - 1)`, in parallel if it can, and returns when all have ended.
     fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync));
+
+    /// What kernels call: [`run`](Self::run), for tasks that share this many `pieces` of work of about one size.
+    fn share(&self, pieces: usize, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        let _ = pieces;
+        self.run(tasks, task);
+    }
 }
 
 impl<E: Executor + ?Sized> Executor for Arc<E> {
@@ -27,6 +33,10 @@ impl<E: Executor + ?Sized> Executor for Arc<E> {
 
     fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
         (**self).run(tasks, task);
+    }
+
+    fn share(&self, pieces: usize, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        (**self).share(pieces, tasks, task);
     }
 }
 
@@ -53,35 +63,49 @@ pub fn for_each_chunk<T: Send>(
     work: impl Fn(usize, &mut [T]) + Sync,
 ) {
     let chunks = Chunks::new(values, len.max(1));
-    run_workers(executor, chunks.count().min(executor.threads()), &|| {
+    run_workers(executor, Crew::new(executor.threads(), chunks.count()), &|| {
         while let Some((index, chunk)) = chunks.claim() {
             work(index, chunk);
         }
     });
 }
 
-/// Runs `worker`, which claims work until none is left, on up to `workers` threads. The calling thread goes last, in
-/// case the executor ran nothing.
-pub(crate) fn run_workers(executor: &dyn Executor, workers: usize, worker: &(dyn Fn() + Sync)) {
-    if workers > 1 {
-        executor.run(workers, &|_| worker());
+/// How many workers share how many pieces of work.
+#[derive(Clone, Copy)]
+pub(crate) struct Crew {
+    workers: usize,
+    pieces: usize,
+}
+
+impl Crew {
+    /// At least one worker, and no more than have a piece.
+    pub(crate) fn new(workers: usize, pieces: usize) -> Self {
+        Self { workers: workers.min(pieces).max(1), pieces }
+    }
+}
+
+/// Runs `worker`, which claims work until none is left, on the crew's threads. The calling thread goes last, in case the
+/// executor ran nothing.
+fn run_workers(executor: &dyn Executor, crew: Crew, worker: &(dyn Fn() + Sync)) {
+    if crew.workers > 1 {
+        executor.share(crew.pieces, crew.workers, &|_| worker());
     }
     worker();
 }
 
-/// As [`run_workers`], with `bytes` of aligned scratch for each of at least one worker.
+/// As [`run_workers`], with `bytes` of aligned scratch for each worker.
 pub(crate) fn run_workers_with_scratch(
     executor: &dyn Executor,
-    workers: usize,
+    crew: Crew,
     bytes: usize,
     scope: &mut Scope,
     worker: &(dyn Fn(&mut [u8]) + Sync),
 ) -> Result<(), Error> {
     let stride = bytes.max(1).checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
-    scope.with_scratch(stride.saturating_mul(workers), |scratch: &mut [u8], _| {
+    scope.with_scratch(stride.saturating_mul(crew.workers), |scratch: &mut [u8], _| {
         let slots = Chunks::new(scratch, stride);
         // Whoever gets a slot works until nothing is left, so a worker that finds no slot has nothing to do.
-        run_workers(executor, workers, &|| {
+        run_workers(executor, crew, &|| {
             if let Some((_, scratch)) = slots.claim() {
                 worker(&mut scratch[..bytes]);
             }
@@ -100,16 +124,16 @@ pub(crate) fn for_each_number(
     executor: &dyn Executor,
     work: &(dyn Fn(usize, &mut [f32]) + Sync),
 ) -> Result<(), Error> {
-    let workers = workers.min(count).min(executor.threads()).max(1);
+    let crew = Crew::new(workers.min(executor.threads()), count);
     let bytes = floats.saturating_mul(size_of::<f32>());
-    if workers == 1 {
+    if crew.workers == 1 {
         return scope.with_scratch(floats, |scratch, _| {
             (0..count).for_each(|number| work(number, scratch));
             Ok(())
         });
     }
-    let shares = Shares::new(count, workers);
-    run_workers_with_scratch(executor, workers, bytes, scope, &|scratch| {
+    let shares = Shares::new(count, crew.workers);
+    run_workers_with_scratch(executor, crew, bytes, scope, &|scratch| {
         shares.join().for_each(|number| work(number, bytemuck::cast_slice_mut(scratch)));
     })
 }

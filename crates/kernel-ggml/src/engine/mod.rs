@@ -15,16 +15,17 @@ mod vouch;
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use kernel_dispatch::{Error, Format, Scope};
 use plan::Plan;
 use run::{Failure, Tools};
 use vouch::Kinds;
 
-use crate::ggml::{Backend, Graph, Host, Level, Status, Templates, Tensor};
+use crate::estimate::Estimate;
+use crate::ggml::{Backend, GgmlThreads, Graph, Host, Level, Status, Templates, Tensor};
 use crate::operations::{Dispatchers, PRODUCT, admit};
-use crate::report::Report;
+use crate::report::{self, Report};
 use crate::weights::Weights;
 
 /// A backend forgets its plans once they are for this many nodes, several times a large model's.
@@ -47,6 +48,7 @@ pub(crate) struct Engine {
     pub(crate) host: Host,
     pub(crate) weights: Weights,
     pub(crate) report: Report,
+    estimate: Option<Arc<Estimate>>,
     kinds: Kinds,
     dispatchers: Dispatchers,
     templates: Templates,
@@ -65,15 +67,19 @@ pub(crate) struct Session {
 
 impl Engine {
     /// Compares each kind of operation with ggml's own, and changes nothing.
-    pub(crate) fn new(host: Host, weights: Weights, report: Report) -> Result<Self, String> {
-        let dispatchers = Dispatchers::new().map_err(|error| error.to_string())?;
+    pub(crate) fn new(host: Host, weights: Weights, report: Report, estimates: Option<u16>) -> Result<Self, String> {
+        let estimate = estimates.map(|threads| Arc::new(Estimate::new(threads.into())));
+        let dispatchers = estimate.clone().map_or_else(|| Dispatchers::new(GgmlThreads), Dispatchers::new);
+        let dispatchers = dispatchers.map_err(|error| error.to_string())?;
         let templates = Templates::new(&host)?;
-        let kinds =
-            Kinds::vouched(&host, &Tools { dispatchers: &dispatchers, weights: &weights, templates: &templates });
+        let kinds = Kinds::vouched(
+            &host,
+            &Tools { dispatchers: &dispatchers, weights: &weights, templates: &templates, estimate: None },
+        );
         if let Some((name, reason)) = kinds.refusals().next().filter(|_| kinds.refusals().count() == kinds.len()) {
             return Err(format!("it can vouch for no operation of this ggml, such as {name}: {reason}"));
         }
-        Ok(Self { host, weights, report, kinds, dispatchers, templates, has_computed: Once::new() })
+        Ok(Self { host, weights, report, estimate, kinds, dispatchers, templates, has_computed: Once::new() })
     }
 
     pub(crate) fn tier(&self) -> &'static str {
@@ -102,7 +108,16 @@ impl Engine {
     }
 
     fn tools(&self) -> Tools<'_> {
-        Tools { dispatchers: &self.dispatchers, weights: &self.weights, templates: &self.templates }
+        let estimate = self.estimate.as_deref();
+        Tools { dispatchers: &self.dispatchers, weights: &self.weights, templates: &self.templates, estimate }
+    }
+
+    /// For the end of the program.
+    pub(crate) fn print_times(&self) {
+        if self.report.is_detailed {
+            self.report.print_shares();
+        }
+        self.estimate.iter().flat_map(|estimate| estimate.lines()).for_each(|line| report::print(&line));
     }
 
     /// Before a graph has memory, brings together the nodes that one step can compute.
@@ -119,6 +134,12 @@ impl Engine {
     }
 
     pub(crate) fn compute(&self, session: &mut Session, graph: &mut Graph<'_>, backend: Backend<'_>) -> Status {
+        let Some(estimate) = &self.estimate else { return self.plan_and_run(session, graph, backend) };
+        let barriers = session.plans.get(&graph.place()).map_or(0, |plan| plan.calls.len() + plan.left.len());
+        estimate.graph(barriers, || self.plan_and_run(session, graph, backend))
+    }
+
+    fn plan_and_run(&self, session: &mut Session, graph: &mut Graph<'_>, backend: Backend<'_>) -> Status {
         let generation = self.weights.generation();
         if std::mem::replace(&mut session.generation, generation) != generation {
             session.plans.clear();

@@ -10,6 +10,7 @@ use std::{mem, ptr, slice};
 use kernel_dispatch::{Error, Scope, for_each_chunk};
 
 use super::plan::Plan;
+use crate::estimate::Estimate;
 use crate::ggml::{Backend, Entry, Graph, Program, Span, Status, Templates};
 use crate::operations::{Dispatchers, Memory, Step};
 use crate::report::{Activity, Report};
@@ -22,6 +23,7 @@ pub(super) struct Tools<'a> {
     pub(super) dispatchers: &'a Dispatchers,
     pub(super) weights: &'a Weights,
     pub(super) templates: &'a Templates,
+    pub(super) estimate: Option<&'a Estimate>,
 }
 
 pub(super) struct Failure {
@@ -82,7 +84,8 @@ pub(super) fn run(
         let call = &plan.calls[call];
         for step in &plan.steps[call.steps.clone()] {
             // SAFETY: the graph has the plan's shape, and the program has come to this step.
-            if let Err(error) = unsafe { run_step(step, tools, scope) } {
+            let mut run = || unsafe { run_step(step, tools, scope) };
+            if let Err(error) = if let Some(estimate) = tools.estimate { estimate.step(run) } else { run() } {
                 failure = Some(Failure { node: step.nodes[0], first_undone: step.nodes[0], error });
                 return ControlFlow::Break(());
             }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use kernel_dispatch::{Dispatcher, Error, Format, Precision, Scope};
+use kernel_dispatch::{Dispatcher, Error, Executor, Format, Precision, Scope};
 
 use super::link::Link;
-use crate::ggml::{GgmlThreads, Graph, Handle, Known, Span, Tensor};
+use crate::ggml::{Graph, Handle, Known, Span, Tensor};
 use crate::weights::{Weight, Weights};
 
 /// The most tensors that a step reads, and the most that it writes.
@@ -178,9 +178,9 @@ pub(crate) struct Dispatchers {
 }
 
 impl Dispatchers {
-    pub(crate) fn new() -> Result<Self, Error> {
+    pub(crate) fn new(executor: impl Executor + 'static) -> Result<Self, Error> {
         let rounding =
-            Dispatcher::builder().default_providers().executor(GgmlThreads).precision(Precision::Bf16).build()?;
+            Dispatcher::builder().default_providers().executor(executor).precision(Precision::Bf16).build()?;
         Ok(Self { exact: rounding.with_precision(Precision::Exact), rounding })
     }
 }

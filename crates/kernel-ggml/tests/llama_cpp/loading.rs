@@ -95,6 +95,17 @@ fn a_copy_that_stands_down_leaves_a_working_cpu_backend() {
 }
 
 #[test]
+#[ignore = "needs llama.cpp"]
+fn an_estimate_for_many_threads_keeps_the_results_and_counts_the_jobs() {
+    let said = alone(&[("KERNELS_PLUGIN_ESTIMATE", "64")], || {
+        let (backends, g) = (Backends::new(), Graph::new());
+        let graph = g.build(&[g.product(g.weights(Format::Q4_0, &[1024, 1024]), g.normal(Format::F32, &[1024, 1]))]);
+        (0..3).for_each(|_| _ = backends.compare("a product", 2e-2, graph));
+    });
+    said.has("kernel-ggml: estimate for 64 threads").has("1 barriers, and 1 jobs");
+}
+
+#[test]
 #[ignore = "needs the built library"]
 fn it_is_silent_in_a_program_without_ggml() {
     let mut shell = Command::new("sh");

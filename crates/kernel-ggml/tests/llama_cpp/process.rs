@@ -36,7 +36,9 @@ pub fn alone<V: AsRef<OsStr>>(variables: &[(&str, V)], body: impl FnOnce()) -> S
     }
     let mut command = Command::new(env::current_exe().unwrap());
     command.args(["--exact", thread::current().name().unwrap(), "--ignored", "--nocapture"]).env(IN_CHILD, "1");
-    for name in ["GGML_BACKEND_PATH", "KERNELS_PLUGIN_REPORT", "KERNELS_PLUGIN_WEIGHTS", "KERNELS_PLUGIN_STATUS"] {
+    let settings =
+        env::vars_os().map(|(name, _)| name).filter(|name| name.to_string_lossy().starts_with("KERNELS_PLUGIN_"));
+    for name in settings.chain(["GGML_BACKEND_PATH".into()]) {
         command.env_remove(name);
     }
     let output = command.envs(variables.iter().map(|(name, value)| (name, value))).output().unwrap();

@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::ops::attention::claims::{BlockClaims, ClaimedBlock};
 use crate::ops::attention::inputs::AttentionInputs;
 use crate::ops::attention::rows::shape_error;
-use crate::runtime::executor::{Executor, run_workers_with_scratch};
+use crate::runtime::executor::{Crew, Executor, run_workers_with_scratch};
 use crate::runtime::scope::Scope;
 use crate::tensor::output::TensorViewMut;
 
@@ -60,8 +60,8 @@ impl<'a> AttentionCall<'a> {
             return Ok(());
         }
         BlockClaims::lend(&mut self.output, self.inputs.group(), queries_per_block.max(1), |claims| {
-            let workers = workers.min(executor.threads()).min(claims.count()).max(1);
-            run_workers_with_scratch(executor, workers, scratch_bytes, scope, &|scratch| {
+            let crew = Crew::new(workers.min(executor.threads()), claims.count());
+            run_workers_with_scratch(executor, crew, scratch_bytes, scope, &|scratch| {
                 while let Some(claimed) = claims.claim() {
                     let mut block = QueryBlock { claimed };
                     work(&mut block, scratch);

@@ -10,7 +10,7 @@ use crate::ops::product::claims::{ClaimedTile, TileClaims};
 use crate::ops::product::pairing::Pairing;
 use crate::ops::product::runs::Runs;
 use crate::ops::product::tiling::{Grid, Tiling};
-use crate::runtime::executor::{Executor, run_workers_with_scratch};
+use crate::runtime::executor::{Crew, Executor, run_workers_with_scratch};
 use crate::runtime::scope::Scope;
 use crate::tensor::view::TensorView;
 use crate::tensor::weights::WeightsRef;
@@ -140,9 +140,9 @@ impl<'a, 'v> Products<'a, 'v> {
         let mut widths = [0; MAX_PROJECTIONS];
         widths.iter_mut().zip(&*projections).for_each(|(n, each)| *n = each.output.geometry.row_len());
         let grid = Grid::new(rows.runs, widths, rows.view.geometry.row_len(), tiling, executor.threads());
-        let workers = grid.workers.min(grid.tiles()).max(1);
+        let crew = Crew::new(grid.workers, grid.tiles());
         TileClaims::lend(projections, grid, |claims| {
-            run_workers_with_scratch(executor, workers, tiling.scratch, scope, &|scratch| {
+            run_workers_with_scratch(executor, crew, tiling.scratch, scope, &|scratch| {
                 for mut claimed in claims.join() {
                     let first = rows.runs.row(claimed.bounds().rows.start);
                     let matrix = pairing.matrix(rows.view.shape(), claimed.projection().weights.shape(), ids, first);
