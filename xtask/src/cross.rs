@@ -16,11 +16,15 @@ const WASM: &str = "wasm32-unknown-unknown";
 
 /// qemu's processors, each with the best tier that it must get.
 const X86_CPUS: &[(&str, &str)] =
-    &[("Nehalem", "sse4.1"), ("SandyBridge", "sse4.1"), (AVX_SWITCHED_OFF, "sse4.1"), ("Haswell,-f16c", "sse4.1+fma")];
+    &[("Nehalem", "sse4.1"), ("SandyBridge", "sse4.1"), (AVX_SWITCHED_OFF, "sse4.1"), (FMA_WITHOUT_F16C, "sse4.1+fma")];
 const ARM_CPUS: &[(&str, &str)] = &[("cortex-a53", "neon"), ("cortex-a76", "neon-dotprod"), ("max", "neon-i8mm")];
 
 /// CPUID lists AVX2, F16C and FMA, but the system does not save their registers, so their instructions are illegal.
 const AVX_SWITCHED_OFF: &str = "Haswell,-xsave";
+
+/// qemu 7.2 reads 16 bytes for a scalar multiply-add's operand, and so meets guard pages that no processor would. The
+/// scalar provider is left out here: its multiply-adds are those that run on the host.
+const FMA_WITHOUT_F16C: &str = "Haswell,-f16c";
 
 const SUITE_RAN: &str = "keys passed";
 
@@ -89,7 +93,8 @@ pub fn run(mut args: Args) -> Result<()> {
             cfg!(all(target_os = "linux", target_arch = "x86_64")),
             "the x86 runs need x86-64 Linux; name arm or wasm"
         );
-        let tests = test_binary(util::cargo().args(TIER_TESTS).arg("--release"))?;
+        // With the command's features, the kernels are those that a release build has compiled.
+        let tests = test_binary(util::cargo().args(TIER_TESTS).args(["--release", "-p", "kernel-cli"]))?;
         jobs.extend(emulated(&["qemu-x86_64"], X86_CPUS, &tests, args.full));
         let tests = test_binary(util::cargo().args(QUANTIZER_TESTS).arg("--release"))?;
         jobs.push(quantizer_job(&["qemu-x86_64", "-cpu", AVX_SWITCHED_OFF], &tests, AVX_SWITCHED_OFF));
@@ -130,6 +135,9 @@ fn emulated(qemu: &[&str], cpus: &[(&str, &str)], tests: &Path, suite: bool) -> 
         command.args(&qemu[1..]).args(["-cpu", cpu]).arg(tests).env("KERNELS_EXPECT_TIER", tier).arg("--quiet");
         if !suite || cpus[..index].iter().any(|earlier| earlier.1 == tier) {
             command.args(["digests_match", "agrees_with_the_model"]);
+        }
+        if cpu == FMA_WITHOUT_F16C {
+            command.args(["--skip", "scalar_provider"]);
         }
         Job { name: format!("{tier} on {cpu}"), command, proof: SUITE_RAN }
     };

@@ -14,7 +14,7 @@ use kernel_dispatch::{Activation, Convolution, Error, RowStep, Scope, State, Ten
 
 use super::link::Term;
 use super::part::Part;
-use super::step::{Dispatchers, Kind, Learned, Memory, Site, Step, Verdict, Work, may_follow, require};
+use super::step::{Dispatchers, Kind, Learned, Memory, Site, Step, Verdict, Work, may_pass, require};
 use crate::ggml::{Graph, Known, Operand, Sketch, Span, Tensor};
 
 /// How many nodes after its concatenation a convolution is looked for.
@@ -57,12 +57,13 @@ impl Kind for Convolutions {
                 && !node.has_memory()
         };
         let found = (index + 1..graph.len()).take(REACH).find(|&later| follows(later, "SSM_CONV", index));
-        let mut followers: Vec<_> = found.filter(|&later| may_follow(graph, index, later)).into_iter().collect();
+        let Some(first) = found.filter(|&later| may_pass(graph, index + 1..later, later)) else { return Vec::new() };
+        let mut followers = vec![first];
         for operation in ["ADD", "UNARY"] {
-            let Some(&last) = followers.last() else { break };
-            let may_join =
-                |&next: &usize| next < graph.len() && follows(next, operation, last) && may_follow(graph, index, next);
-            followers.extend(Some(last + 1).filter(may_join));
+            let next = first + followers.len();
+            if next < graph.len() && follows(next, operation, next - 1) && may_pass(graph, index + 1..first, next) {
+                followers.push(next);
+            }
         }
         followers
     }

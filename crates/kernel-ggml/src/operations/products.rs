@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 use kernel_dispatch::{Dispatcher, Error, Format, Prepared, Projection, Scope, TensorViewMut, WeightsRef};
 
 use super::step::{
-    Dispatchers, Kind, Learned, Memory, PRECISION_F32, Site, Step, Verdict, WRITES, Work, admit, may_follow, require,
+    Dispatchers, Kind, Learned, Memory, PRECISION_F32, Site, Step, Verdict, WRITES, Work, admit, may_pass, require,
 };
 use crate::ggml::{Graph, Handle, Known, Operand, Sketch, Tensor};
 use crate::weights::Weight;
@@ -123,7 +123,7 @@ impl Kind for Products {
             let node = graph.node(later);
             (node.operation(), node.source(1)) == (first.operation(), first.source(1))
                 && has_stored_weights(node)
-                && may_follow(graph, index, later)
+                && may_pass(graph, index + 1..later, later)
         };
         let later = (index + 1..graph.len()).take(if has_stored_weights(first) { REACH } else { 0 });
         later.filter(follows).take(WRITES - 1).collect()

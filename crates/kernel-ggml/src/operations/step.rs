@@ -1,5 +1,6 @@
 //! What each kind of operation provides: a verdict on a node, and a step that computes it, alone or with later nodes.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
@@ -93,9 +94,9 @@ pub(crate) fn admit(kind: &dyn Kind, node: Tensor<'_>) -> Verdict {
     kind.check(node)
 }
 
-/// Whether a node that has no memory yet, and whose operands are made before `index`, can be moved to just after that
-/// node. Nothing in between may write to its operands in place.
-pub(super) fn may_follow(graph: &Graph<'_>, index: usize, later: usize) -> bool {
+/// Whether a `later` node that has no memory yet can be moved before the `passed` ones, which make none of its operands.
+/// They may not write to its operands in place either.
+pub(super) fn may_pass(graph: &Graph<'_>, mut passed: Range<usize>, later: usize) -> bool {
     let node = graph.node(later);
     let may_write = |passed: Tensor<'_>, source: Tensor<'_>| {
         passed.owner() == source.owner()
@@ -105,7 +106,7 @@ pub(super) fn may_follow(graph: &Graph<'_>, index: usize, later: usize) -> bool 
         passed.only_views()
             || (WELL_BEHAVED.contains(&passed.operation()) && !node.sources().any(|source| may_write(passed, source)))
     };
-    !node.has_memory() && (index + 1..later).all(|passed| is_harmless(graph.node(passed)))
+    !node.has_memory() && passed.all(|passed| is_harmless(graph.node(passed)))
 }
 
 /// A node in its graph.

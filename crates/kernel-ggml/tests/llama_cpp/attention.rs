@@ -96,8 +96,8 @@ fn every_option_is_taken_and_near_ggml() {
 }
 
 #[test]
-#[ignore = "needs llama.cpp with ggml 1.0"]
-fn in_ggml_1_lists_of_positions_are_followed_in_order_or_not() {
+#[ignore = "needs llama.cpp with ggml 0.29 or later"]
+fn in_a_recent_ggml_lists_of_positions_are_followed_in_order_or_not() {
     const LISTED: i64 = 160;
     let said = both_ways(|| {
         let backends = Backends::new();

@@ -56,9 +56,9 @@ struct Cache {
 }
 
 impl Cache {
-    fn new(sees: Sees, is_narrowed: bool) -> Self {
+    fn new(sees: Sees, is_narrowed: bool, unused: f32) -> Self {
         let memory = Graph::new();
-        let rows = [(); 2].map(|()| memory.values(Format::F16, &[LENGTH, ROWS], |_| f32::NAN));
+        let rows = [(); 2].map(|()| memory.values(Format::F16, &[LENGTH, ROWS], |_| unused));
         Self { _memory: memory, rows, holds: vec![None; ROWS as usize], sees, is_narrowed, results: Vec::new() }
     }
 
@@ -97,13 +97,17 @@ fn a_text_has_the_same_bits_wherever_its_keys_lie() {
         let backends = Backends::new();
         for (sees, is_narrowed) in [(CAUSAL, false), (WINDOW, false), (CAUSAL, true)] {
             let run = |steps: &dyn Fn(&mut Cache)| {
-                let mut cache = Cache::new(sees, is_narrowed);
+                let mut cache = Cache::new(sees, is_narrowed, f32::NAN);
                 steps(&mut cache);
                 cache.results
             };
-            let whole = |backend| run(&|cache| cache.decode(backend, &text(0, 0..TOKENS), |(_, position)| position));
-            let (expected, ours) = (whole(backends.ours), backends.ours);
-            assert!(distance(&whole(backends.stock), &expected) < 3e-3);
+            let whole =
+                |cache: &mut Cache, backend| cache.decode(backend, &text(0, 0..TOKENS), |(_, position)| position);
+            // ggml multiplies hidden rows by zero, so its cache can hold no NaN.
+            let (ours, mut stock) = (backends.ours, Cache::new(sees, is_narrowed, 0.0));
+            whole(&mut stock, backends.stock);
+            let expected = run(&|cache| whole(cache, ours));
+            assert!(distance(&stock.results, &expected) < 3e-3);
 
             let ring = if sees(TOKENS, 0) { TOKENS } else { 180 };
             let in_a_ring = run(&|cache| {

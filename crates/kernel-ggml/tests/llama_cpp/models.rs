@@ -205,9 +205,9 @@ fn a_model_that_was_loaded_before_the_plugin_runs_on() {
 #[test]
 #[ignore = "needs llama.cpp"]
 fn contexts_share_a_model_on_several_threads_and_can_be_aborted() {
-    extern "C" fn at_the_twelfth_node(_: Pointer) -> bool {
-        static NODES: AtomicUsize = AtomicUsize::new(1);
-        NODES.fetch_add(1, Relaxed) == 12
+    extern "C" fn at_the_third_asking(_: Pointer) -> bool {
+        static ASKED: AtomicUsize = AtomicUsize::new(1);
+        ASKED.fetch_add(1, Relaxed) == 3
     }
     both_ways(|| {
         let folder = start();
@@ -220,7 +220,7 @@ fn contexts_share_a_model_on_several_threads_and_can_be_aborted() {
             assert!(others.into_iter().all(|other| other.join().unwrap() == expected));
         });
         shared.with_context(2, |context| {
-            call!(llama_set_abort_callback(context, at_the_twelfth_node as *const (), NULL));
+            call!(llama_set_abort_callback(context, at_the_third_asking as *const (), NULL));
             assert_eq!(decode(context, TOKENS), None);
             call!(llama_memory_clear(call!(llama_get_memory(context) -> Pointer), true));
             assert_eq!(decode(context, TOKENS), Some(expected));

@@ -108,8 +108,8 @@ fn ggml_finishes_a_graph_whose_scratch_runs_out() {
 }
 
 #[test]
-#[ignore = "needs llama.cpp with ggml 1.0"]
-fn in_ggml_1_reference_backends_get_ggmls_own_bits() {
+#[ignore = "needs llama.cpp with ggml 0.29 or later"]
+fn in_a_recent_ggml_reference_backends_get_ggmls_own_bits() {
     both_ways(|| {
         let (backends, g) = (Backends::new(), Graph::new());
         let graph = g.build(&[g.product(g.weights(Format::Q4_K, &[256, 64]), g.normal(F32, &[256, 1]))]);

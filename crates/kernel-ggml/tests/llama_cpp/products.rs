@@ -130,8 +130,8 @@ fn a_skipped_expert_gives_zeros_and_one_out_of_range_fails_the_graph() {
 }
 
 #[test]
-#[ignore = "needs llama.cpp with ggml 1.0"]
-fn in_ggml_1_activations_that_must_stay_f32_are_not_rounded() {
+#[ignore = "needs llama.cpp with ggml 0.29 or later"]
+fn in_a_recent_ggml_activations_that_must_stay_f32_are_not_rounded() {
     both_ways(|| {
         let (backends, g) = (Backends::new(), Graph::new());
         for format in [Format::Q4_K, Format::BF16] {

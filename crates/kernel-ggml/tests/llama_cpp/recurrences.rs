@@ -57,8 +57,8 @@ fn a_convolution_is_fused_with_its_bias_and_activation() {
 
 /// An older ggml does not let a backend reorder its graph.
 #[test]
-#[ignore = "needs llama.cpp with ggml 1.0"]
-fn in_ggml_1_a_convolution_is_also_fused_with_its_concatenation_and_its_state() {
+#[ignore = "needs llama.cpp with ggml 0.29 or later"]
+fn in_a_recent_ggml_a_convolution_is_also_fused_with_its_concatenation_and_its_state() {
     convolutions().has("took SSM_CONV as one of 5 nodes");
 }
 
@@ -87,8 +87,8 @@ fn the_scan_updates_its_state_from_any_rows_of_the_cache() {
 }
 
 #[test]
-#[ignore = "needs llama.cpp with ggml 1.0"]
-fn in_ggml_1_the_delta_rule_updates_its_state_from_any_rows_of_the_cache() {
+#[ignore = "needs llama.cpp with ggml 0.29 or later"]
+fn in_a_recent_ggml_the_delta_rule_updates_its_state_from_any_rows_of_the_cache() {
     let said = both_ways(|| {
         let backends = Backends::new();
         for (list, gates) in LISTS.into_iter().zip([1, 16, 1]) {
