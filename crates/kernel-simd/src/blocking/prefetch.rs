@@ -223,7 +223,10 @@ impl RowLookahead {
     /// For the first `count` of `rows`, in pieces of `len` bytes.
     #[inline(always)]
     pub(crate) fn new(rows: &StoredRows<'_>, count: usize, len: usize, reach: Reach) -> Self {
-        let first = PrefetchPlan { start: rows.bytes.as_ptr(), stride: rows.stride, count, len };
+        // Rows past the last may lie on no page, and each prefetch then walks the page tables. So with fewer rows than
+        // that, it asks only for what is being read.
+        let (stride, reach) = if rows.count < count { (0, Reach::Along(0)) } else { (rows.stride, reach) };
+        let first = PrefetchPlan { start: rows.bytes.as_ptr(), stride, count, len };
         Self { first, pieces: rows.len.div_ceil(len), reach }
     }
 
