@@ -21,6 +21,7 @@ fn simd_as_built_for(package: &str) -> BTreeSet<String> {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "Wine cannot start the host's cargo")]
 fn the_command_and_the_example_engine_share_one_build_of_kernel_simd() {
     let (command, engine) = (simd_as_built_for("kernel-cli"), simd_as_built_for("kernel-llama"));
     assert!(command.iter().any(|name| name.contains("(proc-macro)")), "the tree lacks macros' crates: {command:#?}");
@@ -29,6 +30,7 @@ fn the_command_and_the_example_engine_share_one_build_of_kernel_simd() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "Wine cannot start the host's cargo")]
 fn a_plain_cargo_test_has_every_crate_but_kernel_candle_and_nothing_of_candle() {
     let root = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
     let mut cargo = Command::new(env!("CARGO"));
@@ -46,6 +48,7 @@ fn a_plain_cargo_test_has_every_crate_but_kernel_candle_and_nothing_of_candle() 
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "Wine cannot start the host's cargo")]
 fn the_installed_command_carries_no_test_kit_and_nothing_unpublished() {
     let mut cargo = Command::new(env!("CARGO"));
     let output = cargo.args(["tree", "--locked", "--edges=normal", "--package=kernel-cli"]).output().unwrap();

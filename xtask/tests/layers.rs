@@ -141,6 +141,7 @@ fn circular_imports(root: &Path) -> Vec<String> {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "Wine cannot start the host's cargo")]
 fn no_library_program_or_example_has_an_import_circle() {
     let metadata = Command::new(env!("CARGO")).args(["metadata", "--no-deps", "--format-version=1"]).output().unwrap();
     let metadata: serde_json::Value = serde_json::from_slice(&metadata.stdout).unwrap();

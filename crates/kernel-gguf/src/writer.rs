@@ -32,7 +32,7 @@ const VERSION: u32 = 3;
 /// file.save::<GgufError>(&path, |_, out| Ok(out.write_all(&0.5_f32.to_le_bytes().repeat(6))?))?;
 ///
 /// // Name the model, and keep all else as it is.
-/// let model = Gguf::open(&path)?;
+/// let (model, path) = (Gguf::open(&path)?, path.with_file_name("named.gguf"));
 /// let mut file = GgufWriter::with_metadata(model.metadata());
 /// file.set("general.name", "Tiny");
 /// for tensor in model.tensors() {

@@ -1,7 +1,7 @@
 //! Each precision's formula, stated as plainly as possible. No kernel shares this code.
 
 use kernel_api::{Error, Format, Operation, Precision, TensorView};
-use kernel_formats::{IntegerBlock, IntegerForm};
+use kernel_formats::{IntegerBlock, IntegerForm, mul_add};
 
 use crate::data::largest_magnitude;
 
@@ -130,12 +130,12 @@ impl WeightRow {
     pub fn formula(&self, x: &Activations, precision: Precision, fused: bool) -> Option<f32> {
         match precision {
             Precision::Bf16 if self.format == Format::BF16 => {
-                Some(x.as_bf16().zip(&self.values).fold(0.0, |acc, (x, &w)| x.mul_add(w, acc)))
+                Some(x.as_bf16().zip(&self.values).fold(0.0, |acc, (x, &w)| mul_add(x, w, acc)))
             }
             Precision::Int8 | Precision::Bf16 if !self.format.is_dense() => self.int8(x),
             Precision::Int8 | Precision::Bf16 | Precision::Exact => {
                 let pairs = x.values.iter().zip(&self.values);
-                Some(pairs.fold(0.0, |acc, (&x, &w)| if fused { x.mul_add(w, acc) } else { acc + x * w }))
+                Some(pairs.fold(0.0, |acc, (&x, &w)| if fused { mul_add(x, w, acc) } else { acc + x * w }))
             }
             _ => None,
         }

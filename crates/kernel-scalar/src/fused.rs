@@ -35,7 +35,7 @@ impl Fma {
 /// `a · b + c`, rounded once if `FUSED`.
 #[inline(always)]
 pub(crate) fn madd<const FUSED: bool>(a: f32, b: f32, c: f32) -> f32 {
-    if FUSED { a.mul_add(b, c) } else { a * b + c }
+    if FUSED { kernel_formats::mul_add(a, b, c) } else { a * b + c }
 }
 
 /// Calls a function that is generic over `FUSED`, with the feature if an `Option<Fma>` has proof of it.

@@ -145,6 +145,7 @@ fn idle_workers_go_to_sleep_and_stay_there() {
 
 #[cfg(target_pointer_width = "64")]
 #[test]
+#[cfg_attr(windows, ignore = "the harness fails there if it cannot start a thread")]
 fn a_pool_that_cannot_start_threads_warns_once_and_works_alone() {
     // No system can give a thread this stack.
     let stack = (1u64 << 60).to_string();

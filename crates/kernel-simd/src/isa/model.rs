@@ -167,7 +167,7 @@ unsafe impl<const N: usize> Lanes for Model<N> {
         let (a, b, mut lane) = (must_cast_slice::<u32, f32>(&a), must_cast_slice::<u32, f32>(&b), 0);
         each!(f32, c, c, |c, _| {
             lane += 1;
-            a[lane - 1].mul_add(b[lane - 1], c)
+            kernel_formats::mul_add(a[lane - 1], b[lane - 1], c)
         })
     }
 
@@ -238,7 +238,7 @@ impl<const N: usize> PairDot for Wide<N> {
         for lane in 0..N {
             for shift in [0, 16] {
                 let (a, b) = (flush(a[lane] << shift & 0xffff_0000), flush(b[lane] << shift & 0xffff_0000));
-                sum[lane] = flush(a.mul_add(b, flush(sum[lane])).to_bits()).to_bits();
+                sum[lane] = flush(kernel_formats::mul_add(a, b, flush(sum[lane])).to_bits()).to_bits();
             }
         }
         sum

@@ -13,7 +13,7 @@ use windows_sys::Win32::System::LibraryLoader::{
     GetModuleHandleExW,
 };
 use windows_sys::Win32::System::Memory::{
-    MEM_MAPPED, MEMORY_BASIC_INFORMATION, PAGE_READONLY, VirtualLock, VirtualQuery, VirtualUnlock,
+    MEM_MAPPED, MEMORY_BASIC_INFORMATION, PAGE_EXECUTE_READ, PAGE_READONLY, VirtualLock, VirtualQuery, VirtualUnlock,
 };
 use windows_sys::Win32::System::ProcessStatus::{
     K32EnumProcessModules, K32GetMappedFileNameW, K32QueryWorkingSetEx, PSAPI_WORKING_SET_EX_INFORMATION,
@@ -78,7 +78,8 @@ pub(crate) fn is_read_only_file(bytes: Range<usize>) -> bool {
             && K32GetMappedFileNameW(GetCurrentProcess(), start, name.as_mut_ptr(), name.len() as u32) != 0
     };
     has_file
-        && (region.Type, region.AllocationProtect, region.Protect) == (MEM_MAPPED, PAGE_READONLY, PAGE_READONLY)
+        && (region.Type, region.Protect) == (MEM_MAPPED, PAGE_READONLY)
+        && [PAGE_READONLY, PAGE_EXECUTE_READ].contains(&region.AllocationProtect)
         && bytes.end <= region.BaseAddress.addr() + region.RegionSize
 }
 

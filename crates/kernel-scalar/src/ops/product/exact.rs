@@ -7,7 +7,7 @@ use kernel_api::{
 };
 use kernel_formats::MAX_BLOCK_LEN;
 
-use crate::fused::Fma;
+use crate::fused::{Fma, madd};
 
 /// Rows of weights that are decoded together. Their sums are independent, which hides the latency of each.
 const COLUMNS: usize = 16;
@@ -141,7 +141,7 @@ fn add_rows<const FUSED: bool, const N: usize>(rows: [&[f32]; N], panel: &Panel,
         for (row, sums) in rows.iter().zip(&mut sums) {
             let x = row[index];
             for (sum, &w) in sums.iter_mut().zip(weights) {
-                *sum = if FUSED { x.mul_add(w, *sum) } else { *sum + x * w };
+                *sum = madd::<FUSED>(x, w, *sum);
             }
         }
     }

@@ -159,7 +159,7 @@ fn rotate<L: Lanes>(values: &mut [f32], turns: &[f32], pairs: Pairs) {
                 for (side, at) in places.into_iter().enumerate() {
                     let turned = own[1 - side] * sines[at];
                     values[at] = if L::FUSED {
-                        own[side].mul_add(cosines[at], turned)
+                        kernel_formats::mul_add(own[side], cosines[at], turned)
                     } else {
                         own[side] * cosines[at] + turned
                     };

@@ -22,7 +22,7 @@ fn max(m: f32, x: f32) -> f32 {
 
 impl Arithmetic {
     fn madd(self, a: f32, b: f32, c: f32) -> f32 {
-        if self.fused { a.mul_add(b, c) } else { a * b + c }
+        if self.fused { kernel_formats::mul_add(a, b, c) } else { a * b + c }
     }
 
     /// `[P, f, r]`
