@@ -151,8 +151,8 @@ mod tests {
             (-600..600_i16).map(|at| f32::from(at) / 2.0).flat_map(|it| [it.next_down(), it, it.next_up()]);
         for value in near_halves.chain([-0.0, f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX]) {
             assert_eq!(truncate(value, 31), i32::from((value as u8).min(31)), "{value}");
-            // MinGW's `roundf` takes the float below a half for a half.
-            assert_eq!(round_half_away(value), f64::from(value).round() as i8, "{value}");
+            // Near a half this sum is exact. MinGW's `roundf` takes the float below a half for a half.
+            assert_eq!(round_half_away(value), (f64::from(value) + 0.5_f64.copysign(value.into())) as i8, "{value}");
         }
     }
 }
