@@ -6,7 +6,7 @@ pub(crate) const REPORT: &str = "KERNELS_PLUGIN_REPORT";
 const ESTIMATE: &str = "KERNELS_PLUGIN_ESTIMATE";
 
 /// Read once, as the plug-in is loaded.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Settings {
     /// Whether mapped weights are copied into the kernels' order. `None` leaves that to the plug-in.
     pub(crate) prepares: Option<bool>,
@@ -19,7 +19,8 @@ pub(crate) struct Settings {
 impl Settings {
     /// An error says why the plug-in is to stay out.
     pub(crate) fn read(variable: impl Fn(&str) -> Option<OsString>) -> Result<Self, String> {
-        let choice = |name: &str, yes: &str, no: &str| match variable(name).filter(|value| !value.is_empty()) {
+        let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
+        let choice = |name: &str, yes: &str, no: &str| match variable(name) {
             Some(value) if value != yes && value != no => {
                 Err(format!("{name} is {value:?}, but must be `{yes}` or `{no}`"))
             }
@@ -33,7 +34,7 @@ impl Settings {
             threads.ok_or_else(|| format!("{ESTIMATE} is {value:?}, but must be a number from 2 to 1024"))
         };
         Ok(Self {
-            estimates: variable(ESTIMATE).filter(|value| !value.is_empty()).map(threads).transpose()?,
+            estimates: variable(ESTIMATE).map(threads).transpose()?,
             prepares: choice("KERNELS_PLUGIN_WEIGHTS", "prepared", "mapped")?,
             reports: choice(REPORT, "1", "0")?.unwrap_or(false),
         })
@@ -50,17 +51,20 @@ mod tests {
 
     #[test]
     fn an_empty_variable_means_the_default() {
-        assert_eq!(with("KERNELS_PLUGIN_WEIGHTS", ""), Ok(Settings::default()));
+        assert_eq!(
+            with("KERNELS_PLUGIN_WEIGHTS", ""),
+            Ok(Settings { prepares: None, reports: false, estimates: None })
+        );
     }
 
     #[test]
     fn each_variable_changes_its_own_setting() {
         assert_eq!(
             with("KERNELS_PLUGIN_WEIGHTS", "mapped"),
-            Ok(Settings { prepares: Some(false), ..Settings::default() })
+            Ok(Settings { prepares: Some(false), reports: false, estimates: None })
         );
-        assert_eq!(with("KERNELS_PLUGIN_REPORT", "1"), Ok(Settings { reports: true, ..Settings::default() }));
-        assert_eq!(with(ESTIMATE, "64"), Ok(Settings { estimates: Some(64), ..Settings::default() }));
+        assert_eq!(with("KERNELS_PLUGIN_REPORT", "1"), Ok(Settings { prepares: None, reports: true, estimates: None }));
+        assert_eq!(with(ESTIMATE, "64"), Ok(Settings { prepares: None, reports: false, estimates: Some(64) }));
     }
 
     #[test]

@@ -83,9 +83,10 @@ impl Work for Multiply {
         let axes: &[usize] = if self.activations.lengths[1] == 1 { &[2, 0] } else { &[2, 1, 0] };
         let x = self.activations.view(memory.reads[1], axes)?;
         let given = || (0..tokens).flat_map(|token| self.ids.indices(memory.reads[2], token));
-        let (dispatcher, count) = (dispatcher(dispatchers, self.is_exact), given().filter(|&id| id != SKIPPED).count());
+        let kept = || given().enumerate().filter(|&(_, id)| id != SKIPPED);
+        let (dispatcher, count) = (dispatcher(dispatchers, self.is_exact), kept().count());
         scope.with_scratch(count, |experts: &mut [u32], scope| {
-            experts.iter_mut().zip(given().filter(|&id| id != SKIPPED)).for_each(|(expert, id)| *expert = id);
+            experts.iter_mut().zip(kept()).for_each(|(expert, (_, id))| *expert = id);
             if count == tokens * used {
                 return dispatcher.indexed_matmul(
                     x,
@@ -96,7 +97,7 @@ impl Work for Multiply {
                 );
             }
             // Each slot that is not skipped becomes a token of its own.
-            let slots = || (0..tokens * used).zip(given()).filter(|&(_, id)| id != SKIPPED).map(|(slot, _)| slot);
+            let slots = || kept().map(|(slot, _)| slot);
             let k = self.activations.lengths[0];
             scope.with_scratch(count * (k + n), |scratch: &mut [f32], scope| {
                 let (rows, results) = scratch.split_at_mut(count * k);

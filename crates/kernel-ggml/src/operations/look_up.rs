@@ -1,12 +1,10 @@
 //! `GET_ROWS` of a matrix. Embeddings that are also the output's weights are read from their prepared copy, so that
 //! they are in memory once.
 
-use std::sync::OnceLock;
-
-use kernel_dispatch::{Error, Format, Scope, for_each_chunk};
+use kernel_dispatch::{Error, Format, Scope};
 
 use super::products::{Factor, source};
-use super::step::{Dispatchers, Kind, Learned, Memory, Site, Step, Verdict, Work, require};
+use super::step::{Dispatchers, Kind, Learned, Memory, Site, Step, Verdict, Work, require, try_for_each_chunk};
 use crate::ggml::{Known, Operand, Sketch, Tensor};
 
 /// The rows that a thread decodes at a time.
@@ -58,19 +56,21 @@ impl Work for LookUp {
 
     fn run(&self, mut memory: Memory<'_>, dispatchers: &Dispatchers, scope: &mut Scope) -> Result<(), Error> {
         let (table, copy) = (self.table.view(memory.reads[0], &[1, 0])?, self.factor.copy());
-        let (len, failure) = (self.table.lengths[0], OnceLock::new());
+        let len = self.table.lengths[0];
         scope.with_scratch(self.ids.lengths[0], |rows: &mut [u32], _| {
             rows.iter_mut().zip(self.ids.indices(memory.reads[1], 0)).for_each(|(row, id)| *row = id);
-            for_each_chunk(dispatchers.rounding.executor(), memory.writes[0], DECODED_TOGETHER * len, |chunk, out| {
-                let rows = &rows[chunk * DECODED_TOGETHER..][..out.len() / len];
-                let decoded = match &copy {
-                    Some(copy) => copy.decode_rows(rows, out),
-                    None => table.decode_rows(rows, out),
-                };
-                decoded.unwrap_or_else(|error| _ = failure.set(error));
-            });
-            Ok(())
-        })?;
-        failure.into_inner().map_or(Ok(()), Err)
+            try_for_each_chunk(
+                dispatchers.rounding.executor(),
+                memory.writes[0],
+                DECODED_TOGETHER * len,
+                |chunk, out| {
+                    let rows = &rows[chunk * DECODED_TOGETHER..][..out.len() / len];
+                    match &copy {
+                        Some(copy) => copy.decode_rows(rows, out),
+                        None => table.decode_rows(rows, out),
+                    }
+                },
+            )
+        })
     }
 }

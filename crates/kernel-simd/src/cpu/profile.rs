@@ -138,7 +138,10 @@ mod tests {
 
     #[test]
     fn a_leaf_past_the_last_is_not_read() {
-        assert_eq!(profile(AMD, 0x00b0_0f21, 0x8000_001b, 16).l2_bytes, Profile::ASSUMED.l2_bytes);
+        assert_eq!(
+            profile(AMD, 0x00b0_0f21, 0x8000_001b, 16),
+            Profile { multiplies_words_fast: true, ..Profile::ASSUMED }
+        );
     }
 
     #[test]

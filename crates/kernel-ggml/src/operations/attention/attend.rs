@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use kernel_dispatch::{Attention, Dispatcher, Error, Format, Scope, TensorView, TensorViewMut, for_each_chunk};
+use kernel_dispatch::{Attention, Dispatcher, Error, Format, Scope, TensorView, TensorViewMut};
 
 use super::groups::{self, Group, Hiding, Rows};
 use super::mask::Geometry;
 use super::numbering::Cells;
 use crate::ggml::Operand;
-use crate::operations::step::{Dispatchers, Memory, Work};
+use crate::operations::step::{Dispatchers, Memory, Work, try_for_each_chunk};
 use crate::sync::lock;
 
 /// The operands, in the order in which a step reads those that it has.
@@ -137,16 +137,13 @@ impl Attend {
             }
         }
         let costs = pieces.iter().map(|piece| piece.group.tokens.len() * piece.group.len());
-        let (executor, failure) = (dispatcher.executor(), OnceLock::new());
+        let executor = dispatcher.executor();
         if executor.threads() == 1 || 2 * executor.threads() * costs.clone().max().unwrap_or(0) > costs.sum() {
             return pieces.iter_mut().try_for_each(|piece| self.attend(inputs, piece, dispatcher, scope));
         }
-        for_each_chunk(executor, &mut pieces, 1, |_, piece| {
-            if let Err(error) = SCOPE.with_borrow_mut(|scope| self.attend(inputs, &mut piece[0], dispatcher, scope)) {
-                let _ = failure.set(error);
-            }
-        });
-        failure.into_inner().map_or(Ok(()), Err)
+        try_for_each_chunk(executor, &mut pieces, 1, |_, piece| {
+            SCOPE.with_borrow_mut(|scope| self.attend(inputs, &mut piece[0], dispatcher, scope))
+        })
     }
 
     /// A call has one mask, so heads with masks of their own take a call each.
