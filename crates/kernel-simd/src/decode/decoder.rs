@@ -3,6 +3,8 @@
 //! It sees one block of a *strip*, which is as many rows as there are lanes: [`Block::word`] `i` holds the `i`-th four
 //! bytes of each row's block, not counting a [`Plane`]. It gives the block's codes a run at a time, and its scales.
 
+use std::ops::Range;
+
 use kernel_api::Format;
 
 use super::shape::{CHUNK, MAX_GROUPS, RUN, STEPS_IN_RUN, Shape};
@@ -54,6 +56,12 @@ pub(crate) trait Decoder: 'static {
     /// multiplications.
     const LIGHT: bool = Self::BOOK.is_none();
 
+    /// The words that hold the codes, if prepared weights have them [`Repacked`](super::repacked::Repacked). They are
+    /// the first words or the last.
+    const REPACKED_WORDS: Option<Range<usize>> = None;
+    /// Whether this decoder serves both file order and prepared weights.
+    const READS_BOTH_ORDERS: bool = Self::REPACKED_WORDS.is_none();
+
     /// The format's code book.
     const BOOK: Option<&CodeBook> = None;
     /// Its entries in a run.
@@ -104,6 +112,8 @@ impl<V: Copy> Scales<V> {
 pub(crate) struct Block<'a, L: Lanes> {
     l: L,
     words: &'a [u8],
+    /// The number of the word that `words` starts with.
+    first: usize,
     plane: L::V,
     indices: Option<&'a Indices<L>>,
 }
@@ -112,7 +122,13 @@ impl<'a, L: Lanes> Block<'a, L> {
     /// `words` holds a vector for each word.
     #[inline(always)]
     pub(crate) fn new(l: L, words: &'a [u8], plane: L::V) -> Self {
-        Self { l, words, plane, indices: None }
+        Self { l, words, first: 0, plane, indices: None }
+    }
+
+    /// The same words, numbered from `first`.
+    #[inline(always)]
+    pub(crate) fn starting_at(self, first: usize) -> Self {
+        Self { first, ..self }
     }
 
     /// Works out the block's code book indices, if its format has any.
@@ -134,7 +150,7 @@ impl<'a, L: Lanes> Block<'a, L> {
 
     #[inline(always)]
     pub(crate) fn word(self, index: usize) -> L::V {
-        self.l.load(&self.words[index * size_of::<L::V>()..])
+        self.l.load(&self.words[(index - self.first) * size_of::<L::V>()..])
     }
 
     /// A plane of two bytes as f32, or a plane of one as an integer.

@@ -1,5 +1,7 @@
 //! The K formats whose codes start from nibbles: Q4_K, Q5_K and Q6_K.
 
+use std::ops::Range;
+
 use kernel_api::Format;
 
 use super::bits::{LOW_NIBBLES, bytes, fields, signed_bytes, with_high_bits};
@@ -44,6 +46,7 @@ pub(crate) struct Q5K;
 
 impl Decoder for Q5K {
     const FORMAT: Format = Format::Q5_K;
+    const REPACKED_WORDS: Option<Range<usize>> = Some(4..44);
     const LIGHT: bool = false;
     const PERIOD: usize = 8;
     const PLANE: Plane = Plane::None;
@@ -64,6 +67,7 @@ pub(crate) struct Q6K;
 
 impl Decoder for Q6K {
     const FORMAT: Format = Format::Q6_K;
+    const REPACKED_WORDS: Option<Range<usize>> = Some(0..48);
     const LIGHT: bool = false;
     const PERIOD: usize = 4;
     const PLANE: Plane = Plane::Back(2);

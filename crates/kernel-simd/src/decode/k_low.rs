@@ -1,5 +1,7 @@
 //! The K formats whose codes start from two bits: Q2_K and Q3_K.
 
+use std::ops::Range;
+
 use kernel_api::Format;
 
 use super::bits::{LOW_NIBBLES, bytes, fields, signed_bytes, with_high_bits};
@@ -42,6 +44,7 @@ pub(crate) struct Q3K;
 
 impl Decoder for Q3K {
     const FORMAT: Format = Format::Q3_K;
+    const REPACKED_WORDS: Option<Range<usize>> = Some(0..24);
     const LIGHT: bool = false;
     const PERIOD: usize = 8;
     const PLANE: Plane = Plane::Back(2);

@@ -8,6 +8,7 @@ pub(crate) mod iq3;
 pub(crate) mod k_high;
 pub(crate) mod k_low;
 pub(crate) mod nonlinear;
+pub(crate) mod repacked;
 pub(crate) mod shape;
 mod signs;
 pub(crate) mod small;

@@ -1,5 +1,7 @@
 //! Linear formats with one scale for a small block: Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q1_0 and Q2_0.
 
+use std::ops::Range;
+
 use kernel_api::Format;
 
 use super::bits::{nibbles, translate, with_flags};
@@ -49,6 +51,7 @@ pub(crate) struct Q5_0;
 
 impl Decoder for Q5_0 {
     const FORMAT: Format = Format::Q5_0;
+    const REPACKED_WORDS: Option<Range<usize>> = Some(0..5);
     const IN_ORDER: bool = false;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 16;
@@ -64,6 +67,7 @@ pub(crate) struct Q5_1;
 
 impl Decoder for Q5_1 {
     const FORMAT: Format = Format::Q5_1;
+    const REPACKED_WORDS: Option<Range<usize>> = Some(1..6);
     const IN_ORDER: bool = false;
     const PLANE: Plane = Plane::None;
     const SHAPE: Shape = Shape::small(32, Codes::Plain(31));
@@ -110,6 +114,7 @@ pub(crate) struct Q2_0;
 
 impl Decoder for Q2_0 {
     const FORMAT: Format = Format::Q2_0;
+    const REPACKED_WORDS: Option<Range<usize>> = Some(0..4);
     const LIGHT: bool = false;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 1;

@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use super::interleave::interleaved_block;
 use crate::blocking::prefetch::Prefetcher;
 use crate::decode::decoder::{Block, Decoder};
+use crate::decode::repacked::Repacked;
 use crate::decode::shape::{Codes, MAX_GROUPS, RUN, RUNS_IN_CHUNK, STEPS_IN_RUN};
 use crate::isa::code_book::Indices;
 use crate::isa::lanes::Lanes;
@@ -112,6 +113,24 @@ pub(crate) fn strips_mut<V: Pod, R: Pod, const STRIPS: usize>(
 /// Decodes some strips of one interleaved chunk into their places in scratch, with the bytes of integer scales in the
 /// order given. It reports one unit of work for each run of each.
 pub(crate) type Decode = fn(&[u8], Range<usize>, [u8; 4], &mut [u8], &mut Prefetcher);
+
+/// A format's [`Decode`] for a chunk that has just been interleaved, and for a prepared one.
+#[derive(Clone, Copy)]
+pub(crate) struct Decoders {
+    pub(crate) stored: Decode,
+    pub(crate) prepared: Decode,
+}
+
+impl Decoders {
+    pub(crate) const fn of<L: Lanes, F: Decoder, C: CodeForm, const STRIPS: usize>() -> Self {
+        Self::among::<F>(decode::<L, F, C, STRIPS>, decode::<L, Repacked<F>, C, STRIPS>)
+    }
+
+    /// From the routines for `F` and for `Repacked<F>`. The second is not compiled unless the format is repacked.
+    pub(crate) const fn among<F: Decoder>(stored: Decode, repacked: Decode) -> Self {
+        Self { stored, prepared: if F::REPACKED_WORDS.is_some() { repacked } else { stored } }
+    }
+}
 
 pub(crate) fn decode<L: Lanes, F: Decoder, C: CodeForm, const STRIPS: usize>(
     chunk: &[u8],

@@ -6,3 +6,4 @@ pub(crate) mod element;
 pub(crate) mod interleave;
 pub(crate) mod prepared;
 pub(crate) mod quantized;
+mod repack;

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use kernel_api::{Format, TensorView, Tile};
 
-use super::decoded::{self, Bytes, Decode};
+use super::decoded::{self, Bytes, Decoders};
 use super::interleave::{self, BlockParts, Interleave};
 use super::prepared::{PanelShape, Place, PreparedLayout, PreparedOrder};
+use super::repack::RepackRoutines;
 use crate::blocking::prefetch::{PrefetchPlan, Prefetcher, SHORT_STRETCH};
 use crate::decode::decoder::Decoder;
 use crate::decode::shape::Shape;
@@ -23,12 +24,13 @@ pub(crate) struct QuantizedFormat {
     pub(crate) shape: Shape,
     pub(crate) panel: PanelShape,
     /// Leaves the codes as bytes.
-    pub(crate) decode_bytes: Decode,
+    pub(crate) decode_bytes: Decoders,
     /// What one of those bytes stands for is `byte − zero`.
     pub(crate) zero: u8,
     parts: BlockParts,
     chunk_bytes: usize,
     interleave: Interleave,
+    repack: Option<RepackRoutines>,
 }
 
 impl QuantizedFormat {
@@ -39,11 +41,12 @@ impl QuantizedFormat {
             format: F::FORMAT,
             shape: F::SHAPE,
             panel: PanelShape::new(L::LANES, STRIPS),
-            decode_bytes: decoded::decode::<L, F, Bytes, STRIPS>,
+            decode_bytes: Decoders::of::<L, F, Bytes, STRIPS>(),
             zero: Bytes::zero::<L, F>(),
             parts: BlockParts::of::<F>(),
             chunk_bytes: F::CHUNK_BYTES,
             interleave: interleave::routine::<L, F, STRIPS>(),
+            repack: RepackRoutines::of::<L, F, STRIPS>(),
         }
     }
 
@@ -150,19 +153,19 @@ impl<'a> QuantizedMatrix<'a> {
     #[inline]
     pub(crate) fn decode(
         &self,
-        (decode, scale_bytes): (Decode, [u8; 4]),
+        (decoders, scale_bytes): (Decoders, [u8; 4]),
         PanelChunk { first, strips, chunk }: PanelChunk,
         scratch: &mut [u8],
         prefetcher: &mut Prefetcher,
     ) {
         let (&QuantizedFormat { panel, parts, interleave, .. }, (at, len)) = (self.format, self.stretch(chunk));
         let (decoded, staging) = scratch.split_at_mut(panel.strips * decoded::strip_bytes(panel.lanes));
-        let bytes = match self.panel(first) {
-            PanelBytes::Prepared(bytes) => &bytes[panel.rows() * at..],
+        let (decode, bytes) = match self.panel(first) {
+            PanelBytes::Prepared(bytes) => (decoders.prepared, &bytes[panel.rows() * at..]),
             PanelBytes::Stored(rows) => {
                 let rows = StoredRows { bytes: &rows.bytes[at..], len, ..rows };
                 interleave(parts, rows, strips.clone(), staging, prefetcher);
-                staging
+                (decoders.stored, &*staging)
             }
         };
         decode(&bytes[..panel.rows() * len], strips, scale_bytes, decoded, prefetcher);
@@ -170,24 +173,26 @@ impl<'a> QuantizedMatrix<'a> {
 }
 
 pub(crate) fn prepared_order(format: &'static QuantizedFormat) -> PreparedOrder {
-    let QuantizedFormat { panel, parts, interleave, .. } = *format;
+    let QuantizedFormat { panel, parts, interleave, repack, .. } = *format;
     PreparedOrder {
         layout: format.prepared_layout(),
         pack: Box::new(move |matrix, out| {
             if let PanelBytes::Stored(rows) = QuantizedMatrix::stored(format, matrix).panel(0) {
                 interleave(parts, rows, 0..panel.strips, out, &mut Prefetcher::idle());
             }
+            repack.inspect(|routines| (routines.repack)(out));
         }),
         unpack: Box::new(move |bytes, row, first, out| {
             let blocks = bytes.chunks_exact(panel.rows() * parts.bytes()).skip(first);
             for (out, block) in out.chunks_exact_mut(parts.bytes()).zip(blocks) {
                 restore_block(parts, panel, block, row, out);
+                repack.inspect(|routines| (routines.restore)(block, row, out));
             }
         }),
     }
 }
 
-/// Takes one row out of an interleaved block, as the file had it.
+/// Takes one row out of an interleaved block.
 fn restore_block(parts: BlockParts, panel: PanelShape, block: &[u8], row: usize, out: &mut [u8]) {
     let [words, planes] = parts.of_strip(panel.lanes, panel.strips, row / panel.lanes);
     let (lane, (words_at, plane_at), plane) = (row % panel.lanes, parts.starts(), parts.plane.bytes());

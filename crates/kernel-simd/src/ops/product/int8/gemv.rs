@@ -48,13 +48,27 @@ pub(crate) enum Portion<'a> {
 /// Multiplies with the help of some scratch.
 pub(crate) type Gemv = fn(Portion<'_>, RowRecords<'_>, &mut [u8], Sums<'_>);
 
-/// The routines for one row: by weights in file order, and by prepared ones.
-pub(super) const fn for_one_row<M: Method, F: Decoder, const STRIPS: usize>() -> [Gemv; 2] {
+/// The loop over a large block's runs is most of the code, and long enough to hide a choice of order. So one routine
+/// serves both orders, if one decoder does.
+const fn serves_both_orders<F: Decoder>() -> bool {
+    F::RUNS == RUNS_IN_CHUNK && F::READS_BOTH_ORDERS
+}
+
+/// The routine for one row by weights in file order.
+pub(super) const fn for_file_order<M: Method, F: Decoder, const STRIPS: usize>() -> Gemv {
+    if serves_both_orders::<F>() {
+        by_strips::<M, F, STRIPS, true, true>
+    } else {
+        by_strips::<M, F, STRIPS, true, false>
+    }
+}
+
+/// The routine for one row by prepared weights that `F` decodes.
+pub(super) const fn for_prepared<M: Method, F: Decoder, const STRIPS: usize>() -> Gemv {
     match F::RUNS {
-        1 => [by_strips::<M, F, STRIPS, true, false>, by_panels::<M, F, 1, STRIPS>],
-        // The loop over a large block's runs is most of the code, and long enough to hide a choice of order.
-        RUNS_IN_CHUNK => [by_strips::<M, F, STRIPS, true, true>; 2],
-        _ => [by_strips::<M, F, STRIPS, true, false>, by_strips::<M, F, STRIPS, false, true>],
+        1 => by_panels::<M, F, 1, STRIPS>,
+        _ if serves_both_orders::<F>() => by_strips::<M, F, STRIPS, true, true>,
+        _ => by_strips::<M, F, STRIPS, false, true>,
     }
 }
 

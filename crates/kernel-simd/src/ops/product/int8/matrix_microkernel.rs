@@ -12,11 +12,12 @@ use super::rounding::Rounded;
 use super::routines::{FormatRoutines, Int8Microkernel, MethodRoutines, Multiplies};
 use crate::cpu::thresholds::UNPAIRED_ROWS;
 use crate::decode::decoder::Decoder;
+use crate::decode::repacked::Repacked;
 use crate::decode::shape::{CHUNK, Codes, RUN};
 use crate::isa::dot::{ByteDot, WHOLE_LANE};
 use crate::isa::lanes::Lanes;
 use crate::isa::matrix::ByteMatrix;
-use crate::weights::decoded::Bytes;
+use crate::weights::decoded::{Bytes, Decoders};
 
 /// `PAIRS` pairs of rows of activations by two strips.
 pub(crate) struct MatrixMicrokernel<X, const PAIRS: usize>(PhantomData<X>);
@@ -60,7 +61,13 @@ impl<X: ByteMatrix, const PAIRS: usize> MatrixMicrokernel<X, PAIRS> {
         assert!(LanesOf::<X>::LANES == 4 && R::KEEPS_VALUES);
         MethodRoutines {
             record: RecordFormat::of::<X::Dot, R>(F::SHAPE, Bytes::zero::<LanesOf<X>, F>()),
-            decode: (decode_pairs::<X, F, R, SPAN, GROUP>, WHOLE_LANE),
+            decode: (
+                Decoders::among::<F>(
+                    decode_pairs::<X, F, R, SPAN, GROUP>,
+                    decode_pairs::<X, Repacked<F>, R, SPAN, GROUP>,
+                ),
+                WHOLE_LANE,
+            ),
             sweep: sweep::<X, R, SPAN, GROUP, PAIRS>,
         }
     }

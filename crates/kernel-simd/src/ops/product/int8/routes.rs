@@ -8,6 +8,7 @@ use crate::cpu::fetch::gains_from_two_streams;
 use crate::cpu::profile::avoids_l1;
 use crate::cpu::thresholds::{decodes_in_microkernel, decoding_microkernel_rows, row_by_row_rows};
 use crate::decode::decoder::Decoder;
+use crate::decode::repacked::Repacked;
 use crate::ops::product::route::{Routes, Weights};
 
 #[derive(Clone, Copy)]
@@ -42,7 +43,16 @@ impl FormatRoutes {
         Self { table: Routes::new(Route::DecodedChunks), row_by_row_rows: 0, filled_up_rows: None };
 
     pub(super) const fn of<M: ByteMethod, F: Decoder, const STRIPS: usize>() -> Self {
-        let [stored, prepared] = gemv::for_one_row::<M, F, STRIPS>();
+        let stored = gemv::for_file_order::<M, F, STRIPS>();
+        match F::REPACKED_WORDS {
+            Some(_) => Self::with::<M, Repacked<F>, STRIPS>(stored),
+            None => Self::with::<M, F, STRIPS>(stored),
+        }
+    }
+
+    /// For prepared weights that `F` decodes.
+    const fn with<M: ByteMethod, F: Decoder, const STRIPS: usize>(stored: Gemv) -> Self {
+        let prepared = gemv::for_prepared::<M, F, STRIPS>();
         // Formats with longer blocks gain nothing from a gemv for two rows.
         let (has_pair, pair) = (F::RUNS == 1, gemv::by_panels::<M, F, 2, STRIPS>);
         let (decodes, (decoding, height)) =

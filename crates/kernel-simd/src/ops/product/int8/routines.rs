@@ -9,7 +9,7 @@ use crate::cpu::thresholds::CHEAP_DECODER_ROWS;
 use crate::decode::decoder::Decoder;
 use crate::isa::dot::ByteDot;
 use crate::isa::lanes::Lanes;
-use crate::weights::decoded::{Bytes, Decode, decode};
+use crate::weights::decoded::{Bytes, Decoders};
 use crate::weights::quantized::QuantizedFormat;
 
 /// A tier's int8 microkernel. Its lanes and strips also name the prepared layout that it reads.
@@ -55,7 +55,7 @@ impl FormatRoutines {
 #[derive(Clone, Copy)]
 pub(super) struct MethodRoutines {
     pub(super) record: RecordFormat,
-    pub(super) decode: (Decode, [u8; 4]),
+    pub(super) decode: (Decoders, [u8; 4]),
     pub(super) sweep: Sweep,
 }
 
@@ -65,7 +65,7 @@ impl MethodRoutines {
         assert!(M::SPAN == F::SHAPE.span && M::GROUP == F::SHAPE.group);
         Self {
             record: RecordFormat::of::<M::Dot, M::Record>(F::SHAPE, Bytes::zero::<<M::Dot as ByteDot>::Lanes, F>()),
-            decode: (decode::<<M::Dot as ByteDot>::Lanes, F, M::Codes, STRIPS>, M::SCALE_BYTES),
+            decode: (Decoders::of::<<M::Dot as ByteDot>::Lanes, F, M::Codes, STRIPS>(), M::SCALE_BYTES),
             sweep: sweep::<M, ROWS, STRIPS>,
         }
     }
