@@ -16,6 +16,11 @@ pub(crate) const UNPAIRED_ROWS: usize = 5;
 /// Fewer bytes of weights than this are read faster as one stream than as two, since the second starts cold.
 pub(crate) const TWO_STREAMS_BYTES: usize = 128 << 10;
 
+/// Whether one row meets codes in file order along their rows. A wider sum takes too long to scale so often.
+pub(crate) const fn multiplies_along_rows<D: ByteDot, F: Decoder>() -> bool {
+    F::IN_FOURS && !D::WIDE_SUMS && !D::Lanes::SIGNED_CODES
+}
+
 /// The most rows that meet a run's codes one by one. With more, microkernels are faster.
 pub(crate) const fn row_by_row_rows<D: ByteDot, F: Decoder>() -> usize {
     let widest = D::Lanes::LANES == MAX_LANES;

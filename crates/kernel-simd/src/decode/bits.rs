@@ -57,32 +57,13 @@ pub(super) fn translate<L: Lanes>(l: L, table: &[u8; 16], mut codes: [L::V; 8]) 
     codes
 }
 
-/// The four bytes of a word, each in a lane of its own.
-#[inline(always)]
-pub(super) fn bytes<L: Lanes>(l: L, word: L::V) -> [L::V; 4] {
-    [l.mask(word, 0xff), l.field(word, 8, 0xff), l.field(word, 16, 0xff), l.shr(word, 24)]
-}
-
-/// The same, read as i8.
-#[inline(always)]
-pub(super) fn signed_bytes<L: Lanes>(l: L, word: L::V) -> [L::V; 4] {
-    [l.sar(l.shl(word, 24), 24), l.sar(l.shl(word, 16), 24), l.sar(l.shl(word, 8), 24), l.sar(word, 24)]
-}
-
 /// The scale `2 · field + 1`, for a field of `width` bits from bit `shift` up.
 #[inline(always)]
 pub(super) fn odd_scale<L: Lanes>(l: L, word: L::V, shift: usize, width: usize) -> L::V {
     l.or(l.shl(l.field(word, shift, (1 << width) - 1), 1), l.splat(1))
 }
 
-/// Bytes `2 · pair` and `2 · pair + 1` of a word, in the two halves of a lane.
-#[inline(always)]
-pub(super) fn byte_pair<L: Lanes>(l: L, word: L::V, pair: usize) -> L::V {
-    let first = 2 * pair as u8;
-    l.mask(l.pick_bytes(word, [first, first, first + 1, first + 1]), 0x00ff_00ff)
-}
-
-/// Puts `width` bits of `high` above each byte of a [`byte_pair`], from each of two `starts` up.
+/// Puts `width` bits of `high` above each byte of a [`byte_pair`](super::widen::byte_pair), from each of two `starts` up.
 #[inline(always)]
 pub(super) fn with_pages<L: Lanes>(l: L, pair: L::V, high: L::V, starts: [usize; 2], width: usize) -> L::V {
     let (first, second) = (starts[0] as u8 / 8, starts[1] as u8 / 8);

@@ -8,9 +8,13 @@ use std::ops::Range;
 use kernel_api::Format;
 
 use super::shape::{CHUNK, MAX_GROUPS, RUN, STEPS_IN_RUN, Shape};
+use super::widen::{byte_pair, bytes, signed_bytes};
 use crate::isa::code_book::{CodeBook, Indices};
 use crate::isa::lanes::Lanes;
 use crate::isa::unroll::unroll;
+
+/// The most words in a block of codes that have fewer than eight bits: Q6_K's.
+pub(crate) const MOST_WORDS: usize = 52;
 
 /// The scale at one end of a block that is not whole words. Interleaved weights keep it apart from the words.
 #[derive(Clone, Copy)]
@@ -56,11 +60,17 @@ pub(crate) trait Decoder: 'static {
     /// multiplications.
     const LIGHT: bool = Self::BOOK.is_none();
 
-    /// The words that hold the codes, if prepared weights have them [`Repacked`](super::repacked::Repacked). They are
-    /// the first words or the last.
-    const REPACKED_WORDS: Option<Range<usize>> = None;
+    /// The words that hold the codes. Only a format that is repacked or in fours needs to say.
+    const CODE_WORDS: Range<usize> = 0..Self::WORDS;
+    /// Whether prepared weights are [`Repacked`](super::repacked::Repacked). The codes are then at one end of the words.
+    const IS_REPACKED: bool = false;
+    /// Whether each four steps are decoded alike from four neighbouring words, in a large span with small codes. One row
+    /// of activations can then meet them as they lie in a file.
+    const IN_FOURS: bool = false;
+    /// Whether it fills in [`Scales::group_bytes`], as a format in fours must.
+    const HAS_GROUP_BYTES: bool = Self::IN_FOURS;
     /// Whether this decoder serves both file order and prepared weights.
-    const READS_BOTH_ORDERS: bool = Self::REPACKED_WORDS.is_none();
+    const READS_BOTH_ORDERS: bool = !Self::IS_REPACKED;
 
     /// The format's code book.
     const BOOK: Option<&CodeBook> = None;
@@ -90,13 +100,29 @@ pub(crate) struct Scales<V> {
     pub(crate) dmin: V,
     /// i32, one for each group.
     pub(crate) groups: [V; MAX_GROUPS],
-    pub(crate) minimums: [V; MAX_GROUPS],
+    /// The same as i8, four to a lane, if the decoder [has them](Decoder::HAS_GROUP_BYTES).
+    pub(crate) group_bytes: [V; MAX_GROUPS / 4],
+    /// i16, two groups to a lane.
+    pub(crate) minimums: [V; MAX_GROUPS / 2],
 }
 
 impl<V: Copy> Scales<V> {
     #[inline(always)]
     pub(crate) fn new<L: Lanes<V = V>>(l: L, d: V) -> Self {
-        Self { d: [d; 4], dmin: l.zero(), groups: [l.splat(1); MAX_GROUPS], minimums: [l.zero(); MAX_GROUPS] }
+        Self { d: [d; 4], dmin: l.zero(), groups: [l.splat(1); _], group_bytes: [l.zero(); _], minimums: [l.zero(); _] }
+    }
+
+    /// Sets the `nth` four groups' scales and minimums, each from the bytes of a word, which are under 128.
+    #[inline(always)]
+    pub(super) fn set_unsigned<L: Lanes<V = V>>(&mut self, l: L, nth: usize, [scales, minimums]: [V; 2]) {
+        (self.groups.as_chunks_mut().0[nth], self.group_bytes[nth]) = (bytes(l, scales), scales);
+        self.minimums.as_chunks_mut().0[nth] = [byte_pair(l, minimums, 0), byte_pair(l, minimums, 1)];
+    }
+
+    /// Sets the `nth` four groups' scales from the i8 of a word.
+    #[inline(always)]
+    pub(super) fn set_signed<L: Lanes<V = V>>(&mut self, l: L, nth: usize, scales: V) {
+        (self.groups.as_chunks_mut().0[nth], self.group_bytes[nth]) = (signed_bytes(l, scales), scales);
     }
 
     /// From a word that holds `d` and `dmin` as f16.

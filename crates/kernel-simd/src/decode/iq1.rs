@@ -3,10 +3,11 @@
 use kernel_api::Format;
 use kernel_formats::tables::IQ1_GRID;
 
-use super::bits::{byte_pair, odd_scale, with_pages};
+use super::bits::{odd_scale, with_pages};
 use super::decoder::{Block, Decoder, Plane, Scales};
 use super::iq2::eighth_of_plane;
 use super::shape::{Codes, Shape};
+use super::widen::byte_pair;
 use crate::isa::code_book::CodeBook;
 use crate::isa::lanes::Lanes;
 

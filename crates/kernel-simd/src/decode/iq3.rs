@@ -3,10 +3,11 @@
 use kernel_api::Format;
 use kernel_formats::tables::{IQ3_S_GRID, IQ3_S_LEVELS, IQ3_XXS_GRID, IQ3_XXS_LEVELS};
 
-use super::bits::{byte_pair, odd_scale, with_pages};
+use super::bits::{odd_scale, with_pages};
 use super::decoder::{Block, Decoder, Plane, Scales};
 use super::shape::{Codes, Shape};
 use super::signs::{packed_signs, signed_eights, signed_levels};
+use super::widen::byte_pair;
 use crate::isa::code_book::CodeBook;
 use crate::isa::lanes::Lanes;
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use kernel_api::Format;
 
-use super::bits::{LOW_NIBBLES, bytes, fields, signed_bytes, with_high_bits};
+use super::bits::{LOW_NIBBLES, fields, with_high_bits};
 use super::decoder::{Block, Decoder, Plane, Scales};
 use super::shape::{Codes, Shape};
 use crate::isa::lanes::Lanes;
@@ -13,12 +13,14 @@ use crate::isa::lanes::Lanes;
 #[inline(always)]
 fn six_bit_scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
     let mut scales = Scales::with_minimum(l, block.word(0));
-    for (index, out) in [&mut scales.groups, &mut scales.minimums].into_iter().enumerate() {
+    let (mut first_four, mut last_four) = ([l.zero(); 2], [l.zero(); 2]);
+    for index in 0..2 {
         let word = block.word(1 + index);
-        let last_four = l.or(l.field(block.word(3), 4 * index, LOW_NIBBLES), l.field(word, 2, 0x3030_3030));
-        out[..4].copy_from_slice(&bytes(l, l.mask(word, 0x3f3f_3f3f)));
-        out[4..8].copy_from_slice(&bytes(l, last_four));
+        first_four[index] = l.mask(word, 0x3f3f_3f3f);
+        last_four[index] = l.or(l.field(block.word(3), 4 * index, LOW_NIBBLES), l.field(word, 2, 0x3030_3030));
     }
+    scales.set_unsigned(l, 0, first_four);
+    scales.set_unsigned(l, 1, last_four);
     scales
 }
 
@@ -26,6 +28,8 @@ pub(crate) struct Q4K;
 
 impl Decoder for Q4K {
     const FORMAT: Format = Format::Q4_K;
+    const CODE_WORDS: Range<usize> = 4..36;
+    const IN_FOURS: bool = true;
     const PERIOD: usize = 2;
     const IN_ORDER: bool = true;
     const PLANE: Plane = Plane::None;
@@ -46,7 +50,9 @@ pub(crate) struct Q5K;
 
 impl Decoder for Q5K {
     const FORMAT: Format = Format::Q5_K;
-    const REPACKED_WORDS: Option<Range<usize>> = Some(4..44);
+    const CODE_WORDS: Range<usize> = 4..44;
+    const IS_REPACKED: bool = true;
+    const IN_FOURS: bool = true;
     const LIGHT: bool = false;
     const PERIOD: usize = 8;
     const PLANE: Plane = Plane::None;
@@ -67,7 +73,9 @@ pub(crate) struct Q6K;
 
 impl Decoder for Q6K {
     const FORMAT: Format = Format::Q6_K;
-    const REPACKED_WORDS: Option<Range<usize>> = Some(0..48);
+    const CODE_WORDS: Range<usize> = 0..48;
+    const IS_REPACKED: bool = true;
+    const IN_FOURS: bool = true;
     const LIGHT: bool = false;
     const PERIOD: usize = 4;
     const PLANE: Plane = Plane::Back(2);
@@ -85,7 +93,7 @@ impl Decoder for Q6K {
     fn scales<L: Lanes>(l: L, block: Block<'_, L>) -> Scales<L::V> {
         let mut scales = Scales::new(l, block.plane());
         for index in 0..4 {
-            scales.groups[4 * index..][..4].copy_from_slice(&signed_bytes(l, block.word(48 + index)));
+            scales.set_signed(l, index, block.word(48 + index));
         }
         scales
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use kernel_api::Format;
 
-use super::bits::{LOW_NIBBLES, bytes, fields, signed_bytes, with_high_bits};
+use super::bits::{LOW_NIBBLES, fields, with_high_bits};
 use super::decoder::{Block, Decoder, Plane, Scales};
 use super::shape::{Codes, Shape};
 use crate::isa::lanes::Lanes;
@@ -19,6 +19,8 @@ pub(crate) struct Q2K;
 
 impl Decoder for Q2K {
     const FORMAT: Format = Format::Q2_K;
+    const CODE_WORDS: Range<usize> = 4..20;
+    const IN_FOURS: bool = true;
     const PERIOD: usize = 4;
     const PLANE: Plane = Plane::None;
     const SHAPE: Shape = Shape::large(16, Codes::Plain(3));
@@ -33,8 +35,7 @@ impl Decoder for Q2K {
         let mut scales = Scales::with_minimum(l, block.word(20));
         for index in 0..4 {
             let word = block.word(index);
-            scales.groups[4 * index..][..4].copy_from_slice(&bytes(l, l.mask(word, LOW_NIBBLES)));
-            scales.minimums[4 * index..][..4].copy_from_slice(&bytes(l, l.field(word, 4, LOW_NIBBLES)));
+            scales.set_unsigned(l, index, [l.mask(word, LOW_NIBBLES), l.field(word, 4, LOW_NIBBLES)]);
         }
         scales
     }
@@ -44,7 +45,9 @@ pub(crate) struct Q3K;
 
 impl Decoder for Q3K {
     const FORMAT: Format = Format::Q3_K;
-    const REPACKED_WORDS: Option<Range<usize>> = Some(0..24);
+    const CODE_WORDS: Range<usize> = 0..24;
+    const IS_REPACKED: bool = true;
+    const IN_FOURS: bool = true;
     const LIGHT: bool = false;
     const PERIOD: usize = 8;
     const PLANE: Plane = Plane::Back(2);
@@ -63,7 +66,7 @@ impl Decoder for Q3K {
             let low = l.field(block.word(24 + index % 2), index / 2 * 4, LOW_NIBBLES);
             let high = l.shl(l.field(block.word(26), 2 * index, 0x0303_0303), 4);
             let less_32 = l.add8(l.or(low, high), l.splat(0xe0e0_e0e0));
-            scales.groups[4 * index..][..4].copy_from_slice(&signed_bytes(l, less_32));
+            scales.set_signed(l, index, less_32);
         }
         scales
     }

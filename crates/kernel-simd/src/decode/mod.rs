@@ -13,3 +13,4 @@ pub(crate) mod shape;
 mod signs;
 pub(crate) mod small;
 pub(crate) mod ternary;
+mod widen;

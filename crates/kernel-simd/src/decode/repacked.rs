@@ -15,7 +15,7 @@ use std::ops::Range;
 
 use kernel_api::Format;
 
-use super::decoder::{Block, Decoder, Plane, Scales};
+use super::decoder::{Block, Decoder, MOST_WORDS, Plane, Scales};
 use super::shape::{STEPS_IN_RUN, Shape};
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::write;
@@ -73,18 +73,12 @@ macro_rules! each_term {
     };
 }
 
-/// The most words in a block that is repacked: Q6_K's.
-const MOST_WORDS: usize = 52;
-
-/// `F`'s prepared blocks, if it has [`Decoder::REPACKED_WORDS`].
+/// `F`'s prepared blocks, if it [is repacked](Decoder::IS_REPACKED).
 pub(crate) struct Repacked<F>(PhantomData<F>);
 
 impl<F: Decoder> Repacked<F> {
     /// Where the file's block has its codes, and where its scales. The other formats only need to compile.
-    pub(crate) const CODES: Range<usize> = match F::REPACKED_WORDS {
-        Some(words) => words,
-        None => 0..2 * F::RUNS,
-    };
+    pub(crate) const CODES: Range<usize> = if F::IS_REPACKED { F::CODE_WORDS } else { 0..2 * F::RUNS };
     pub(crate) const SCALES: Range<usize> = match Self::CODES.start {
         0 => Self::CODES.end..F::WORDS,
         start => 0..start,
@@ -130,6 +124,7 @@ impl<F: Decoder> Decoder for Repacked<F> {
     const ZERO: u8 = F::ZERO;
     const SHAPE: Shape = F::SHAPE;
     const READS_BOTH_ORDERS: bool = false;
+    const HAS_GROUP_BYTES: bool = F::HAS_GROUP_BYTES;
     const IN_ORDER: bool = true;
     const LIGHT: bool = F::LIGHT;
 

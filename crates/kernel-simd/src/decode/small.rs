@@ -51,7 +51,8 @@ pub(crate) struct Q5_0;
 
 impl Decoder for Q5_0 {
     const FORMAT: Format = Format::Q5_0;
-    const REPACKED_WORDS: Option<Range<usize>> = Some(0..5);
+    const CODE_WORDS: Range<usize> = 0..5;
+    const IS_REPACKED: bool = true;
     const IN_ORDER: bool = false;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 16;
@@ -67,7 +68,8 @@ pub(crate) struct Q5_1;
 
 impl Decoder for Q5_1 {
     const FORMAT: Format = Format::Q5_1;
-    const REPACKED_WORDS: Option<Range<usize>> = Some(1..6);
+    const CODE_WORDS: Range<usize> = 1..6;
+    const IS_REPACKED: bool = true;
     const IN_ORDER: bool = false;
     const PLANE: Plane = Plane::None;
     const SHAPE: Shape = Shape::small(32, Codes::Plain(31));
@@ -114,7 +116,8 @@ pub(crate) struct Q2_0;
 
 impl Decoder for Q2_0 {
     const FORMAT: Format = Format::Q2_0;
-    const REPACKED_WORDS: Option<Range<usize>> = Some(0..4);
+    const CODE_WORDS: Range<usize> = 0..4;
+    const IS_REPACKED: bool = true;
     const LIGHT: bool = false;
     const PLANE: Plane = Plane::Front(2);
     const ZERO: u8 = 1;

@@ -56,6 +56,7 @@ fn apply<L: Lanes>(l: L, bytes: &Operands, seed: u64, fused: bool) -> Results {
     each!(integers: add8(a, b), add16(a, b), add32(a, b), max32(a, b), greater8(a, b), mul16(a, b), mul32(a, b));
     each!(integers: dot16(a, b), narrow(small), split_bytes(a), table(&table), shuffle(a, nibbles), pin(a));
     each!(integers: transpose(rows.part(0, 16)), load_u16(&bytes[0][1..]), pick_bytes(a, [3, 0, 0, 2]));
+    each!(integers: dot8(l.mask(a, 0x7f7f_7f7f), b));
     each!(floats: to_f32(a), add(a, b), sub(a, b), mul(a, b), f16_pair(a), load_f16(&bytes[0][1..]));
     each!(floats: div(a, b), max(a, b), splat_f16(&bytes[0][1..]));
     each!(integers: zero_below(a, b, c), load_i8(&bytes[0][1..]), zip(a, b), min8(a, b), zip8(a, b));

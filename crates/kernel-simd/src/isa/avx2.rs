@@ -42,6 +42,7 @@ unsafe impl Lanes for Avx2 {
         }
         fn mul16(self, a: V, b: V) -> V { _mm256_mullo_epi16(a, b) }
         fn mul32(self, a: V, b: V) -> V { _mm256_mullo_epi32(a, b) }
+        fn dot8(self, codes: V, activations: V) -> V { _mm256_maddubs_epi16(codes, activations) }
         fn dot16(self, a: V, b: V) -> V { _mm256_madd_epi16(a, b) }
         fn split_bytes(self, a: V) -> [V; 2] {
             [_mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(a)), _mm256_srai_epi16::<8>(a)]
@@ -137,11 +138,7 @@ fn pin(mut a: V) -> V {
     a
 }
 
-impl BytePairs for Avx2 {
-    intrinsics! {
-        fn dot8(self, codes: V, activations: V) -> V { _mm256_maddubs_epi16(codes, activations) }
-    }
-}
+impl BytePairs for Avx2 {}
 
 impl ByteDot for AvxVnni {
     type Lanes = Avx2;

@@ -47,6 +47,7 @@ unsafe impl Lanes for Avx512 {
         }
         fn mul16(self, a: V, b: V) -> V { _mm512_mullo_epi16(a, b) }
         fn mul32(self, a: V, b: V) -> V { _mm512_mullo_epi32(a, b) }
+        fn dot8(self, codes: V, activations: V) -> V { _mm512_maddubs_epi16(codes, activations) }
         fn dot16(self, a: V, b: V) -> V { _mm512_madd_epi16(a, b) }
         fn split_bytes(self, a: V) -> [V; 2] {
             [_mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(a)), _mm512_srai_epi16::<8>(a)]
@@ -169,11 +170,7 @@ fn add_dot16(mut sum: V, a: V, b: V) -> V {
     sum
 }
 
-impl BytePairs for Avx512 {
-    intrinsics! {
-        fn dot8(self, codes: V, activations: V) -> V { _mm512_maddubs_epi16(codes, activations) }
-    }
-}
+impl BytePairs for Avx512 {}
 
 impl ByteDot for Avx512Vnni {
     type Lanes = Avx512;

@@ -9,6 +9,8 @@ pub(crate) type Vector<D> = <<D as ByteDot>::Lanes as Lanes>::V;
 
 /// For [`Lanes::pick_bytes`]: a lane as it is.
 pub(crate) const WHOLE_LANE: [u8; 4] = [0, 1, 2, 3];
+/// Its low 16 bits, twice.
+pub(crate) const LOW_HALF_TWICE: [u8; 4] = [0, 1, 0, 1];
 
 /// A way to multiply bytes. Each *step* adds, in each lane, the products of four codes and four activations.
 pub(crate) trait ByteDot: Token {
@@ -55,17 +57,15 @@ pub(crate) trait ByteDot: Token {
     }
 }
 
-/// An instruction set that multiplies unsigned by signed bytes, and adds neighbouring products into 16 bits.
+/// An instruction set whose byte product is [`Lanes::dot8`].
 #[allow(dead_code, reason = "only x86 has such an instruction")]
-pub(crate) trait BytePairs: Lanes {
-    fn dot8(self, codes: Self::V, activations: Self::V) -> Self::V;
-}
+pub(crate) trait BytePairs: Lanes {}
 
 impl<L: BytePairs> ByteDot for L {
     type Lanes = L;
     type Sum = L::V;
     const WIDE_SUMS: bool = false;
-    const SCALE_BYTES: [u8; 4] = [0, 1, 0, 1];
+    const SCALE_BYTES: [u8; 4] = LOW_HALF_TWICE;
 
     #[inline(always)]
     fn lanes(self) -> L {

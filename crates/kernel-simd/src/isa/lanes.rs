@@ -64,6 +64,14 @@ pub(crate) unsafe trait Lanes: Token {
     /// The low and the high byte of each 16 bits, sign-extended.
     fn split_bytes(self, a: Self::V) -> [Self::V; 2];
 
+    /// In each 16 bits, the sum of the two products of codes up to 127 and i8. Where it is one instruction, the codes are
+    /// any u8.
+    #[inline(always)]
+    fn dot8(self, codes: Self::V, activations: Self::V) -> Self::V {
+        let ([even, odd], [a, b]) = (self.split_bytes(codes), self.split_bytes(activations));
+        self.add16(self.mul16(even, a), self.mul16(odd, b))
+    }
+
     /// These 16 bytes in each 128 bits.
     fn table(self, bytes: &[u8; 16]) -> Self::V;
     /// Within each 128 bits, the byte of `table` that each byte of `indices`, all under 16, names.

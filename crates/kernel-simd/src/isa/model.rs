@@ -178,9 +178,7 @@ unsafe impl<const N: usize> Lanes for Model<N> {
     fn load_i8(self, bytes: &[u8]) -> [u32; N] {
         from_fn(|lane| bytes[lane] as i8 as u32)
     }
-}
 
-impl<const N: usize> BytePairs for Model<N> {
     /// Saturates, as `pmaddubsw` does.
     #[inline(never)]
     fn dot8(self, codes: [u32; N], activations: [u32; N]) -> [u32; N] {
@@ -193,6 +191,8 @@ impl<const N: usize> BytePairs for Model<N> {
         })
     }
 }
+
+impl<const N: usize> BytePairs for Model<N> {}
 
 impl<const N: usize> ByteDot for Wide<N> {
     type Lanes = Model<N>;

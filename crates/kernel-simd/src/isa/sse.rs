@@ -88,6 +88,7 @@ unsafe impl<T: Sse> Lanes for Xmm<T> {
         }
         fn mul16(self, a: V, b: V) -> V { _mm_mullo_epi16(a, b) }
         fn mul32(self, a: V, b: V) -> V { _mm_mullo_epi32(a, b) }
+        fn dot8(self, codes: V, activations: V) -> V { _mm_maddubs_epi16(codes, activations) }
         fn dot16(self, a: V, b: V) -> V { _mm_madd_epi16(a, b) }
         fn split_bytes(self, a: V) -> [V; 2] { [_mm_srai_epi16::<8>(_mm_slli_epi16::<8>(a)), _mm_srai_epi16::<8>(a)] }
         fn table(self, bytes: &[u8; 16]) -> V { cast(*bytes) }
@@ -122,8 +123,4 @@ fn pin(mut a: V) -> V {
     a
 }
 
-impl BytePairs for Xmm<Sse41> {
-    intrinsics! {
-        fn dot8(self, codes: V, activations: V) -> V { _mm_maddubs_epi16(codes, activations) }
-    }
-}
+impl BytePairs for Xmm<Sse41> {}

@@ -10,6 +10,7 @@ use crate::decode::decoder::{Block, Decoder};
 use crate::decode::repacked::Repacked;
 use crate::decode::shape::{Codes, MAX_GROUPS, RUN, RUNS_IN_CHUNK, STEPS_IN_RUN};
 use crate::isa::code_book::Indices;
+use crate::isa::dot::LOW_HALF_TWICE;
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::{vector_struct, view, view_mut};
 use crate::isa::unroll::unroll;
@@ -128,7 +129,7 @@ impl Decoders {
 
     /// From the routines for `F` and for `Repacked<F>`. The second is not compiled unless the format is repacked.
     pub(crate) const fn among<F: Decoder>(stored: Decode, repacked: Decode) -> Self {
-        Self { stored, prepared: if F::REPACKED_WORDS.is_some() { repacked } else { stored } }
+        Self { stored, prepared: if F::IS_REPACKED { repacked } else { stored } }
     }
 }
 
@@ -185,12 +186,22 @@ pub(crate) fn decode_scales<L: Lanes, F: Decoder>(
         return;
     }
     out.d[0] = scales.d[0];
-    for group in 0..groups {
-        out.groups[group] = l.pick_bytes(scales.groups[group], scale_bytes);
+    if const { F::HAS_GROUP_BYTES && !F::SHAPE.has_minimums() } && scale_bytes == LOW_HALF_TWICE {
+        // Signed bytes widen faster to 16 bits than to 32. Unless pinned, each shuffle is compiled as two.
+        let bytes = l.table(&[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]);
+        let halves = [l.pin(l.pick_bytes(bytes, LOW_HALF_TWICE)), l.pin(l.pick_bytes(bytes, [2, 3, 2, 3]))];
+        unroll!(four < MAX_GROUPS / 4, {
+            let pairs = l.split_bytes(scales.group_bytes[four]);
+            unroll!(group < 4, out.groups[4 * four + group] = l.shuffle(pairs[group % 2], halves[group / 2]));
+        });
+    } else {
+        for group in 0..groups {
+            out.groups[group] = l.pick_bytes(scales.groups[group], scale_bytes);
+        }
     }
     if const { F::SHAPE.has_minimums() } {
         for pair in 0..groups / 2 {
-            out.minimums[pair] = l.or(scales.minimums[2 * pair], l.shl(scales.minimums[2 * pair + 1], 16));
+            out.minimums[pair] = scales.minimums[pair];
         }
     }
 }

@@ -96,7 +96,25 @@ pub(crate) fn interleaved_block<L: Lanes, F: Decoder>(l: L, bytes: &[u8], strips
 pub(crate) fn stored_block<'a, L: Lanes, F: Decoder>(l: L, rows: LaneBytes<'_>, words: &'a mut [u8]) -> Block<'a, L> {
     let words = &mut words[..F::WORDS * size_of::<L::V>()];
     transpose_words(l, const { BlockParts::of::<F>() }, rows, words);
-    let plane = if const { matches!(F::PLANE, Plane::None) } {
+    Block::new(l, words, stored_plane::<L, F>(l, rows))
+}
+
+/// The same for the scales alone. The other `words` stay as they are.
+#[inline(always)]
+pub(crate) fn stored_scales<'a, L: Lanes, F: Decoder>(l: L, rows: LaneBytes<'_>, words: &'a mut [u8]) -> Block<'a, L> {
+    let (start, vector) = (const { BlockParts::of::<F>() }.starts().0, size_of::<L::V>());
+    // Scales take at most four words at each end.
+    for (first, has_scales) in [(0, F::CODE_WORDS.start > 0), (F::WORDS - 4, F::CODE_WORDS.end < F::WORDS)] {
+        if has_scales {
+            write(&mut words[first * vector..], l.four_words(rows, start + 4 * first));
+        }
+    }
+    Block::new(l, words, stored_plane::<L, F>(l, rows))
+}
+
+#[inline(always)]
+fn stored_plane<L: Lanes, F: Decoder>(l: L, rows: LaneBytes<'_>) -> L::V {
+    if const { matches!(F::PLANE, Plane::None) } {
         l.zero()
     } else if const { matches!(F::PLANE, Plane::Front(1)) } {
         l.mask(l.four_words(rows, 0)[0], 0xff)
@@ -104,8 +122,7 @@ pub(crate) fn stored_block<'a, L: Lanes, F: Decoder>(l: L, rows: LaneBytes<'_>, 
         l.f16_pair(l.four_words(rows, 0)[0])[0]
     } else {
         l.f16_pair(l.four_words(rows, F::BLOCK_BYTES - 16)[3])[1]
-    };
-    Block::new(l, words, plane)
+    }
 }
 
 /// Interleaves some strips of a panel into their places in `out`. It reports one unit of work for each run of each.

@@ -3,13 +3,10 @@
 use kernel_formats::BlockParts as Numbers;
 
 use super::interleave::{BlockParts, interleaved_block};
-use crate::decode::decoder::Decoder;
+use crate::decode::decoder::{Decoder, MOST_WORDS};
 use crate::decode::repacked::Repacked;
 use crate::decode::shape::{STEP, STEPS_IN_RUN};
 use crate::isa::lanes::Lanes;
-
-/// The longest block of a format that is repacked: Q6_K's.
-const MOST_BYTES: usize = 210;
 
 /// One tier's routines for one format.
 #[derive(Clone, Copy)]
@@ -23,9 +20,10 @@ pub(super) struct RepackRoutines {
 impl RepackRoutines {
     /// `None` if the format stays as the file has it.
     pub(super) const fn of<L: Lanes, F: Decoder, const STRIPS: usize>() -> Option<Self> {
-        match F::REPACKED_WORDS {
-            Some(_) => Some(Self { repack: repack::<L, F, STRIPS>, restore: restore::<L, F, STRIPS> }),
-            None => None,
+        if F::IS_REPACKED {
+            Some(Self { repack: repack::<L, F, STRIPS>, restore: restore::<L, F, STRIPS> })
+        } else {
+            None
         }
     }
 }
@@ -60,7 +58,7 @@ fn restore<L: Lanes, F: Decoder, const STRIPS: usize>(block: &[u8], row: usize, 
             }
         },
     );
-    let packed = &mut [0; MOST_BYTES][..F::BLOCK_BYTES];
+    let packed = &mut [0; 4 * (MOST_WORDS + 1)][..F::BLOCK_BYTES];
     F::FORMAT.integer_form().and_then(|form| form.pack(&numbers, packed).ok()).expect("the format is quantised");
     // The scales are moved as they are, since not every pattern of bits survives being a number.
     let first = const { BlockParts::of::<F>() }.starts().0;

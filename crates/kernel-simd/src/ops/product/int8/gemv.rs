@@ -18,6 +18,7 @@ use crate::blocking::prefetch::StreamPrefetcher;
 use crate::blocking::sums::{BLOCK_COLUMNS, Sums};
 use crate::cpu::fetch::{Fetch, STREAM_TURN, gains_from_two_streams};
 use crate::cpu::profile::{avoids_l1, may_avoid_l1};
+use crate::cpu::thresholds::multiplies_along_rows;
 use crate::decode::decoder::{Block, Decoder};
 use crate::decode::shape::RUNS_IN_CHUNK;
 use crate::isa::code_book::Indices;
@@ -50,13 +51,13 @@ pub(crate) type Gemv = fn(Portion<'_>, RowRecords<'_>, &mut [u8], Sums<'_>);
 
 /// The loop over a large block's runs is most of the code, and long enough to hide a choice of order. So one routine
 /// serves both orders, if one decoder does.
-const fn serves_both_orders<F: Decoder>() -> bool {
-    F::RUNS == RUNS_IN_CHUNK && F::READS_BOTH_ORDERS
+const fn serves_both_orders<M: Method, F: Decoder>() -> bool {
+    F::RUNS == RUNS_IN_CHUNK && F::READS_BOTH_ORDERS && !multiplies_along_rows::<M::Dot, F>()
 }
 
 /// The routine for one row by weights in file order.
 pub(super) const fn for_file_order<M: Method, F: Decoder, const STRIPS: usize>() -> Gemv {
-    if serves_both_orders::<F>() {
+    if serves_both_orders::<M, F>() {
         by_strips::<M, F, STRIPS, true, true>
     } else {
         by_strips::<M, F, STRIPS, true, false>
@@ -67,7 +68,7 @@ pub(super) const fn for_file_order<M: Method, F: Decoder, const STRIPS: usize>()
 pub(super) const fn for_prepared<M: Method, F: Decoder, const STRIPS: usize>() -> Gemv {
     match F::RUNS {
         1 => by_panels::<M, F, 1, STRIPS>,
-        _ if serves_both_orders::<F>() => by_strips::<M, F, STRIPS, true, true>,
+        _ if serves_both_orders::<M, F>() => by_strips::<M, F, STRIPS, true, true>,
         _ => by_strips::<M, F, STRIPS, false, true>,
     }
 }

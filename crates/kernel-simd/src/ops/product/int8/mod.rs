@@ -1,5 +1,6 @@
 //! The int8 kernel: weights are decoded a panel and a chunk at a time, and multiplied by rounded activations.
 
+mod along_rows;
 mod chunk_prefetcher;
 mod decoding_microkernel;
 pub(crate) mod dot_microkernel;

@@ -1,19 +1,22 @@
 //! The int8 kernel's routes, and the rows and the weights that each is for.
 
+use super::along_rows;
 use super::decoding_microkernel::{self, DecodingRoutine};
 use super::gemv::{self, Gemv};
 use super::microkernel::accumulators::ByteMethod;
 use super::row_by_row::{self, RowByRowRoutine};
 use crate::cpu::fetch::gains_from_two_streams;
 use crate::cpu::profile::avoids_l1;
-use crate::cpu::thresholds::{decodes_in_microkernel, decoding_microkernel_rows, row_by_row_rows};
+use crate::cpu::thresholds::{
+    decodes_in_microkernel, decoding_microkernel_rows, multiplies_along_rows, row_by_row_rows,
+};
 use crate::decode::decoder::Decoder;
 use crate::decode::repacked::Repacked;
 use crate::ops::product::route::{Routes, Weights};
 
 #[derive(Clone, Copy)]
 pub(super) enum Route {
-    /// One row meets each strip as it is transposed and decoded.
+    /// One row meets each strip as it is decoded: along its rows, or else transposed.
     GemvInFileOrder(Gemv),
     /// One row meets both halves of the weights at once.
     TwoStreams(Gemv),
@@ -43,11 +46,11 @@ impl FormatRoutes {
         Self { table: Routes::new(Route::DecodedChunks), row_by_row_rows: 0, filled_up_rows: None };
 
     pub(super) const fn of<M: ByteMethod, F: Decoder, const STRIPS: usize>() -> Self {
-        let stored = gemv::for_file_order::<M, F, STRIPS>();
-        match F::REPACKED_WORDS {
-            Some(_) => Self::with::<M, Repacked<F>, STRIPS>(stored),
-            None => Self::with::<M, F, STRIPS>(stored),
-        }
+        let stored = match multiplies_along_rows::<M::Dot, F>() {
+            true => along_rows::multiply::<M, F>,
+            false => gemv::for_file_order::<M, F, STRIPS>(),
+        };
+        if F::IS_REPACKED { Self::with::<M, Repacked<F>, STRIPS>(stored) } else { Self::with::<M, F, STRIPS>(stored) }
     }
 
     /// For prepared weights that `F` decodes.
