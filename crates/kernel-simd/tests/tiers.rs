@@ -5,8 +5,10 @@
 
 use std::io::Write;
 
-use kernel_api::{Call, Device, Format, KernelKey, Layout, Operation, Precision, Projection, Provider, Scope, Serial};
-use kernel_api::{Capabilities, Executor, OperandKey, Target, TensorView, TensorViewMut, WeightsRef};
+use kernel_api::{
+    Call, Device, Format, KernelKey, Layout, OperandKey, Operation, Precision, Projection, Provider, Scope, Serial,
+};
+use kernel_api::{Capabilities, Executor, Target, TensorView, TensorViewMut, WeightsRef};
 use kernel_scalar::Scalar;
 use kernel_simd::{DESCRIPTOR, Simd};
 use kernel_testkit::{Conformance, CountingAllocator, activations, weights};
@@ -142,6 +144,19 @@ fn every_tier_gives_the_bits_of_the_scalar_provider() {
                 let scalar = product_bits(&Scalar, &key.with_capabilities(class), shape);
                 assert!(product_bits(&Simd, &key, shape) == scalar, "{key} differs at {shape:?}");
             }
+        }
+    }
+}
+
+/// Such rows share their sets of L1, so one strip runs behind the other. With one column, the activations are the rows.
+#[test]
+fn f32_rows_that_lie_whole_pages_apart_give_the_bits_of_the_scalar_provider() {
+    for tier in chosen().into_iter().filter(|tier| tier.capabilities().contains("fma")) {
+        let mut keys = DESCRIPTOR.kernels().iter().flat_map(|kernel| kernel.keys(tier));
+        let key = keys.find(|key| key.operation() == Operation::Matmul && key.weights() == OperandKey::F32).unwrap();
+        for shape in [[1, 41, 1024], [3, 24, 1024], [41, 1, 1024], [3, 1, 1024]] {
+            let scalar = product_bits(&Scalar, &key.with_capabilities(Capabilities::new(&["fma"])), shape);
+            assert!(product_bits(&Simd, &key, shape) == scalar, "{key} differs at {shape:?}");
         }
     }
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use kernel_api::{Call, Dots, Error, Executor, FloatRows, Scope, for_each_chunk};
 
-use super::file_order::{LINE_WORDS, lookahead};
+use super::file_order::{LINE_WORDS, add_two_strips, lookahead};
 use crate::cpu::fetch::{LINES_FAR, SHORT_ROW};
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::{CACHE_LINE, prefetch_line_far};
@@ -42,9 +42,23 @@ pub(super) fn routine<L: Lanes>(dots: &Dots<'_>, first: usize, sums: &mut [f32])
     l.enter(
         #[inline(always)]
         move || {
+            if const { L::LANES < LINE_WORDS } && dots.weights.parts().1 == 0 {
+                // The activations take the part of weights in file order.
+                for (first, sums) in (first..).step_by(2 * L::LANES).zip(sums.chunks_mut(2 * L::LANES)) {
+                    let (rows, shared) =
+                        (stored(dots.activations, first, sums.len()), dots.weights.row(0).as_chunks().0);
+                    let both = add_two_strips::<L, 1>(l, &rows, shared, [[l.zero(); 2]]);
+                    sums.copy_from_slice(&bytemuck::cast_slice(&both)[..sums.len()]);
+                }
+                return;
+            }
             for (first, sums) in (first..).step_by(L::LANES).zip(sums.chunks_mut(L::LANES)) {
                 let [x, w] = [stored(dots.activations, first, sums.len()), stored(dots.weights, first, sums.len())];
-                let sum = if w.stride == 0 { strip::<L, true>(l, x, w) } else { strip::<L, false>(l, x, w) };
+                let sum = if const { L::LANES == LINE_WORDS } && w.stride == 0 {
+                    strip::<L, true>(l, x, w)
+                } else {
+                    strip::<L, false>(l, x, w)
+                };
                 sums.copy_from_slice(&bytemuck::cast_slice(&[sum])[..sums.len()]);
             }
         },

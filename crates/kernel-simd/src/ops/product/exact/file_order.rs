@@ -15,12 +15,15 @@ use crate::blocking::sums::Sums;
 use crate::cpu::fetch::{DISTANCE, LINES_FAR, LINES_NEAR, SHORT_ROW};
 use crate::isa::lanes::Lanes;
 use crate::isa::memory::{CACHE_LINE, prefetch_line_far};
-use crate::isa::rows::{LaneBytes, StoredRows};
+use crate::isa::rows::{LaneBytes, LaneRows, StoredRows};
 use crate::isa::token::Token;
 use crate::isa::unroll::unroll;
 use crate::weights::element::Element;
 
 pub(super) const LINE_WORDS: usize = CACHE_LINE / 4;
+
+/// Addresses this far apart share a set of L1.
+const L1_PERIOD: usize = 4096;
 
 /// As a [`Microkernel`](super::microkernel::Microkernel), for rows whose length is a multiple of a line. The pair is
 /// the first row's number among the sums, and the exponent for [`Arithmetic::is_safe`].
@@ -89,7 +92,91 @@ fn load<L: Lanes>(l: L, line: LaneBytes<'_>) -> [L::V; LINE_WORDS] {
     square
 }
 
-/// A [`FileOrderRoutine`] for narrower vectors, and weights of 16 or 32 bits.
+/// A [`FileOrderRoutine`] for narrower vectors, and weights of 32 bits.
+pub(super) fn two_strips_of_words<L: Lanes, const ROWS: usize>(
+    rows: StoredRows<'_>,
+    x: &[Turn],
+    (first, _): (usize, u8),
+    mut sums: Sums<'_>,
+) -> bool {
+    let l = L::detected();
+    l.enter(
+        #[inline(always)]
+        move || sums.store(first, add_two_strips::<L, ROWS>(l, &rows, x, sums.load(first))),
+    );
+    true
+}
+
+/// Adds the products of two strips of f32, which take turns so that neither waits for its last sum. They need no buffer,
+/// since the second runs some lines behind the first if all rows share their sets of L1.
+#[inline(always)]
+pub(super) fn add_two_strips<L: Lanes, const ROWS: usize>(
+    l: L,
+    rows: &StoredRows<'_>,
+    x: &[Turn],
+    mut acc: [[L::V; 2]; ROWS],
+) -> [[L::V; 2]; ROWS] {
+    let (lines, sources) = (rows.len / CACHE_LINE, [rows.strip(L::LANES), rows.skip(L::LANES).strip(L::LANES)]);
+    let has_second = rows.count > L::LANES;
+    let lag = match has_second {
+        true if rows.stride.is_multiple_of(L1_PERIOD) => lines.min(2 * LINES_NEAR),
+        true => 0,
+        false => lines,
+    };
+    let (x, lookahead) = (x.as_chunks::<ROWS>().0.as_chunks().0, lookahead(rows, 2 * L::LANES, LINES_NEAR));
+    let strips = TwoStrips { l, sources, x, lookahead, lag };
+    for line in 0..lag {
+        strips.add_line::<true, false>(&mut acc, line);
+    }
+    for line in lag..lines {
+        strips.add_line::<true, true>(&mut acc, line);
+    }
+    for line in lines..lines + if has_second { lag } else { 0 } {
+        strips.add_line::<false, true>(&mut acc, line);
+    }
+    acc
+}
+
+struct TwoStrips<'a, L, const ROWS: usize> {
+    l: L,
+    sources: [LaneRows<'a>; 2],
+    /// For each line of the weights.
+    x: &'a [[[Turn; ROWS]; LINE_WORDS / TURN]],
+    lookahead: RowLookahead,
+    /// The lines by which the second strip runs behind.
+    lag: usize,
+}
+
+impl<L: Lanes, const ROWS: usize> TwoStrips<'_, L, ROWS> {
+    #[inline(always)]
+    fn add_line<const FIRST: bool, const SECOND: bool>(&self, acc: &mut [[L::V; 2]; ROWS], line: usize) {
+        let (l, runs) = (self.l, [FIRST, SECOND]);
+        let places = [if FIRST { line } else { 0 }, if SECOND { line - self.lag } else { 0 }];
+        let x = [&self.x[places[0]], &self.x[places[1]]];
+        let bytes = [
+            self.sources[0].part(CACHE_LINE * places[0], CACHE_LINE),
+            self.sources[1].part(CACHE_LINE * places[1], CACHE_LINE),
+        ];
+        let mut plans = [self.lookahead.during(places[0]), self.lookahead.during(places[1])];
+        plans[1].start = plans[1].start.wrapping_add(plans[1].stride.wrapping_mul(L::LANES));
+        unroll!(
+            turn < LINE_WORDS / TURN,
+            unroll!(strip < 2, {
+                if runs[strip] {
+                    (0..L::LANES * TURN / LINE_WORDS).for_each(|_| plans[strip].fetch_next());
+                    let words = l.four_words(bytes[strip], 16 * turn);
+                    for depth in 0..TURN {
+                        for row in 0..ROWS {
+                            acc[row][strip] = l.mul_add(acc[row][strip], words[depth], &x[strip][turn][row], depth);
+                        }
+                    }
+                }
+            })
+        );
+    }
+}
+
+/// A [`FileOrderRoutine`] for narrower vectors, and weights of 16 bits.
 pub(super) fn two_strips<L: Lanes, E: Element, const ROWS: usize>(
     rows: StoredRows<'_>,
     x: &[Turn],
@@ -102,10 +189,7 @@ pub(super) fn two_strips<L: Lanes, E: Element, const ROWS: usize>(
         move || {
             let (lines, turns, count) = (rows.len / CACHE_LINE, CACHE_LINE / E::BYTES / TURN, 2 * L::LANES);
             // Two 16-bit values share a lane, so neighbouring rows must be in the same lane of two vectors.
-            let sources = match E::BYTES {
-                4 => [rows.strip(L::LANES), rows.skip(L::LANES).strip(L::LANES)],
-                _ => [rows.every_other(0).strip(L::LANES), rows.every_other(1).strip(L::LANES)],
-            };
+            let sources = [rows.every_other(0).strip(L::LANES), rows.every_other(1).strip(L::LANES)];
             let (mut acc, mut buffers) = (sums.load::<L::V, ROWS, 2>(first), [[[l.zero(); 2]; LINE_WORDS]; 2]);
             let ([mut ready, mut next], lookahead) = (buffers.each_mut(), lookahead(&rows, count, LINES_NEAR));
             for line in 0..=lines {
@@ -114,7 +198,7 @@ pub(super) fn two_strips<L: Lanes, E: Element, const ROWS: usize>(
                     if line < lines {
                         (0..count / 4).for_each(|_| plan.fetch_next());
                         let bytes = sources[quarter / 2].part(CACHE_LINE * line, CACHE_LINE);
-                        transpose_quarter::<L, E>(l, bytes, quarter, next);
+                        transpose_quarter(l, bytes, quarter, next);
                     }
                     if line > 0 {
                         let (x, bytes) =
@@ -140,16 +224,11 @@ pub(super) fn two_strips<L: Lanes, E: Element, const ROWS: usize>(
 
 /// Leaves each depth's values of all rows side by side.
 #[inline(always)]
-fn transpose_quarter<L: Lanes, E: Element>(
-    l: L,
-    rows: LaneBytes<'_>,
-    quarter: usize,
-    out: &mut [[L::V; 2]; LINE_WORDS],
-) {
+fn transpose_quarter<L: Lanes>(l: L, rows: LaneBytes<'_>, quarter: usize, out: &mut [[L::V; 2]; LINE_WORDS]) {
     for part in quarter % 2 * 2..quarter % 2 * 2 + 2 {
         for (out, word) in out[4 * part..].iter_mut().zip(l.four_words(rows, 16 * part)) {
-            if E::BYTES == 4 || quarter < 2 {
-                out[quarter / 2] = word;
+            if quarter < 2 {
+                out[0] = word;
             } else {
                 *out =
                     [l.or(l.mask(out[0], 0xffff), l.shl(word, 16)), l.or(l.shr(out[0], 16), l.mask(word, 0xffff_0000))];

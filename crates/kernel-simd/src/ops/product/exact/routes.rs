@@ -100,6 +100,8 @@ impl<L: Lanes, const ROWS: usize, const STRIPS: usize, const IN_PLACE: usize> Ta
         let (file_order, file_order_rows) = if Self::VECTOR_IS_LINE {
             let routines = by_height!(FileOrderRoutine, ROWS, M => file_order::one_strip::<MultiplyAdd<L, E>, M>);
             (routines, min(transposing_rows(E::BYTES), CONVERTING_ROWS))
+        } else if E::BYTES == F32::BYTES {
+            (by_height!(FileOrderRoutine, VERY_FEW, M => file_order::two_strips_of_words::<L, M>), min(VERY_FEW, ROWS))
         } else {
             (by_height!(FileOrderRoutine, VERY_FEW, M => file_order::two_strips::<L, E, M>), min(VERY_FEW, ROWS))
         };
