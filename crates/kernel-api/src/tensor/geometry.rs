@@ -115,7 +115,11 @@ impl Geometry {
     }
 
     fn strides_along(&self, axis: usize) -> usize {
-        self.dims[axis] / self.values_per_stride(axis)
+        // Every view asks this for each axis, and a division takes dozens of cycles.
+        match self.values_per_stride(axis) {
+            values if values.is_power_of_two() => self.dims[axis] >> values.trailing_zeros(),
+            values => self.dims[axis] / values,
+        }
     }
 
     fn checked_extent(&self) -> Option<usize> {

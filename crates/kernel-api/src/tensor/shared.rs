@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use kernel_formats::Format;
 
+use crate::runtime::aligned::ALIGNMENT;
 use crate::tensor::finish::Finish;
 use crate::tensor::geometry::Geometry;
 use crate::tensor::output::TensorViewMut;
@@ -38,20 +39,43 @@ impl<'a> SharedOutput<'a> {
         unsafe { deliver(&self.finish, column, values, &mut *self.entries(index, column..column + values.len())) };
     }
 
-    /// Decodes a whole row.
+    /// Decodes entries from `column` on in the row at `index`.
     ///
     /// # Safety
     ///
-    /// Nothing may write the row meanwhile.
+    /// Nothing may write them meanwhile.
     #[inline]
-    pub(crate) unsafe fn load(&self, index: &[usize], out: &mut [f32]) {
+    pub(crate) unsafe fn load(&self, index: &[usize], column: usize, out: &mut [f32]) {
         // SAFETY: the caller's promise, and every entry is initialised.
-        let bytes = unsafe { (*self.entries(index, 0..out.len())).assume_init_ref() };
+        let bytes = unsafe { (*self.entries(index, column..column + out.len())).assume_init_ref() };
         if self.geometry.format == Format::F32 {
             bytemuck::cast_slice_mut(out).copy_from_slice(bytes);
         } else {
             self.geometry.format.decode(bytes, out).expect("the lengths agree");
         }
+    }
+
+    /// Some columns of some `rows` along an `axis` from `index` on, if they are one stretch in which each row is whole
+    /// cache lines of f32, and a store would only copy values there.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else may use these entries while the result lives.
+    #[inline]
+    #[expect(clippy::mut_from_ref, reason = "the caller promises that the entries are its own")]
+    pub(crate) unsafe fn lines_mut(
+        &self,
+        index: &[usize],
+        (axis, rows): (usize, usize),
+        columns: Range<usize>,
+    ) -> Option<&mut [f32]> {
+        let (len, first, shape) = (columns.len(), self.entries(index, columns), self.geometry.shape());
+        assert!(rows == 1 || (index.len() + 1 == shape.len() && index[axis] + rows <= shape[axis]));
+        let suits = self.finish.is_plain()
+            && (first.addr() | first.len()).is_multiple_of(ALIGNMENT)
+            && (rows == 1 || self.geometry.strides()[axis] == first.len());
+        // SAFETY: the caller's promise. A plain output is f32, and these entries are in it, initialised and aligned.
+        suits.then(|| unsafe { std::slice::from_raw_parts_mut(first.cast(), rows * len) })
     }
 
     /// Whole rows of an f32 output, from `index` on along the last of the leading axes, which must have no gaps.

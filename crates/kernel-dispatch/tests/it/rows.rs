@@ -78,6 +78,63 @@ fn equal_scores_come_in_order_of_place_and_nan_comes_last() {
     assert_eq!(places, [2, 5, 1, 4, 3, 0]);
 }
 
+#[test]
+fn the_largest_values_of_a_long_row_are_those_that_a_stable_sort_puts_first() {
+    let noise = activations(1000, 1);
+    let rows: [fn(usize, f32) -> f32; 5] = [
+        |_, x| x,
+        |_, x| (2.0 * x).round(),
+        |place, _| place as f32,
+        |place, _| -(place as f32),
+        |place, x| if place % 97 == 96 { x } else { f32::NAN },
+    ];
+    let dispatcher = standard().build().unwrap();
+    for (nth, value) in rows.into_iter().enumerate() {
+        let row: Vec<_> = noise.iter().enumerate().map(|(place, &x)| value(place, x)).collect();
+        let mut sorted: Vec<_> = (0..row.len() as u32).collect();
+        sorted.sort_by(|&a, &b| {
+            let (a, b) = (row[a as usize], row[b as usize]);
+            b.partial_cmp(&a).unwrap_or(a.is_nan().cmp(&b.is_nan()))
+        });
+        for count in [1, 2, 8, 40, 499, 501, 1000] {
+            let mut places = vec![u32::MAX; count];
+            dispatcher.top_rows(&row[..], &[], count, &mut places, &mut Scope::new()).unwrap();
+            assert_eq!(places, sorted[..count], "{count} of row {nth}");
+        }
+    }
+}
+
+/// Long rows are cut up and short ones go in bands, in scratch or in the output if that starts a cache line.
+#[test]
+fn steps_give_the_same_values_wherever_the_output_lies_and_however_the_rows_are_cut() {
+    let dispatcher = standard().build().unwrap();
+    for shape @ [outer, inner, len] in [[1, 1, 4097], [2, 2, 4160], [3, 70, 32], [70, 1, 48], [2, 150, 5]] {
+        let count = outer * inner * len;
+        let [x, by_column, by_row] = [count, len, outer * inner].map(|len| activations(len, len as u64));
+        let steps = [
+            RowStep::Add(view(&by_column, &[len]).into()),
+            RowStep::Keep,
+            RowStep::AddProduct(RowInput::Kept, view(&by_row, &[outer, inner, 1]).into()),
+        ];
+        let sums: Vec<_> = (0..count).map(|at| x[at] + by_column[at % len]).collect();
+        let expected: Vec<_> = (0..count).map(|at| sums[at] + sums[at] * by_row[at / len]).collect();
+        let mut memory = vec![0.0; count + 32];
+        let line = memory.as_ptr().align_offset(64);
+        for (start, in_place) in [(line, false), (line, true), (line + 1, false), (line + 1, true)] {
+            memory.fill(7.0);
+            let (out, mut kept) = (&mut memory[start..][..count], vec![0.0; count]);
+            if in_place {
+                out.copy_from_slice(&x);
+            }
+            let rows = if in_place { RowInput::Output } else { view(&x, &shape).into() };
+            let (y, residual) = (output(out, &shape), output(&mut kept, &shape));
+            dispatcher.map_rows_keeping(rows, &steps, y, residual, &mut Scope::new()).unwrap();
+            assert!(bits(out) == bits(&expected) && bits(&kept) == bits(&sums), "{shape:?} from {start}");
+            assert!(memory[..start].iter().chain(&memory[start + count..]).all(|&beside| beside == 7.0));
+        }
+    }
+}
+
 /// Holds one token's table to the angle of each pair, for pairs that are the halves of a head.
 #[track_caller]
 fn assert_turns(rotary: Rotary<'_>, positions: &[i32], magnitude: f64, angle: impl Fn(usize) -> f64) {

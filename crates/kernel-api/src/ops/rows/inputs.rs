@@ -17,8 +17,8 @@ pub struct RowsInputs<'a> {
     pub(super) steps: &'a [RowStep<RowInput<'a>>],
     /// For its shape alone.
     pub(super) geometry: Geometry,
-    /// Whether anything names each of the outputs.
-    pub(super) reads_output: bool,
+    pub(super) step_reads_output: bool,
+    /// By the rows or by a step.
     pub(super) uses_kept: bool,
 }
 
@@ -35,14 +35,14 @@ impl<'a> RowsInputs<'a> {
         steps: &'a [RowStep<RowInput<'a>>],
     ) -> Result<Self, Error> {
         let geometry = Geometry::packed(Format::F32, shape)?;
-        let mut inputs = Self { operation, rows, steps, geometry, reads_output: false, uses_kept: false };
+        let uses_kept = matches!(rows, RowInput::Kept);
+        let mut inputs = Self { operation, rows, steps, geometry, step_reads_output: false, uses_kept };
         if let RowInput::View(view) = &rows {
             view.refuse_scale("rows")?;
             if view.shape() != shape {
                 return Err(inputs.mismatch("rows", view.shape(), format!("{shape:?}")));
             }
         }
-        inputs.note(&rows);
         steps.iter().try_for_each(|step| inputs.check(step))?;
         Ok(inputs)
     }
@@ -63,11 +63,6 @@ impl<'a> RowsInputs<'a> {
     /// The number of steps.
     pub fn step_count(&self) -> usize {
         self.steps.len()
-    }
-
-    fn note(&mut self, input: &RowInput<'_>) {
-        self.reads_output |= matches!(input, RowInput::Output);
-        self.uses_kept |= matches!(input, RowInput::Kept);
     }
 
     fn check(&mut self, step: &RowStep<RowInput<'_>>) -> Result<(), Error> {
@@ -106,7 +101,8 @@ impl<'a> RowsInputs<'a> {
         takes_length: impl Fn(usize) -> bool,
         lengths: &str,
     ) -> Result<(), Error> {
-        self.note(operand);
+        self.step_reads_output |= matches!(operand, RowInput::Output);
+        self.uses_kept |= matches!(operand, RowInput::Kept);
         let shape = match operand {
             RowInput::View(view) => view.require_floats(self.operation, name).map(|()| view.shape())?,
             RowInput::Output | RowInput::Kept => self.shape(),

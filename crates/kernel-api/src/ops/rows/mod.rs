@@ -1,6 +1,5 @@
 //! Operations on rows: each row goes through a short list of steps while it is in the cache.
 
-#[allow(unsafe_code)]
 mod call;
 mod family;
 mod inputs;
@@ -9,6 +8,8 @@ mod row;
 mod series;
 mod step;
 mod top;
+#[allow(unsafe_code)]
+mod worker;
 
 pub use call::RowsCall;
 pub use family::RowsFamily;

@@ -11,7 +11,8 @@ pub trait RowArithmetic: Sync {
     fn sum(&self, row: &mut Row<'_>) -> f32;
 }
 
-/// One row that is not empty, in scratch that starts on a 64-byte boundary.
+/// One row that is not empty, in memory that starts on a 64-byte boundary. If no step of the call looks beyond one
+/// value, it may be a piece of a row, and the operands are then cut alike.
 #[derive(Debug)]
 pub struct Row<'a> {
     pub(super) padded: &'a mut [f32],

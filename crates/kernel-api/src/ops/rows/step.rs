@@ -124,6 +124,17 @@ pub enum RowStep<T> {
 }
 
 impl<T> RowStep<T> {
+    /// Whether each value's result depends on its own place alone.
+    pub(super) fn is_pointwise(&self) -> bool {
+        use RowStep::{Activate, Add, AddProduct, ClampedSwiglu, Keep, Multiply, Scale};
+        matches!(self, Add(_) | Multiply(_) | AddProduct(..) | Scale { .. } | Activate(_) | ClampedSwiglu { .. } | Keep)
+    }
+
+    /// The time for each value, in additions. An exponential takes several.
+    pub(super) fn cost(&self) -> usize {
+        if matches!(self, Self::Activate(_) | Self::ClampedSwiglu { .. } | Self::Softmax(_)) { 6 } else { 1 }
+    }
+
     /// The same step with other operands.
     #[inline]
     pub fn map<'s, U>(&'s self, mut each: impl FnMut(&'s T) -> U) -> RowStep<U> {

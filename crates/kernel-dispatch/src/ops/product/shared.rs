@@ -71,15 +71,18 @@ impl Dispatcher {
 
     /// `copy` has the values of the activations, and is for the weights whose kernels cannot read those in place.
     fn run_groups(&self, call: &mut Call<'_, '_>, copy: TensorView<'_>, scope: &mut Scope) -> Result<(), Error> {
-        for inputs in call.inputs().filter(|inputs| self.server(inputs, copy).kernel.is_none()) {
-            let inputs = ProductFamily::with_copy(&inputs, ACTIVATIONS, copy)?;
-            self.search().route::<ProductFamily>(&inputs, scope, &mut Dry)?;
+        let (mut start, mut next) = (0, self.next_group(call, 0, copy));
+        if !next.is_some_and(|(server, len)| server.kernel.is_some() && len == call.inputs().len()) {
+            for inputs in call.inputs().filter(|inputs| self.server(inputs, copy).kernel.is_none()) {
+                let inputs = ProductFamily::with_copy(&inputs, ACTIVATIONS, copy)?;
+                self.search().route::<ProductFamily>(&inputs, scope, &mut Dry)?;
+            }
         }
-        let mut start = 0;
-        while let Some((server, len)) = self.next_group(call, start, copy) {
+        while let Some((server, len)) = next {
             let x = if server.in_place { *call.activations() } else { copy };
             self.run_group(&mut call.part(x, start..start + len)?, server.kernel, scope)?;
             start += len;
+            next = self.next_group(call, start, copy);
         }
         Ok(())
     }

@@ -27,6 +27,7 @@ use super::route::{self, PIECES_PER_THREAD, Route};
 use super::routines::AttentionRoutines;
 use super::scratch::ScratchSplitter;
 use super::sheet::Line;
+use super::visibility::SEGMENT;
 use crate::blocking::pieces;
 
 /// Multiply-adds in some 10 µs.
@@ -59,9 +60,10 @@ pub(crate) fn attend(
     }
 }
 
-/// The threads that would each get a [`GRAIN`] of work.
+/// The threads that would each get a [`GRAIN`] of work. A short context costs about a segment all the same, since
+/// nothing has prefetched its rows.
 fn useful_workers(job: &Job<'_>) -> usize {
-    let positions = job.inputs.visible(job.inputs.tokens() / 2).len();
+    let positions = job.inputs.visible(job.inputs.tokens() / 2).len().max(SEGMENT);
     let sizes = [job.queries().saturating_add(READ_COST), job.inputs.key_heads(), positions, job.row_length()];
     sizes.into_iter().fold(1, usize::saturating_mul) / GRAIN
 }

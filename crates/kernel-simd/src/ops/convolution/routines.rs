@@ -4,6 +4,7 @@ use kernel_api::FloatRows;
 
 use crate::isa::lanes::Lanes;
 use crate::isa::rows::StoredRows;
+use crate::isa::unroll::unroll;
 use crate::ops::functions::{Activate, activate, get, set};
 
 /// The channels that a thread takes at a time.
@@ -35,24 +36,26 @@ fn transpose<L: Lanes>(rows: FloatRows<'_>, count: usize, first: usize, out: &mu
         move || {
             // Values are read four at a time, so the last few rows may not have enough after them.
             let reach = first + out.len().next_multiple_of(4);
-            for channel in (0..count).step_by(L::LANES) {
-                let strip = L::LANES.min(count - channel);
-                if (channel + strip - 1) * stride + reach > values.len() {
-                    for (at, out) in (first..).zip(&mut *out) {
-                        (channel..channel + strip).for_each(|channel| out[channel] = values[channel * stride + at]);
-                    }
-                    continue;
-                }
-                let bytes = bytemuck::must_cast_slice(&values[channel * stride..]);
-                let lanes = StoredRows { bytes, stride: 4 * stride, count: strip, len: 4 * reach }.strip(L::LANES);
+            let readable = values.len().checked_sub(reach).map_or(0, |last| last / stride.max(1) + 1);
+            let in_vectors = count.min(readable) / L::LANES * L::LANES;
+            if in_vectors > 0 {
+                let bytes = bytemuck::must_cast_slice(values);
+                let len = 4 * ((in_vectors - L::LANES) * stride + reach);
+                // Later strips are later parts of the first one's rows, so that all have the same offsets.
+                let lanes = StoredRows { bytes, stride: 4 * stride, count: L::LANES, len }.strip(L::LANES);
                 for (four, out) in out.chunks_mut(4).enumerate() {
-                    let vectors = l.transpose(lanes.part(4 * (first + 4 * four), 16));
-                    for row in 0..4 {
-                        if let Some(out) = out.get_mut(row) {
-                            set::<L>(out, channel, vectors[row]);
-                        }
+                    for channel in (0..in_vectors.min(CHANNELS) / L::LANES).map(|strip| strip * L::LANES) {
+                        let vectors = l.transpose(lanes.part(4 * (channel * stride + first + 4 * four), 16));
+                        unroll!(row < 4, {
+                            if let Some(out) = out.get_mut(row) {
+                                set::<L>(out, channel, vectors[row]);
+                            }
+                        });
                     }
                 }
+            }
+            for (at, out) in (first..).zip(out) {
+                (in_vectors..count).for_each(|channel| out[channel] = values[channel * stride + at]);
             }
         },
     );

@@ -28,7 +28,9 @@ impl FamilyKernel<RecurrenceFamily> for SimdRecurrence {
     fn run(&self, call: &mut RecurrenceCall<'_>, scope: &mut Scope, executor: &dyn Executor) -> Result<(), Error> {
         self.accepts(call.inputs())?;
         let (is_scan, len) = (call.inputs().operation() == Operation::SelectiveScan, call.inputs().key_length());
-        let rows = (PART / len / LINE * LINE).clamp(LINE, MOST_ROWS);
+        // A scan of one token reads each row once, so its parts need not fit L1.
+        let is_one_sweep = is_scan && call.inputs().output_shape()[1] == 1;
+        let rows = if is_one_sweep { MOST_ROWS } else { (PART / len / LINE * LINE).clamp(LINE, MOST_ROWS) };
         let scratch = len.saturating_mul(rows + BATCH).saturating_add(rows * (BATCH + 1) + 2 * BATCH);
         call.for_each_part(rows, scratch, scope, executor, &|part, scratch| {
             let (state, scratch) = scratch.split_at_mut(rows * len);

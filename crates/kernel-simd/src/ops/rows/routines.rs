@@ -49,6 +49,22 @@ fn operand<L: Lanes>(l: L, values: &[f32], at: usize) -> L::V {
     if let &[all] = values { l.splat_f32(all) } else { get_padded::<L>(values, at) }
 }
 
+/// As [`each_vector`], with the vector of an operand in place of its place. Only the last ones can reach past its end.
+macro_rules! each_pair {
+    ($lanes:ty, $row:expr, $operand:expr, |$x:ident, $a:ident| $result:expr) => {{
+        let (whole, rest) = $row.split_at_mut($operand.len() / LINE * LINE);
+        let operands = $operand.chunks_exact(<$lanes>::LANES);
+        for (vector, values) in bytemuck::cast_slice_mut::<f32, <$lanes>::V>(whole).iter_mut().zip(operands) {
+            let ($x, $a) = (*vector, get::<$lanes>(values, 0));
+            *vector = $result;
+        }
+        each_vector!($lanes, rest, |$x, at| {
+            let $a = get_padded::<$lanes>($operand, whole.len() + at);
+            $result
+        });
+    }};
+}
+
 /// The steps that combine each value with those of operands at the same place.
 #[inline(never)]
 fn pointwise<L: Lanes>(step: RowStep<&[f32]>, row: &mut Row<'_>) {
@@ -56,11 +72,12 @@ fn pointwise<L: Lanes>(step: RowStep<&[f32]>, row: &mut Row<'_>) {
     l.enter(
         #[inline(always)]
         move || match step {
-            RowStep::Add(a) => each_vector!(L, row, |x, at| l.add(x, operand(l, a, at))),
+            RowStep::Add(&[term]) => each_vector!(L, row, |x, _| l.add(x, l.splat_f32(term))),
+            RowStep::Add(a) => each_pair!(L, row, a, |x, a| l.add(x, a)),
             RowStep::Multiply(&[factor]) | RowStep::Scale { factor, bias: 0.0 } => {
                 each_vector!(L, row, |x, _| l.mul(x, l.splat_f32(factor)));
             }
-            RowStep::Multiply(a) => each_vector!(L, row, |x, at| l.mul(x, get_padded::<L>(a, at))),
+            RowStep::Multiply(a) => each_pair!(L, row, a, |x, a| l.mul(x, a)),
             RowStep::AddProduct(a, b) => {
                 each_vector!(L, row, |x, at| l.add(x, l.mul(operand(l, a, at), operand(l, b, at))));
             }
@@ -141,16 +158,20 @@ fn rotate<L: Lanes>(values: &mut [f32], turns: &[f32], pairs: Pairs) {
         #[inline(always)]
         move || {
             let in_vectors = count / L::LANES * L::LANES;
-            for pair in (0..in_vectors).step_by(L::LANES) {
-                let places =
-                    if pairs == Pairs::Adjacent { [2 * pair, 2 * pair + L::LANES] } else { [pair, count + pair] };
-                let own = [get::<L>(values, places[0]), get::<L>(values, places[1])];
-                for (side, at) in places.into_iter().enumerate() {
-                    let other = match pairs {
-                        Pairs::Adjacent => l.shuffle(own[side], l.table(&NEIGHBOURS_SWAPPED)),
-                        Pairs::Halves => own[1 - side],
-                    };
-                    set::<L>(values, at, l.madd(own[side], get::<L>(cosines, at), l.mul(other, get::<L>(sines, at))));
+            if pairs == Pairs::Adjacent {
+                let turns = cosines.chunks_exact(L::LANES).zip(sines.chunks_exact(L::LANES));
+                for (values, (cosines, sines)) in values[..2 * in_vectors].chunks_exact_mut(L::LANES).zip(turns) {
+                    let own = get::<L>(values, 0);
+                    turn(l, [own, l.shuffle(own, l.table(&NEIGHBOURS_SWAPPED))], [cosines, sines], values);
+                }
+            } else {
+                let ((first, second), turns) =
+                    (values.split_at_mut(count), [cosines, sines].map(|all| all.split_at(count)));
+                let (second, later) = (&mut second[..count], [&turns[0].1[..count], &turns[1].1[..count]]);
+                for at in (0..count / L::LANES).map(|vector| vector * L::LANES) {
+                    let own = [get::<L>(first, at), get::<L>(second, at)];
+                    turn(l, own, [&turns[0].0[at..], &turns[1].0[at..]], &mut first[at..]);
+                    turn(l, [own[1], own[0]], [&later[0][at..], &later[1][at..]], &mut second[at..]);
                 }
             }
             for pair in in_vectors..count {
@@ -167,4 +188,10 @@ fn rotate<L: Lanes>(values: &mut [f32], turns: &[f32], pairs: Pairs) {
             }
         },
     );
+}
+
+/// Turns one vector of values, given their partners.
+#[inline(always)]
+fn turn<L: Lanes>(l: L, [own, other]: [L::V; 2], [cosines, sines]: [&[f32]; 2], out: &mut [f32]) {
+    set::<L>(out, 0, l.madd(own, get::<L>(cosines, 0), l.mul(other, get::<L>(sines, 0))));
 }
