@@ -66,7 +66,7 @@ pub(super) fn multiply<M: Method, F: Decoder>(
                     // If the compiler sees that the sets share a record, it broadcasts all of that onto the stack.
                     let (mut integers, record) = (l.zero(), black_box(record));
                     unroll!(run < RUNS_IN_CHUNK, {
-                        if run % SETS == 0 {
+                        if run.is_multiple_of(SETS) {
                             prefetcher.fetch_share::<LanesOf<M>, F>(2 * set + run / SETS);
                         }
                         integers = add_run::<M, F>(l, integers, (block, set), run, record, &pairs);
