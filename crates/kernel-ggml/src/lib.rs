@@ -22,6 +22,7 @@
 //   settings.rs
 //   ggml/         the ggml that is running: its functions, tables, tensors and threads
 //   system/       loaded libraries and mapped pages, on each operating system
+//   prefetch.rs
 //   sync.rs
 mod engine;
 #[allow(unsafe_code)]
@@ -32,6 +33,7 @@ mod ggml;
 #[allow(unsafe_code)]
 mod hooks;
 mod operations;
+mod prefetch;
 mod report;
 mod settings;
 mod sync;

@@ -123,17 +123,17 @@ impl Weights {
 enum State {
     #[default]
     Untried,
-    Copied(Box<Copy>),
+    Copied(Arc<WeightCopy>),
     InFile,
 }
 
-struct Copy {
-    prepared: Prepared,
+pub(crate) struct WeightCopy {
+    pub(crate) prepared: Prepared,
     /// Its addresses, if it has taken over the lock of the file's pages.
     locked: Option<Range<usize>>,
 }
 
-impl Drop for Copy {
+impl Drop for WeightCopy {
     fn drop(&mut self) {
         self.locked.iter().cloned().for_each(system::unlock);
     }
@@ -160,9 +160,9 @@ impl AsRef<[u8]> for Mapped {
 }
 
 impl Weight {
-    pub(crate) fn copy(&self) -> Option<Prepared> {
+    pub(crate) fn copy(&self) -> Option<Arc<WeightCopy>> {
         match &*lock(&self.state) {
-            State::Copied(copy) => Some(copy.prepared.clone()),
+            State::Copied(copy) => Some(copy.clone()),
             State::Untried | State::InFile => None,
         }
     }
@@ -171,9 +171,9 @@ impl Weight {
         matches!(*lock(&self.state), State::Untried)
     }
 
-    fn drop_copy(&self) -> Option<Copy> {
+    fn drop_copy(&self) -> Option<Arc<WeightCopy>> {
         match mem::replace(&mut *lock(&self.state), State::InFile) {
-            State::Copied(copy) => Some(*copy),
+            State::Copied(copy) => Some(copy),
             State::Untried | State::InFile => None,
         }
     }
@@ -183,7 +183,7 @@ impl Weight {
     /// # Safety
     ///
     /// The buffer is live.
-    unsafe fn make_copy(&self, dispatcher: &Dispatcher) -> Option<Copy> {
+    unsafe fn make_copy(&self, dispatcher: &Dispatcher) -> Option<WeightCopy> {
         let start = self.bytes.start;
         // SAFETY: the range lies in a live mapping of a read-only file.
         let release = move |part: Range<usize>| unsafe { system::release(start + part.start..start + part.end) };
@@ -197,19 +197,19 @@ impl Weight {
             let memory = AlignedBytes::zeroed(size).ok()?;
             let addresses = memory.as_ptr().addr()..memory.as_ptr().addr() + size;
             let prepared = dispatcher.prepare_into(source.view(), memory).ok().filter(is_reordered)?;
-            self.move_lock(Copy { prepared, locked: Some(addresses) })?
+            self.move_lock(WeightCopy { prepared, locked: Some(addresses) })?
         } else {
             // llama.cpp makes all of a model's file resident, though it reads few rows of the embeddings.
             // SAFETY: as above.
             self.mapping.released.call_once(|| unsafe { system::release(self.mapping.addresses.clone()) });
-            Copy { prepared: dispatcher.prepare(&source).ok().filter(is_reordered)?, locked: None }
+            WeightCopy { prepared: dispatcher.prepare(&source).ok().filter(is_reordered)?, locked: None }
         };
         source.release();
         Some(copy)
     }
 
     /// The program asked that these weights stay in memory. If the copy cannot, the file's pages do.
-    fn move_lock(&self, copy: Copy) -> Option<Copy> {
+    fn move_lock(&self, copy: WeightCopy) -> Option<WeightCopy> {
         system::unlock(self.bytes.clone());
         if copy.locked.clone().is_some_and(system::lock) {
             return Some(copy);
@@ -239,7 +239,7 @@ pub(crate) unsafe fn prepare(weights: &[Arc<Weight>], dispatcher: &Dispatcher) -
         if matches!(*state, State::Untried) {
             // SAFETY: the caller's promise.
             let copy = (all_fit || weight.shape.len() == 2).then(|| unsafe { weight.make_copy(dispatcher) });
-            *state = copy.flatten().map(Box::new).map_or(State::InFile, State::Copied);
+            *state = copy.flatten().map(Arc::new).map_or(State::InFile, State::Copied);
         }
     }
     all_fit

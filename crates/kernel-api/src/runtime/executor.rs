@@ -12,6 +12,7 @@ use crate::runtime::shares::Shares;
 ///
 /// Kernels use each task as a worker that claims pieces until none is left, and finish any remainder themselves.
 /// So an executor that skips, repeats or serialises tasks costs speed, but never changes a result.
+/// The tasks of a product start on equal stretches of its weights, in order.
 pub trait Executor: Send + Sync {
     /// How many tasks can run at once, the calling thread included.
     fn threads(&self) -> usize;
@@ -63,7 +64,7 @@ pub fn for_each_chunk<T: Send>(
     work: impl Fn(usize, &mut [T]) + Sync,
 ) {
     let chunks = Chunks::new(values, len.max(1));
-    run_workers(executor, Crew::new(executor.threads(), chunks.count()), &|| {
+    run_workers(executor, Crew::new(executor.threads(), chunks.count()), &|_| {
         while let Some((index, chunk)) = chunks.claim() {
             work(index, chunk);
         }
@@ -84,13 +85,13 @@ impl Crew {
     }
 }
 
-/// Runs `worker`, which claims work until none is left, on the crew's threads. The calling thread goes last, in case the
-/// executor ran nothing.
-fn run_workers(executor: &dyn Executor, crew: Crew, worker: &(dyn Fn() + Sync)) {
+/// Runs `worker`, which claims work until none is left, on the crew's threads, with the number of each task. The
+/// calling thread goes last, in case the executor ran nothing.
+fn run_workers(executor: &dyn Executor, crew: Crew, worker: &(dyn Fn(usize) + Sync)) {
     if crew.workers > 1 {
-        executor.share(crew.pieces, crew.workers, &|_| worker());
+        executor.share(crew.pieces, crew.workers, worker);
     }
-    worker();
+    worker(0);
 }
 
 /// As [`run_workers`], with `bytes` of aligned scratch for each worker.
@@ -99,15 +100,15 @@ pub(crate) fn run_workers_with_scratch(
     crew: Crew,
     bytes: usize,
     scope: &mut Scope,
-    worker: &(dyn Fn(&mut [u8]) + Sync),
+    worker: &(dyn Fn(usize, &mut [u8]) + Sync),
 ) -> Result<(), Error> {
     let stride = bytes.max(1).checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
     scope.with_scratch(stride.saturating_mul(crew.workers), |scratch: &mut [u8], _| {
         let slots = Chunks::new(scratch, stride);
         // Whoever gets a slot works until nothing is left, so a worker that finds no slot has nothing to do.
-        run_workers(executor, crew, &|| {
+        run_workers(executor, crew, &|task| {
             if let Some((_, scratch)) = slots.claim() {
-                worker(&mut scratch[..bytes]);
+                worker(task, &mut scratch[..bytes]);
             }
         });
         Ok(())
@@ -133,7 +134,7 @@ pub(crate) fn for_each_number(
         });
     }
     let shares = Shares::new(count, crew.workers);
-    run_workers_with_scratch(executor, crew, bytes, scope, &|scratch| {
-        shares.join().for_each(|number| work(number, bytemuck::cast_slice_mut(scratch)));
+    run_workers_with_scratch(executor, crew, bytes, scope, &|task, scratch| {
+        shares.of(task).for_each(|number| work(number, bytemuck::cast_slice_mut(scratch)));
     })
 }

@@ -8,6 +8,8 @@ mod arena;
 pub(crate) mod chunks;
 pub(crate) mod device;
 pub(crate) mod executor;
+#[allow(unsafe_code)]
+pub(crate) mod prefetch;
 pub(crate) mod scope;
 pub(crate) mod shares;
 pub(crate) mod storage;

@@ -18,17 +18,16 @@ pub(crate) struct Shares {
     taken: [Taken; MOST_SHARES],
     shares: usize,
     count: usize,
-    joined: AtomicUsize,
 }
 
 impl Shares {
     pub(crate) fn new(count: usize, workers: usize) -> Self {
-        Self { taken: Default::default(), shares: workers.clamp(1, MOST_SHARES), count, joined: AtomicUsize::new(0) }
+        Self { taken: Default::default(), shares: workers.clamp(1, MOST_SHARES), count }
     }
 
-    /// The numbers of one more thread. They end only when none is left in any share.
-    pub(crate) fn join(&self) -> impl Iterator<Item = usize> {
-        let own = self.joined.fetch_add(1, Relaxed) % self.shares;
+    /// The numbers of one of the workers' tasks. They end only when none is left in any share.
+    pub(crate) fn of(&self, task: usize) -> impl Iterator<Item = usize> {
+        let own = task % self.shares;
         (own..self.shares).chain(0..own).flat_map(move |share| std::iter::from_fn(move || self.claim(share)))
     }
 
@@ -48,7 +47,7 @@ mod tests {
     #[test]
     fn each_thread_starts_on_its_own_stretch_and_then_helps() {
         let shares = Shares::new(7, 2);
-        let (mut first, mut second) = (shares.join(), shares.join());
+        let (mut second, mut first) = (shares.of(1), shares.of(0));
         assert_eq!([first.next(), second.next(), first.next()], [Some(0), Some(4), Some(1)]);
         assert_eq!(second.collect::<Vec<_>>(), [5, 6, 2, 3]);
         assert_eq!(first.next(), None);
@@ -59,7 +58,8 @@ mod tests {
         for (count, workers, threads) in [(0, 3, 2), (5, 9, 1), (1000, 40, 20), (999, 2, 3)] {
             let shares = Shares::new(count, workers);
             let mut all: Vec<usize> = std::thread::scope(|scope| {
-                let threads: Vec<_> = (0..threads).map(|_| scope.spawn(|| shares.join().collect::<Vec<_>>())).collect();
+                let take = |task| shares.of(task).collect::<Vec<_>>();
+                let threads: Vec<_> = (0..threads).map(|task| scope.spawn(move || take(task))).collect();
                 threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
             });
             all.sort_unstable();

@@ -1,7 +1,7 @@
 //! The memory of prepared weights and of caches.
 
 use std::alloc::{Layout, handle_alloc_error};
-use std::ops::{DerefMut, Range};
+use std::ops::Range;
 
 use crate::error::Error;
 use crate::runtime::aligned::AlignedBytes;
@@ -10,8 +10,30 @@ use crate::runtime::aligned::HUGE_PAGE;
 
 /// Zeroed bytes that start on a cache line.
 pub(crate) struct Storage {
-    memory: Box<dyn DerefMut<Target = [u8]> + Send + Sync>,
+    memory: Memory,
     range: Range<usize>,
+}
+
+/// It is not boxed, since each step from the weights to their bytes misses the caches once for every token.
+enum Memory {
+    Heap(AlignedBytes),
+    #[cfg(target_os = "linux")]
+    Pages(memmap2::MmapMut),
+    #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+    Piece(super::arena::Piece),
+}
+
+/// Takes the range of whichever memory a storage has, by `&` or `&mut`.
+macro_rules! bytes {
+    ($storage:ident, $($borrow:tt)+) => {
+        match $($borrow)+ $storage.memory {
+            Memory::Heap(bytes) => $($borrow)+ bytes[$storage.range.clone()],
+            #[cfg(target_os = "linux")]
+            Memory::Pages(bytes) => $($borrow)+ bytes[$storage.range.clone()],
+            #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+            Memory::Piece(bytes) => $($borrow)+ bytes[$storage.range.clone()],
+        }
+    };
 }
 
 impl Storage {
@@ -30,7 +52,7 @@ impl Storage {
         if (super::arena::LARGEST_PAGE..HUGE_PAGE).contains(&bytes) {
             static ARENAS: super::arena::Arenas = super::arena::Arenas::new();
             let piece = ARENAS.take(bytes).map_err(|_| Error::OutOfMemory { bytes })?;
-            return Ok(Self { memory: Box::new(piece), range: 0..bytes });
+            return Ok(Self { memory: Memory::Piece(piece), range: 0..bytes });
         }
         Self::zeroed(bytes)
     }
@@ -45,9 +67,9 @@ impl Storage {
             let start = pages.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
             // This is only advice, which a kernel without huge pages refuses.
             let _ = pages.advise_range(memmap2::Advice::HugePage, start, bytes);
-            return Ok(Self { memory: Box::new(pages), range: start..start + bytes });
+            return Ok(Self { memory: Memory::Pages(pages), range: start..start + bytes });
         }
-        Ok(Self { memory: Box::new(AlignedBytes::zeroed(bytes)?), range: 0..bytes })
+        Ok(Self { memory: Memory::Heap(AlignedBytes::zeroed(bytes)?), range: 0..bytes })
     }
 }
 
@@ -63,12 +85,12 @@ impl Clone for Storage {
 
 impl AsRef<[u8]> for Storage {
     fn as_ref(&self) -> &[u8] {
-        &self.memory[self.range.clone()]
+        bytes!(self, &)
     }
 }
 
 impl AsMut<[u8]> for Storage {
     fn as_mut(&mut self) -> &mut [u8] {
-        &mut self.memory[self.range.clone()]
+        bytes!(self, &mut)
     }
 }

@@ -268,6 +268,13 @@ impl<'a> WeightsRef<'a> {
         Some(((&*panels.order as &dyn Any).downcast_ref()?, panels.bytes()))
     }
 
+    /// Where the values lie, for a thread that has time to [prefetch](crate::prefetch_line_far) them. Rows that are
+    /// neighbours lie close. It is empty if a kernel has reordered them without a [`PanelOrder`].
+    pub fn addresses(&self) -> Range<usize> {
+        let Range { start, end } = self.prepared().map_or(self.view.bytes, Panels::bytes).as_ptr_range();
+        start.addr()..end.addr()
+    }
+
     /// The stored values, which are all that a kernel sees, and the scale.
     #[inline]
     pub(crate) fn split_scale(self) -> (Self, Scale<'a>) {

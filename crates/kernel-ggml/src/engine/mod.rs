@@ -9,8 +9,10 @@
 //! ```
 
 mod plan;
+mod read_ahead;
 #[allow(unsafe_code)]
 mod run;
+mod step_prefetch;
 mod vouch;
 
 use std::collections::HashMap;
@@ -164,10 +166,11 @@ impl Engine {
 
     fn plan(&self, graph: &mut Graph<'_>, backend: Backend<'_>) -> Plan {
         let find = |name: &str| self.kinds.get(name);
-        let plan = Plan::new(graph, &find, &self.weights, &self.templates, self.report.is_detailed);
+        let mut plan = Plan::new(graph, &find, &self.weights, &self.templates, self.report.is_detailed);
         if !run::prepare(&plan, graph, backend, &self.tools(), &self.report) {
             self.warn_of_memory();
         }
+        plan.note_addresses();
         let nodes = plan.steps.iter().map(|step| graph.node(step.nodes[0])).filter(|node| node.operation() == PRODUCT);
         if nodes.filter_map(|node| node.source(0)).any(|weights| self.weights.is_unmapped(&self.host, weights)) {
             self.say(Level::Info, "weights that are not mapped from a file stay in file order, which is slower");

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::read_ahead::ReadAhead;
+use super::step_prefetch::StepPrefetch;
 use crate::ggml::{Entry, Graph, Program, Shape, Templates};
 use crate::operations::{Around, FindKind, Site, Step, admit};
 use crate::report::Activity;
@@ -28,6 +30,9 @@ pub(super) struct Plan {
     pub(super) left: Vec<(usize, &'static str)>,
     pub(super) calls: Vec<Call>,
     pub(super) program: Program,
+    /// These two are empty until [`note_addresses`](Self::note_addresses).
+    pub(super) read_ahead: ReadAhead,
+    pub(super) step_prefetch: StepPrefetch,
 }
 
 impl Plan {
@@ -87,7 +92,24 @@ impl Plan {
             }
         }
         let program = if is_timed { Program::apart(templates, entries) } else { Program::in_place(templates, entries) };
-        Self { shape: Shape::of(graph), nodes: graph.len(), steps, around, left, calls, program }
+        let (read_ahead, step_prefetch) = Default::default();
+        Self {
+            shape: Shape::of(graph),
+            nodes: graph.len(),
+            steps,
+            around,
+            left,
+            calls,
+            program,
+            read_ahead,
+            step_prefetch,
+        }
+    }
+
+    /// Once the weights are prepared, finds what to prefetch.
+    pub(super) fn note_addresses(&mut self) {
+        self.read_ahead = ReadAhead::new(self.steps.iter().map(|step| step.work.streams(&step.reads)));
+        self.step_prefetch = StepPrefetch::new(&self.steps);
     }
 }
 

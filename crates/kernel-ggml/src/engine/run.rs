@@ -46,7 +46,7 @@ pub(super) fn prepare(
     let weights: Vec<_> = weights.filter(|weight| weight.is_untried() && seen.insert(Arc::as_ptr(weight))).collect();
     let (mut all_fit, start) = (true, Instant::now());
     if !weights.is_empty() {
-        Program::apart(tools.templates, vec![Entry::Call]).run(graph, backend, &mut |_| {
+        Program::apart(tools.templates, vec![Entry::Call]).run(graph, backend, &|_| false, &mut |_| {
             // SAFETY: the graph, which is held, uses these weights.
             all_fit = unsafe { weights::prepare(&weights, &tools.dispatchers.rounding) };
             ControlFlow::Continue(())
@@ -80,15 +80,18 @@ pub(super) fn run(
         })
     };
     run_around(&plan.around.before, 0, scope)?;
-    let status = plan.program.run(graph, backend, &mut |call| {
+    plan.read_ahead.expect(0);
+    let status = plan.program.run(graph, backend, &|thread| plan.read_ahead.fetch_some(thread), &mut |call| {
         let call = &plan.calls[call];
-        for step in &plan.steps[call.steps.clone()] {
+        for (index, step) in call.steps.clone().zip(&plan.steps[call.steps.clone()]) {
+            plan.step_prefetch.fetch(index + 1);
             // SAFETY: the graph has the plan's shape, and the program has come to this step.
             let mut run = || unsafe { run_step(step, tools, scope) };
             if let Err(error) = if let Some(estimate) = tools.estimate { estimate.step(run) } else { run() } {
                 failure = Some(Failure { node: step.nodes[0], first_undone: step.nodes[0], error });
                 return ControlFlow::Break(());
             }
+            plan.read_ahead.expect(index + 1);
         }
         if let Some(last) = &mut last {
             let before = mem::replace(last, Instant::now());
@@ -117,7 +120,7 @@ pub(super) fn resume(
         plan.steps.iter().filter(|step| step.nodes[0] >= first).flat_map(|step| &step.nodes).collect();
     let entry = |index| if index >= first || undone.contains(&index) { Entry::Node(index) } else { Entry::Nothing };
     let entries = (0..graph.len()).map(entry);
-    Program::in_place(templates, entries.collect()).run(graph, backend, &mut |_| ControlFlow::Continue(()))
+    Program::in_place(templates, entries.collect()).run(graph, backend, &|_| false, &mut |_| ControlFlow::Continue(()))
 }
 
 /// Scratch is worth more than prepared weights, so they make room for it.

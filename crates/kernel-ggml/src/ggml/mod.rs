@@ -27,4 +27,4 @@ pub(crate) use program::{Entry, Program, Templates};
 pub(crate) use raw::{Object, Raw};
 pub(crate) use shape::Shape;
 pub(crate) use sketch::{Handle, Sketch};
-pub(crate) use team::GgmlThreads;
+pub(crate) use team::{GgmlThreads, Thread};

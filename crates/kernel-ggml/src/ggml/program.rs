@@ -14,7 +14,7 @@ use super::graph::Graph;
 use super::host::Host;
 use super::raw::Raw;
 use super::sketch::Sketch;
-use super::team::{OnDrop, Team, Thread};
+use super::team::{OnDrop, Pastime, Team, Thread};
 use crate::sync::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +42,7 @@ type Callback<'a> = &'a mut (dyn FnMut(usize) -> ControlFlow<()> + Send);
 struct Run<'a> {
     team: Team,
     callback: Mutex<Callback<'a>>,
+    pastime: Pastime<'a>,
     panicked: AtomicBool,
     /// The list that ggml is reading.
     list: *mut [*mut Raw],
@@ -97,7 +98,13 @@ impl Program {
 
     /// Has ggml compute the list. Each call runs on one of ggml's threads, with the others lent to
     /// [`GgmlThreads`](super::GgmlThreads). If one breaks or panics, nothing after it is computed.
-    pub(crate) fn run(&mut self, graph: &mut Graph<'_>, backend: Backend<'_>, callback: Callback<'_>) -> Status {
+    pub(crate) fn run(
+        &mut self,
+        graph: &mut Graph<'_>,
+        backend: Backend<'_>,
+        pastime: Pastime<'_>,
+        callback: Callback<'_>,
+    ) -> Status {
         let (base, len) = (&graph.host.api.base, self.entries.len());
         assert!(!self.is_in_place || len == graph.len(), "the program is for another graph");
         self.saved.clear();
@@ -119,8 +126,14 @@ impl Program {
                 None => nodes.enumerate().for_each(|(index, node)| graph.nodes.add(index).write(node)),
             }
             let list = ptr::slice_from_raw_parts_mut((base.graph_nodes)(object), len);
-            let run =
-                Run { team: Team::default(), callback: Mutex::new(callback), panicked: false.into(), list, nothing };
+            let run = Run {
+                team: Team::default(),
+                callback: Mutex::new(callback),
+                pastime,
+                panicked: false.into(),
+                list,
+                nothing,
+            };
             self.run.store(ptr::from_ref(&run).cast_mut().cast(), Relaxed);
             let _restore =
                 OnDrop(|| self.saved.iter().enumerate().for_each(|(index, &node)| graph.nodes.add(index).write(node)));
@@ -139,7 +152,7 @@ unsafe extern "C" fn enter(node: *mut Raw, index: c_int, count: c_int, _: *mut c
         let stand_in = &*node.cast::<StandIn>();
         (stand_in, &*(*stand_in.run).load(Relaxed).cast::<Run<'_>>())
     };
-    run.team.together(stand_in.call, Thread { index: index as usize, count: count as usize }, || {
+    run.team.together(stand_in.call, Thread { index: index as usize, count: count as usize }, run.pastime, || {
         let outcome = catch_unwind(AssertUnwindSafe(|| lock(&run.callback)(stand_in.call)));
         if outcome.is_err() {
             run.panicked.store(true, Relaxed);

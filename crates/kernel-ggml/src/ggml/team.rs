@@ -6,7 +6,7 @@
 //! the thread that comes first               each other thread
 //!   calls the dispatcher, which may           until the call is marked as done
 //!     open a job, and work on it                if a job is open and new: join it, work, leave
-//!     close it, and wait for who joined
+//!     close it, and wait for who joined         otherwise: do a little of its pastime
 //!   marks the call as done
 //! ```
 //!
@@ -32,14 +32,17 @@ const SPINS: u32 = 200;
 
 /// One of ggml's threads.
 #[derive(Clone, Copy)]
-pub(super) struct Thread {
-    pub(super) index: usize,
-    pub(super) count: usize,
+pub(crate) struct Thread {
+    pub(crate) index: usize,
+    pub(crate) count: usize,
 }
 
+/// What a thread does while it has no job, for a fraction of a microsecond at a time. Gives whether it did anything.
+pub(crate) type Pastime<'a> = &'a (dyn Fn(Thread) -> bool + Sync);
+
 struct Job<'a> {
-    /// The thread that opened it.
-    leader: usize,
+    /// The task of the thread that opened it. Each other thread has the task with its own index.
+    taken: usize,
     tasks: usize,
     task: &'a (dyn Fn(usize) + Sync),
 }
@@ -65,12 +68,12 @@ impl Team {
     /// Runs `call` on the thread that comes first, with the others lent to [`GgmlThreads`].
     ///
     /// All of a pool's threads call this with the same `number`, and then wait for each other. The numbers rise.
-    pub(super) fn together(&self, number: usize, thread: Thread, call: impl FnOnce()) {
+    pub(super) fn together(&self, number: usize, thread: Thread, pastime: Pastime<'_>, call: impl FnOnce()) {
         if thread.count == 1 {
             return call();
         }
         if self.begun.fetch_max(number + 1, Relaxed) > number {
-            return self.serve(number, thread.index);
+            return self.serve(number, thread, pastime);
         }
         LED.set(Some((self, thread)));
         let _dismiss = OnDrop(|| {
@@ -80,20 +83,21 @@ impl Team {
         call();
     }
 
-    fn serve(&self, number: usize, index: usize) {
+    fn serve(&self, number: usize, thread: Thread, pastime: Pastime<'_>) {
         let (mut last_job, mut waiting) = (None, Waiting::default());
         while self.done.load(Acquire) <= number {
             let join = |state: u64| (state & OPEN != 0 && Some(state / JOB) != last_job).then_some(state + WORKER);
             let Ok(state) = self.state.fetch_update(AcqRel, Acquire, join) else {
-                waiting.turn();
+                if !pastime(thread) {
+                    waiting.turn();
+                }
                 continue;
             };
             (last_job, waiting) = (Some(state / JOB), Waiting::default());
             // SAFETY: this thread joined while the job was open, and `share` does not return before it has left.
             let job = unsafe { &*self.job.load(Relaxed) };
-            // The leader has the first task, so the first thread has the leader's.
-            let task = if index == 0 { job.leader } else { index };
-            if task < job.tasks && catch_unwind(AssertUnwindSafe(|| (job.task)(task))).is_err() {
+            let has_task = thread.index < job.tasks && thread.index != job.taken;
+            if has_task && catch_unwind(AssertUnwindSafe(|| (job.task)(thread.index))).is_err() {
                 self.panicked.store(true, Relaxed);
             }
             self.state.fetch_sub(WORKER, Release);
@@ -110,7 +114,7 @@ impl Team {
                 state = self.state.load(Acquire);
             }
         });
-        (job.task)(0);
+        (job.task)(job.taken);
         drop(close);
         if self.panicked.load(Relaxed) {
             self.panicked.store(false, Relaxed);
@@ -157,7 +161,7 @@ impl Executor for GgmlThreads {
         let _restore = OnDrop(|| LED.set(led));
         match led.filter(|_| tasks > 1) {
             // SAFETY: the team is set only within its own `together`.
-            Some((team, thread)) => unsafe { &*team }.share(&Job { leader: thread.index, tasks, task }),
+            Some((team, thread)) => unsafe { &*team }.share(&Job { taken: thread.index.min(tasks - 1), tasks, task }),
             None => (0..tasks).for_each(task),
         }
     }
@@ -176,7 +180,9 @@ mod tests {
         let (team, barrier, panics) = (Team::default(), Barrier::new(count), AtomicUsize::new(0));
         let work = |index| {
             for number in 0..calls {
-                let outcome = catch_unwind(AssertUnwindSafe(|| team.together(number, Thread { index, count }, &call)));
+                let outcome = catch_unwind(AssertUnwindSafe(|| {
+                    team.together(number, Thread { index, count }, &|_| false, &call)
+                }));
                 panics.fetch_add(outcome.is_err().into(), Relaxed);
                 barrier.wait();
             }
@@ -214,7 +220,7 @@ mod tests {
     fn a_call_is_made_before_the_first_thread_comes() {
         let (team, made) = (Team::default(), Cell::new(0));
         for index in [1, 0] {
-            team.together(0, Thread { index, count: 2 }, || made.set(made.get() + 1));
+            team.together(0, Thread { index, count: 2 }, &|_| false, || made.set(made.get() + 1));
             assert_eq!(made.get(), 1);
         }
     }

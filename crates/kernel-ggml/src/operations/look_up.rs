@@ -66,7 +66,7 @@ impl Work for LookUp {
                 |chunk, out| {
                     let rows = &rows[chunk * DECODED_TOGETHER..][..out.len() / len];
                     match &copy {
-                        Some(copy) => copy.decode_rows(rows, out),
+                        Some(copy) => copy.prepared.decode_rows(rows, out),
                         None => table.decode_rows(rows, out),
                     }
                 },

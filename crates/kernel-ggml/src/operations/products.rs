@@ -1,18 +1,22 @@
 //! `MUL_MAT`. Products of the same activations, such as q, k and v, become one step with one rounding.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use kernel_dispatch::{Dispatcher, Error, Format, Prepared, Projection, Scope, TensorViewMut, WeightsRef};
+use kernel_dispatch::{Dispatcher, Error, Format, Projection, Scope, TensorViewMut, WeightsRef};
 
 use super::step::{
     Dispatchers, Kind, Learned, Memory, PRECISION_F32, Site, Step, Verdict, WRITES, Work, admit, may_pass, require,
 };
-use crate::ggml::{Graph, Handle, Known, Operand, Sketch, Tensor};
-use crate::weights::Weight;
+use crate::ggml::{Graph, Handle, Known, Operand, Sketch, Span, Tensor};
+use crate::weights::{Weight, WeightCopy};
 
 /// How many nodes ahead a product of the same activations is looked for.
 const REACH: usize = 32;
+
+/// With more rows of activations than this, a product waits for its arithmetic and not for its weights.
+const FEW_ROWS: usize = 8;
 
 /// The parameter with which a graph says how far a product's activations may be rounded, if this ggml has it.
 #[derive(Clone, Copy)]
@@ -68,14 +72,14 @@ impl Factor {
         Self { operand: weights.operand(), rank, mapped: site.weights.find(site.graph.host, weights, rank) }
     }
 
-    pub(super) fn copy(&self) -> Option<Prepared> {
+    pub(super) fn copy(&self) -> Option<Arc<WeightCopy>> {
         self.mapped.as_ref()?.copy()
     }
 
     /// The [`copy`](Self::copy) if there is one, and otherwise the tensor's own bytes.
-    pub(super) fn view<'a>(&self, copy: &'a Option<Prepared>, bytes: &'a [u8]) -> Result<WeightsRef<'a>, Error> {
+    pub(super) fn view<'a>(&self, copy: &'a Option<Arc<WeightCopy>>, bytes: &'a [u8]) -> Result<WeightsRef<'a>, Error> {
         match copy {
-            Some(copy) => Ok(copy.into()),
+            Some(copy) => Ok((&copy.prepared).into()),
             None => Ok(self.operand.view(bytes, &[3, 2, 1, 0][4 - self.rank..])?.into()),
         }
     }
@@ -166,6 +170,15 @@ impl Work for Multiply {
 
     fn weights(&self) -> Vec<Arc<Weight>> {
         self.factors.iter().filter_map(|factor| factor.mapped.clone()).collect()
+    }
+
+    fn streams(&self, reads: &[Span]) -> Vec<Range<usize>> {
+        let waits =
+            |factor: &Factor| factor.rank == 2 && self.activations.lengths[1..].iter().product::<usize>() <= FEW_ROWS;
+        let stream = |(factor, stored): (&Factor, &Span)| {
+            factor.copy().map_or(stored.addresses(), |copy| WeightsRef::from(&copy.prepared).addresses())
+        };
+        self.factors.iter().zip(&reads[1..]).filter(|(factor, _)| waits(factor)).map(stream).collect()
     }
 
     fn run(&self, mut memory: Memory<'_>, dispatchers: &Dispatchers, scope: &mut Scope) -> Result<(), Error> {

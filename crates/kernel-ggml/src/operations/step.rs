@@ -213,6 +213,16 @@ pub(crate) trait Work: Send + Sync {
     fn weights(&self) -> Vec<Arc<Weight>> {
         Vec::new()
     }
+
+    /// What it reads on each run and keeps elsewhere on the heap, beside its weights.
+    fn parts(&self) -> Vec<Range<usize>> {
+        Vec::new()
+    }
+
+    /// The addresses of weights that it will wait for, in the order in which its threads share them out.
+    fn streams(&self, _reads: &[Span]) -> Vec<Range<usize>> {
+        Vec::new()
+    }
 }
 
 /// One or more nodes, computed at the place of the first that is listed.

@@ -3,8 +3,10 @@
 //! A core has few misses in flight, and stalls when it is asked for more. So a burst of prefetches makes memory and
 //! arithmetic take turns, where a steady few let them overlap.
 
+use kernel_api::{prefetch_line, prefetch_line_far};
+
 use crate::cpu::fetch::{Fetch, Level};
-use crate::isa::memory::{CACHE_LINE, prefetch_line, prefetch_line_far};
+use crate::isa::memory::CACHE_LINE;
 use crate::isa::rows::StoredRows;
 use crate::isa::unroll::unroll;
 

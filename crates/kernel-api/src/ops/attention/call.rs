@@ -61,7 +61,7 @@ impl<'a> AttentionCall<'a> {
         }
         BlockClaims::lend(&mut self.output, self.inputs.group(), queries_per_block.max(1), |claims| {
             let crew = Crew::new(workers.min(executor.threads()), claims.count());
-            run_workers_with_scratch(executor, crew, scratch_bytes, scope, &|scratch| {
+            run_workers_with_scratch(executor, crew, scratch_bytes, scope, &|_, scratch| {
                 while let Some(claimed) = claims.claim() {
                     let mut block = QueryBlock { claimed };
                     work(&mut block, scratch);

@@ -51,8 +51,8 @@ impl<'v> TileClaims<'_, 'v> {
     }
 
     /// The tiles of one more thread, each claimed when it is asked for.
-    pub(crate) fn join(&self) -> impl Iterator<Item = ClaimedTile<'_, 'v>> {
-        self.shares.join().filter_map(|number| self.grid.tile(number)).map(|bounds| self.claimed(bounds))
+    pub(crate) fn of(&self, task: usize) -> impl Iterator<Item = ClaimedTile<'_, 'v>> {
+        self.shares.of(task).filter_map(|number| self.grid.tile(number)).map(|bounds| self.claimed(bounds))
     }
 
     fn claimed(&self, bounds: TileBounds) -> ClaimedTile<'_, 'v> {

@@ -142,8 +142,8 @@ impl<'a, 'v> Products<'a, 'v> {
         let grid = Grid::new(rows.runs, widths, rows.view.geometry.row_len(), tiling, executor.threads());
         let crew = Crew::new(grid.workers, grid.tiles());
         TileClaims::lend(projections, grid, |claims| {
-            run_workers_with_scratch(executor, crew, tiling.scratch, scope, &|scratch| {
-                for mut claimed in claims.join() {
+            run_workers_with_scratch(executor, crew, tiling.scratch, scope, &|task, scratch| {
+                for mut claimed in claims.of(task) {
                     let first = rows.runs.row(claimed.bounds().rows.start);
                     let matrix = pairing.matrix(rows.view.shape(), claimed.projection().weights.shape(), ids, first);
                     claimed.scale_for(matrix);

@@ -3,6 +3,7 @@
 //! The last node's result is stored, and so is one other that is still needed, such as a residual. The rest are skipped.
 //! Each step rounds as it would alone, so fusing changes no bit.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
@@ -13,6 +14,7 @@ use crate::operations::angles::Angles;
 use crate::operations::link::{Link, Term};
 use crate::operations::part::{self, Part};
 use crate::operations::step::{Dispatchers, Memory, READS, Site, Step, Work};
+use crate::prefetch::addresses_of;
 
 /// The most nodes in a pass, and the most steps.
 const NODES: usize = 12;
@@ -147,6 +149,10 @@ struct Pass {
 impl Work for Pass {
     fn summaries(&self) -> Vec<String> {
         vec![self.names.join(", ") + if self.names.len() > 1 { " in one pass" } else { "" }]
+    }
+
+    fn parts(&self) -> Vec<Range<usize>> {
+        vec![addresses_of(&*self.steps), addresses_of(&*self.operands)]
     }
 
     fn run(&self, memory: Memory<'_>, dispatchers: &Dispatchers, scope: &mut Scope) -> Result<(), Error> {

@@ -6,11 +6,12 @@
 
 use std::ops::Range;
 
+use kernel_api::prefetch_line;
+
 use super::sheet::{LINE, Line, SHEET, SheetColumn, put};
 use super::softmax::{Rescaling, exp};
 use crate::blocking::prefetch::Prefetcher;
 use crate::isa::lanes::Lanes;
-use crate::isa::memory::prefetch_line;
 use crate::isa::rows::StoredRows;
 
 /// The rows of a panel's running sums that come before the values' elements.

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use kernel_api::{
     ChannelTokens, Channels, Convolution, ConvolutionCall, ConvolutionFamily, Error, Executor, FamilyKernel, Scope,
+    prefetch_line_far,
 };
 
 use super::routines::{CHANNELS, ChannelRow, ConvolutionRoutines};
 use crate::cpu::tiers::{Tier, per_lanes};
-use crate::isa::memory::prefetch_line_far;
 use crate::ops::functions::LINE;
 
 /// The tokens in a batch. Their inputs and their sums take half of the smallest L1.

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use kernel_api::FloatRows;
+use kernel_api::{FloatRows, prefetch_line};
 
 use crate::cpu::fetch::DISTANCE;
 use crate::isa::lanes::Lanes;
-use crate::isa::memory::prefetch_line;
 use crate::isa::rows::MAX_LANES;
 use crate::isa::unroll::unroll;
 use crate::ops::functions::{Activate, LINE, Line, activate, fold_line, get, set};

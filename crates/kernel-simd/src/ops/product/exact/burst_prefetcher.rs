@@ -1,7 +1,9 @@
 //! Prefetching the next stage's weights into L2, evenly through this stage.
 
+use kernel_api::prefetch_line_far;
+
 use crate::blocking::prefetch::PrefetchPlan;
-use crate::isa::memory::{CACHE_LINE, prefetch_line_far};
+use crate::isa::memory::CACHE_LINE;
 use crate::isa::unroll::unroll;
 
 /// Lines that are asked for at once. Rows in file order come fastest when this many are read side by side.

@@ -8,12 +8,12 @@
 
 use std::ops::Range;
 
-use kernel_api::{Call, Dots, Error, Executor, FloatRows, Scope, for_each_chunk};
+use kernel_api::{Call, Dots, Error, Executor, FloatRows, Scope, for_each_chunk, prefetch_line_far};
 
 use super::file_order::{LINE_WORDS, add_two_strips, lookahead};
 use crate::cpu::fetch::{LINES_FAR, SHORT_ROW};
 use crate::isa::lanes::Lanes;
-use crate::isa::memory::{CACHE_LINE, prefetch_line_far};
+use crate::isa::memory::CACHE_LINE;
 use crate::isa::rows::{LaneRows, MAX_LANES, StoredRows};
 
 /// Multiply-adds in some 10 µs.

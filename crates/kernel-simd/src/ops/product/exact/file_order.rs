@@ -9,12 +9,14 @@
 //! Rows that lie a power of two apart share one set of L1, which holds eight of them. So either a line is read with
 //! one load, or half of the rows give up a whole line before the others start.
 
+use kernel_api::prefetch_line_far;
+
 use super::microkernel::{Arithmetic, TURN, Turn, add_turn};
 use crate::blocking::prefetch::{Reach, RowLookahead};
 use crate::blocking::sums::Sums;
 use crate::cpu::fetch::{DISTANCE, LINES_FAR, LINES_NEAR, SHORT_ROW};
 use crate::isa::lanes::Lanes;
-use crate::isa::memory::{CACHE_LINE, prefetch_line_far};
+use crate::isa::memory::CACHE_LINE;
 use crate::isa::rows::{LaneBytes, LaneRows, StoredRows};
 use crate::isa::token::Token;
 use crate::isa::unroll::unroll;

@@ -199,10 +199,13 @@ pub(super) fn by_panels<M: Method, F: Decoder, const ROWS: usize, const STRIPS: 
     scratch: &mut [u8],
     mut sums: Sums<'_>,
 ) {
-    let (dot, Portion::Panels(panels)) = (M::Dot::detected(), weights) else { unreachable!("it is prepared") };
+    let dot = M::Dot::detected();
+    // The arguments are borrowed: a wide copy of what was just stored waits until the panel before is finished.
     dot.enter(
         #[inline(always)]
-        move || {
+        || {
+            let Portion::Panels(panels) = weights else { unreachable!("it is prepared") };
+            let (row, mut sums) = (row, sums.from(0));
             let (l, block_bytes) = (dot.lanes(), STRIPS * LanesOf::<M>::LANES * F::BLOCK_BYTES);
             let scales = view_mut::<[StripScales<VectorOf<M>>; STRIPS]>(scratch);
             let records = bytemuck::cast_slice::<u32, M::Record>(row.words);
