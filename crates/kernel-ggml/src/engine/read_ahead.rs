@@ -13,8 +13,8 @@ use crate::prefetch::prefetch;
 /// The bytes that a thread asks for before it looks for a job again.
 const TURN: usize = 1 << 10;
 
-/// The most bytes of one product that a thread fetches.
-const MOST: usize = 256 << 10;
+/// The most bytes of one product that a thread fetches: about what it can in the longest wait, and what L2 holds.
+const MOST: usize = 512 << 10;
 
 /// How many products ahead it goes.
 const PRODUCTS: usize = 2;
@@ -100,5 +100,50 @@ impl ReadAhead {
             cursor = Cursor { product: cursor.product + 1, offset: 0 };
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// All that a thread would fetch now, with neighbouring turns joined, as starts and ends.
+    fn fetched(read_ahead: &ReadAhead, index: usize, count: usize) -> Vec<(usize, usize)> {
+        let mut all = Vec::<(usize, usize)>::new();
+        while let Some(turn) = read_ahead.next_turn(Thread { index, count }) {
+            assert!((1..=TURN).contains(&turn.len()));
+            match all.last_mut().filter(|last| last.1 == turn.start) {
+                Some(last) => last.1 = turn.end,
+                None => all.push((turn.start, turn.end)),
+            }
+        }
+        all
+    }
+
+    fn of(steps: &[&[(usize, usize)]]) -> ReadAhead {
+        ReadAhead::new(steps.iter().map(|step| step.iter().map(|&(start, end)| start..end).collect()))
+    }
+
+    #[test]
+    fn a_thread_fetches_its_own_stretch_of_the_next_two_products_once() {
+        let shared = [(10_000, 14_000), (0, 0), (20_000, 25_000)];
+        let read_ahead = of(&[&[], &shared, &[], &[(30_000, 36_000)], &[(40_000, 43_000)]]);
+        assert_eq!(fetched(&read_ahead, 1, 3), [(13_000, 14_000), (20_000, 22_000), (32_000, 34_000)]);
+        read_ahead.expect(1);
+        assert_eq!(fetched(&read_ahead, 1, 3), []);
+        read_ahead.expect(2);
+        assert_eq!(fetched(&read_ahead, 1, 3), [(41_000, 42_000)]);
+        read_ahead.expect(5);
+        assert_eq!(fetched(&read_ahead, 1, 3), []);
+        read_ahead.expect(0);
+        assert_eq!(fetched(&read_ahead, 2, 3), [(22_000, 25_000), (34_000, 36_000)]);
+    }
+
+    #[test]
+    fn it_takes_only_the_start_of_a_long_stretch_and_nothing_of_an_empty_one() {
+        assert_eq!(fetched(&of(&[&[(0, 1)], &[(0, 8 << 20)]]), 1, 2), [(4 << 20, (4 << 20) + MOST)]);
+        let unplanned = ReadAhead::default();
+        unplanned.expect(3);
+        assert!(!unplanned.fetch_some(Thread { index: 1, count: 2 }));
     }
 }

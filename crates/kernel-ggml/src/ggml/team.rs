@@ -217,6 +217,35 @@ mod tests {
     }
 
     #[test]
+    fn a_thread_follows_its_pastime_until_a_job_opens_and_then_takes_the_task_with_its_index() {
+        let (team, passed, leads) = (Team::default(), AtomicBool::new(false), Barrier::new(2));
+        let (all_inside, tasks) = (Barrier::new(2), Mutex::new(Vec::new()));
+        let pastime = |thread: Thread| {
+            passed.store(thread.index == 0, Relaxed);
+            true
+        };
+        let helper = std::thread::current().id();
+        let lead = || {
+            leads.wait();
+            while !passed.load(Relaxed) {
+                std::thread::yield_now();
+            }
+            GgmlThreads.run(2, &|task| {
+                all_inside.wait();
+                tasks.lock().unwrap().push((task, std::thread::current().id() == helper));
+            });
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| team.together(0, Thread { index: 1, count: 2 }, &pastime, lead));
+            leads.wait();
+            team.together(0, Thread { index: 0, count: 2 }, &pastime, || unreachable!("the other thread leads"));
+        });
+        let mut tasks = tasks.into_inner().unwrap();
+        tasks.sort_unstable();
+        assert_eq!(tasks, [(0, true), (1, false)]);
+    }
+
+    #[test]
     fn a_call_is_made_before_the_first_thread_comes() {
         let (team, made) = (Team::default(), Cell::new(0));
         for index in [1, 0] {

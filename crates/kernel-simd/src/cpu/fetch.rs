@@ -1,8 +1,9 @@
 //! How each reader of weights prefetches on this processor: into which cache, and how far ahead.
 //!
 //! Most CPUs read memory fastest with prefetches into L1. On Zen 4 the core's own prefetcher does best, but only while
-//! loads come in address order; otherwise prefetches into L2 do. A function that takes `avoids_l1` is given it as a
-//! constant, because choosing within its reader's loops would take registers that they cannot spare.
+//! loads come in address order; otherwise prefetches into L2 do. Zen 5 wants few streams, and prefetches further ahead.
+//! A function that takes `avoids_l1` is given it as a constant, because choosing within its reader's loops would take
+//! registers that they cannot spare.
 
 use super::profile::{Profile, avoids_l1};
 use crate::decode::decoder::Decoder;
@@ -60,10 +61,16 @@ impl Fetch {
     /// For the microkernel that decodes. No tier that has it avoids L1.
     pub(crate) const FOR_DECODING_MICROKERNEL: Self = Self::NEAR;
 
+    /// Into L1, along prepared weights.
+    #[inline(always)]
+    fn along_stream() -> Self {
+        if Profile::host().prefers_one_stream { Self { distance: DISTANCE * 5 / 4, ..Self::NEAR } } else { Self::NEAR }
+    }
+
     /// For a few rows by prepared weights, whose strips take turns and so are not read in address order.
     #[inline(always)]
     pub(crate) fn for_row_by_row<D: ByteDot>() -> Self {
-        if avoids_l1::<D>() { Self::FAR } else { Self::NEAR }
+        if avoids_l1::<D>() { Self::FAR } else { Self::along_stream() }
     }
 
     /// For one row by prepared weights, a strip at a time.
@@ -71,7 +78,8 @@ impl Fetch {
     pub(crate) fn for_prepared_strips<F: Decoder>(avoids_l1: bool) -> Self {
         // The smallest formats are read so slowly that prefetches into L1 keep up.
         match avoids_l1 && F::CHUNK_BYTES > CACHE_LINE {
-            false => Self::NEAR,
+            false if avoids_l1 => Self::NEAR,
+            false => Self::along_stream(),
             true if F::IN_ORDER => Self::UNAIDED,
             true => Self::FAR,
         }
@@ -87,7 +95,7 @@ impl Fetch {
             // Zen 3's own prefetcher does most here, and is disturbed by prefetches that run far ahead.
             Self { distance: DISTANCE / 8, ..Self::NEAR }
         } else {
-            Self::NEAR
+            Self::along_stream()
         }
     }
 
@@ -96,7 +104,10 @@ impl Fetch {
     #[inline(always)]
     pub(crate) fn for_file_order<F: Decoder>(avoids_l1: bool, has_gaps: bool) -> (Self, Option<usize>) {
         match avoids_l1 {
-            false => (Self { distance: DISTANCE, ..Self::NEAR }, None),
+            false => {
+                let first_stage = (Profile::host().prefers_one_stream && !has_gaps).then_some(DISTANCE);
+                (Self { distance: DISTANCE, ..Self::NEAR }, first_stage)
+            }
             // Two stages suit the formats with the shortest loops.
             true if (F::IN_ORDER || F::RUNS == 1) && !has_gaps => {
                 (Self { distance: DISTANCE / 2, ..Self::NEAR }, Some(Self::FAR.distance))
@@ -112,8 +123,13 @@ pub(crate) fn prefetches_dense_stream(lanes: usize, rows: usize, bytes: usize) -
     !(only_reads && Profile::host().prefetches_well_alone)
 }
 
-/// Whether one row gains from reading a format as two streams. One of under four bits a weight waits for its decoder,
+/// Whether one row may gain from reading a format as two streams. One of under four bits a weight waits for its decoder,
 /// and not for memory.
-pub(crate) const fn gains_from_two_streams<F: Decoder>(avoids_l1: bool) -> bool {
+pub(crate) const fn may_read_two_streams<F: Decoder>(avoids_l1: bool) -> bool {
     8 * F::CHUNK_BYTES >= 4 * CHUNK && !avoids_l1
+}
+
+/// Whether it does on this processor.
+pub(crate) fn reads_two_streams<D: ByteDot, F: Decoder>() -> bool {
+    may_read_two_streams::<F>(avoids_l1::<D>()) && !Profile::host().prefers_one_stream
 }

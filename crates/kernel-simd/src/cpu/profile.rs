@@ -16,13 +16,20 @@ pub(crate) struct Profile {
     /// Whether the core's own prefetcher reads a stream faster than our prefetches into L1 do. It does on Zen 4, and on
     /// Zen 3 for a reader that has next to nothing else to do.
     pub(super) prefetches_well_alone: bool,
+    /// Whether it reads fastest in one stream, with prefetches far ahead. Zen 5 does: it keeps many more lines in flight.
+    pub(super) prefers_one_stream: bool,
     /// Whether a product of 32-bit lanes costs no more than one of bytes, as on AMD's cores. On Intel's it costs two.
     multiplies_words_fast: bool,
 }
 
 impl Profile {
     /// For a processor that says nothing of itself. Few that run models have a smaller cache.
-    const ASSUMED: Self = Self { l2_bytes: 512 << 10, prefetches_well_alone: false, multiplies_words_fast: false };
+    const ASSUMED: Self = Self {
+        l2_bytes: 512 << 10,
+        prefetches_well_alone: false,
+        prefers_one_stream: false,
+        multiplies_words_fast: false,
+    };
 
     #[inline]
     pub(crate) fn host() -> &'static Self {
@@ -44,15 +51,16 @@ impl Profile {
     #[cfg(target_arch = "x86_64")]
     fn of_x86(reader: impl raw_cpuid::CpuIdReader) -> Self {
         const ZEN_3_AND_4: u8 = 0x19;
+        const ZEN_5: u8 = 0x1a;
         const MOST_CACHES: usize = 8;
         let cpuid = raw_cpuid::CpuId::with_cpuid_reader(reader);
         let l2 = cpuid.get_cache_parameters().and_then(|caches| caches.take(MOST_CACHES).find(|it| it.level() == 2));
         let sizes =
             l2.map(|l2| [l2.associativity(), l2.physical_line_partitions(), l2.coherency_line_size(), l2.sets()]);
         let is_amd = cpuid.get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD");
-        let prefetches_well_alone =
-            is_amd && cpuid.get_feature_info().is_some_and(|features| features.family_id() == ZEN_3_AND_4);
-        Self { prefetches_well_alone, multiplies_words_fast: is_amd, ..Self::ASSUMED }
+        let family = cpuid.get_feature_info().filter(|_| is_amd).map(|features| features.family_id());
+        let (prefetches_well_alone, prefers_one_stream) = (family == Some(ZEN_3_AND_4), family == Some(ZEN_5));
+        Self { prefetches_well_alone, prefers_one_stream, multiplies_words_fast: is_amd, ..Self::ASSUMED }
             .with_l2(sizes.and_then(|sizes| sizes.into_iter().try_fold(1, usize::checked_mul)))
     }
 
@@ -140,15 +148,19 @@ mod tests {
     fn a_leaf_past_the_last_is_not_read() {
         assert_eq!(
             profile(AMD, 0x00b0_0f21, 0x8000_001b, 16),
-            Profile { multiplies_words_fast: true, ..Profile::ASSUMED }
+            Profile { prefers_one_stream: true, multiplies_words_fast: true, ..Profile::ASSUMED }
         );
     }
 
     #[test]
-    fn milan_and_genoa_are_told_from_rome_turin_and_ice_lake() {
-        let alone = |vendor, signature| profile(vendor, signature, 0x8000_0023, 8).prefetches_well_alone;
+    fn milan_and_genoa_are_told_from_turin_and_both_from_rome_and_ice_lake() {
+        let habits = |vendor, signature| {
+            let profile = profile(vendor, signature, 0x8000_0023, 8);
+            (profile.prefetches_well_alone, profile.prefers_one_stream)
+        };
         let [rome, milan, genoa, turin] =
-            [0x0083_0f10, 0x00a0_0f11, 0x00a1_0f11, 0x00b0_0f21].map(|cpu| alone(AMD, cpu));
-        assert!(milan && genoa && !rome && !turin && !alone(INTEL, 0x0006_06a6));
+            [0x0083_0f10, 0x00a0_0f11, 0x00a1_0f11, 0x00b0_0f21].map(|cpu| habits(AMD, cpu));
+        assert_eq!([milan, genoa, turin], [(true, false), (true, false), (false, true)]);
+        assert_eq!([rome, habits(INTEL, 0x0006_06a6)], [(false, false); 2]);
     }
 }

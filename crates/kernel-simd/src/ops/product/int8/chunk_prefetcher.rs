@@ -49,8 +49,7 @@ pub(super) struct ChunkPrefetcher {
 impl ChunkPrefetcher {
     /// For the prepared chunk at the start of `bytes`.
     #[inline(always)]
-    pub(super) fn of_prepared<L: Lanes, F: Decoder>(bytes: &[u8], avoids_l1: bool) -> Self {
-        let fetch = Fetch::for_prepared_strips::<F>(avoids_l1);
+    pub(super) fn of_prepared<L: Lanes, F: Decoder>(bytes: &[u8], fetch: Fetch) -> Self {
         let plan = PrefetchPlan::sweep(bytes.as_ptr().wrapping_add(fetch.distance), L::LANES, F::CHUNK_BYTES);
         Self { plan, level: fetch.level, first_stage: None }
     }

@@ -16,7 +16,7 @@ use super::microkernel::accumulators::{Accumulators, LanesOf, Method, RunOf, Vec
 use super::record::RowRecords;
 use crate::blocking::prefetch::StreamPrefetcher;
 use crate::blocking::sums::{BLOCK_COLUMNS, Sums};
-use crate::cpu::fetch::{Fetch, STREAM_TURN, gains_from_two_streams};
+use crate::cpu::fetch::{Fetch, STREAM_TURN, may_read_two_streams};
 use crate::cpu::profile::{avoids_l1, may_avoid_l1};
 use crate::cpu::thresholds::multiplies_along_rows;
 use crate::decode::decoder::{Block, Decoder};
@@ -102,9 +102,11 @@ fn strips_on<
     mut sums: Sums<'_>,
 ) {
     let dot = M::Dot::detected();
+    // The arguments are borrowed: a wide copy of what was just stored waits until the panel before is finished.
     dot.enter(
         #[inline(always)]
-        move || {
+        || {
+            let (row, fetch) = (row, Fetch::for_prepared_strips::<F>(AVOIDS_L1));
             let (l, lanes) = (dot.lanes(), LanesOf::<M>::LANES);
             let (panels, stored, blocks) = match weights {
                 Portion::Panels(panels) if const { PREPARED } => {
@@ -125,7 +127,7 @@ fn strips_on<
             };
             let (scales, mut indices, stored) = (view_mut(scales), Indices::new(), stored.as_ref());
             // The number of the last stream: 1 if there are two, else 0.
-            let second = usize::from(const { gains_from_two_streams::<F>(AVOIDS_L1) } && panels.len() > 1);
+            let second = usize::from(const { may_read_two_streams::<F>(AVOIDS_L1) } && panels.len() > 1);
             for chunk in 0..blocks.div_ceil(F::BLOCKS_IN_CHUNK) {
                 let blocks = (blocks - chunk * F::BLOCKS_IN_CHUNK).clamp(1, F::BLOCKS_IN_CHUNK);
                 let strip_bytes = blocks * lanes * F::BLOCK_BYTES;
@@ -141,7 +143,7 @@ fn strips_on<
                     let (record, mut sum) = (&records[chunk * row.stride..][..1], sums[place]);
                     let mut prefetcher = match stored {
                         Some(stored) => stored.during::<LanesOf<M>, F>(chunk),
-                        None => ChunkPrefetcher::of_prepared::<LanesOf<M>, F>(&panel[strip * strip_bytes..], AVOIDS_L1),
+                        None => ChunkPrefetcher::of_prepared::<LanesOf<M>, F>(&panel[strip * strip_bytes..], fetch),
                     };
                     for index in 0..blocks {
                         let (index, block_bytes) = (index % F::BLOCKS_IN_CHUNK, STRIPS * lanes * F::BLOCK_BYTES);
@@ -200,7 +202,7 @@ pub(super) fn by_panels<M: Method, F: Decoder, const ROWS: usize, const STRIPS: 
     mut sums: Sums<'_>,
 ) {
     let dot = M::Dot::detected();
-    // The arguments are borrowed: a wide copy of what was just stored waits until the panel before is finished.
+    // The arguments are borrowed, as in `strips_on`.
     dot.enter(
         #[inline(always)]
         || {

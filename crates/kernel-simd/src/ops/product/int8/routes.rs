@@ -5,8 +5,7 @@ use super::decoding_microkernel::{self, DecodingRoutine};
 use super::gemv::{self, Gemv};
 use super::microkernel::accumulators::ByteMethod;
 use super::row_by_row::{self, RowByRowRoutine};
-use crate::cpu::fetch::gains_from_two_streams;
-use crate::cpu::profile::avoids_l1;
+use crate::cpu::fetch::reads_two_streams;
 use crate::cpu::thresholds::{
     decodes_in_microkernel, decoding_microkernel_rows, multiplies_along_rows, row_by_row_rows,
 };
@@ -63,11 +62,10 @@ impl FormatRoutes {
         let decoding_rows = decoding_microkernel_rows::<F>(height);
         assert!(decoding_rows + 1 >= height, "a microkernel is filled up with one row at most");
         let row_by_row_rows = if has_pair && decodes { 0 } else { row_by_row_rows::<M::Dot, F>() };
-        let gains = || gains_from_two_streams::<F>(avoids_l1::<M::Dot>());
 
         let table = Routes::new(Route::DecodedChunks)
             .with(Weights::InFileOrder, 1..=1, Route::GemvInFileOrder(stored))
-            .with(Weights::TwoStreamsLong(gains), 1..=1, Route::TwoStreams(prepared))
+            .with(Weights::TwoStreamsLong(reads_two_streams::<M::Dot, F>), 1..=1, Route::TwoStreams(prepared))
             .with(Weights::Prepared, 1..=1, Route::GemvPrepared(prepared))
             .with_if(has_pair, Weights::Prepared, 2..=2, Route::GemvPrepared(pair))
             .with_if(
