@@ -142,6 +142,9 @@ fn the_callers_memory_holds_the_panels_and_must_be_large_enough() {
     let prepared = dispatcher.prepare_into(w.view(), memory).unwrap();
     let (_, panels) = WeightsRef::from(&prepared).panels::<Backwards>().unwrap();
     assert_eq!((panels.as_ptr(), panels.len(), &panels[16 * 34..17 * 34]), (start, 2 * 32 * 34, &[0; 34][..]));
+    assert_eq!(WeightsRef::from(&prepared).addresses(), start.addr()..start.addr() + 2 * 32 * 34);
+    let stored = w.view().bytes().as_ptr().addr();
+    assert_eq!(WeightsRef::from(&w).addresses(), stored..stored + 2 * 31 * 34);
 
     let short = dispatcher.prepare_into(w.view(), vec![0; 2175]);
     assert!(matches!(short, Err(Error::BufferSize { needed: 2176, actual: 2175, .. })));
@@ -182,6 +185,7 @@ fn a_kernel_without_panels_still_prepares_but_gives_no_rows_back() {
     let error = prepared.decode_rows(&[0], &mut [0.0; 32]).unwrap_err().to_string();
     assert!(error.ends_with("keep the original weights too"), "{error}");
     assert!(WeightsRef::from(&prepared).view().unwrap_err().to_string().contains("Prepared::decode_rows"));
+    assert!(WeightsRef::from(&prepared).addresses().is_empty());
 
     let copy = dispatcher.prepare_into(w.view(), vec![0; 64 * 34]).unwrap();
     assert!(!is_reordered(&copy));
