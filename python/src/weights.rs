@@ -1,8 +1,8 @@
 //! A tensor in any format: decoding it, and multiplying by it.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
-use kernel_dispatch::{Error, Precision, Prepared, TensorView, TensorViewMut, WeightsRef, for_each_chunk};
+use kernel_dispatch::{Error, Precision, Prepared, TensorView, TensorViewMut, WeightsRef, try_for_each_chunk};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -84,20 +84,12 @@ impl Weights {
             return Err(Error::Overflow { shape: self.shape.clone() }.into());
         }
         in_steps(py, (out.len() / len, DECODED_IN_A_STEP / len), |rows, _| {
-            let failure = OnceLock::new();
-            for_each_chunk(
-                dispatcher.executor(),
-                &mut out[rows.start * len..rows.end * len],
-                piece * len,
-                |index, out| {
-                    let places = (rows.start + index * piece..).take(out.len() / len);
-                    let rows = Vec::from_iter(places.map(|place| chosen.map_or(place as u32, |chosen| chosen[place])));
-                    if let Err(error) = form.values.decode_rows(&rows, out) {
-                        let _ = failure.set(error);
-                    }
-                },
-            );
-            failure.into_inner().map_or(Ok(()), |error| Err(error.into()))
+            let out = &mut out[rows.start * len..rows.end * len];
+            Ok(try_for_each_chunk(dispatcher.executor(), out, piece * len, |index, out| {
+                let places = (rows.start + index * piece..).take(out.len() / len);
+                let rows = Vec::from_iter(places.map(|place| chosen.map_or(place as u32, |chosen| chosen[place])));
+                form.values.decode_rows(&rows, out)
+            })?)
         })
     }
 

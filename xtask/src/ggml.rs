@@ -20,6 +20,7 @@ const COMMON_FLAGS: &[&str] = &[
     "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON",
     "-DGGML_LLAMAFILE=ON",
     "-DGGML_CCACHE=OFF",
+    "-DGGML_ALL_WARNINGS=OFF",
 ];
 
 #[derive(clap::Args)]

@@ -49,7 +49,7 @@ pub use ops::*;
 pub use provider::{Offer, Provider, Registration};
 pub use runtime::aligned::AlignedBytes;
 pub use runtime::device::Device;
-pub use runtime::executor::{Executor, Serial, for_each_chunk};
+pub use runtime::executor::{Executor, Serial, for_each_chunk, try_for_each_chunk};
 pub use runtime::prefetch::{prefetch_line, prefetch_line_far};
 pub use runtime::scope::Scope;
 pub use tensor::floats::FloatRows;

@@ -1,6 +1,6 @@
 //! Threads, which belong to the caller.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::error::Error;
 use crate::runtime::aligned::ALIGNMENT;
@@ -69,6 +69,20 @@ pub fn for_each_chunk<T: Send>(
             work(index, chunk);
         }
     });
+}
+
+/// As [`for_each_chunk`], for work that can fail. Every chunk is worked on, and the first error to occur is kept.
+pub fn try_for_each_chunk<T: Send>(
+    executor: &dyn Executor,
+    values: &mut [T],
+    len: usize,
+    work: impl Fn(usize, &mut [T]) -> Result<(), Error> + Sync,
+) -> Result<(), Error> {
+    let failure = OnceLock::new();
+    for_each_chunk(executor, values, len, |index, chunk| {
+        work(index, chunk).unwrap_or_else(|error| _ = failure.set(error))
+    });
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
 /// How many workers share how many pieces of work.

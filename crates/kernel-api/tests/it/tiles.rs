@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use fastrand::Rng;
 use kernel_api::{
     Call, Error, Executor, Format, Operation, Products, Projection, Scope, Serial, TensorView, TensorViewMut, Tile,
-    Tiling, for_each_chunk,
+    Tiling, for_each_chunk, try_for_each_chunk,
 };
 
 use crate::calls::{call, zeros};
@@ -162,6 +162,17 @@ fn work_divides_evenly_for_up_to_64_threads() {
 }
 
 #[test]
+fn a_task_starts_on_its_own_stretch_of_the_weights_whichever_comes_first() {
+    let (x, mut y, first) = (ramp(1), [0.0; 240], std::sync::OnceLock::new());
+    let mut projections = [Projection::new(zeros(&[240, 1]), TensorViewMut::from_slice(&mut y, &[1, 240]).unwrap())];
+    let call = Call::matmul(TensorView::from_slice(&x, &[1, 1]).unwrap(), &mut projections).unwrap();
+    tiles(call, Tiling::new(1, 1).with_grain(1), &Whim(4, |_, task| task(3)), |tile, _| {
+        first.get_or_init(|| tile.columns().start);
+    });
+    assert_eq!(first.get(), Some(&180));
+}
+
+#[test]
 fn threads_cut_columns_before_rows() {
     let sizes = sizes(Operation::Matmul, [&[256, 4096], &[4096, 4096]], &[], Whim(8, |_, _| {}));
     assert!(sizes.iter().all(|&(rows, columns)| rows == 256 && columns >= 64), "{sizes:?}");
@@ -248,6 +259,17 @@ fn chunks_are_each_visited_once_whatever_the_executor_does() {
         for_each_chunk(&executor, &mut values, 0, |index, chunk| chunk[0] = index);
         assert_eq!(values, [0, 1, 2, 3, 4, 5, 6, 7, 8]);
     }
+}
+
+#[test]
+fn a_chunk_that_fails_gives_its_error_and_stops_no_other() {
+    let (error, mut values) = (Error::Declined { reason: "it is the second" }, [0; 3]);
+    let outcome = try_for_each_chunk(&Serial, &mut values, 1, |index, chunk| {
+        chunk[0] = 7;
+        if index == 1 { Err(error.clone()) } else { Ok(()) }
+    });
+    assert_eq!((outcome, values), (Err(error), [7; 3]));
+    assert_eq!(try_for_each_chunk(&Serial, &mut values, 2, |_, _| Ok(())), Ok(()));
 }
 
 /// Runs nothing, and notes how many tasks it was asked for.

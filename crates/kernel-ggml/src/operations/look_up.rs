@@ -1,10 +1,10 @@
 //! `GET_ROWS` of a matrix. Embeddings that are also the output's weights are read from their prepared copy, so that
 //! they are in memory once.
 
-use kernel_dispatch::{Error, Format, Scope};
+use kernel_dispatch::{Error, Format, Scope, try_for_each_chunk};
 
 use super::products::{Factor, source};
-use super::step::{Dispatchers, Kind, Learned, Memory, Site, Step, Verdict, Work, require, try_for_each_chunk};
+use super::step::{Dispatchers, Kind, Learned, Memory, Site, Step, Verdict, Work, require};
 use crate::ggml::{Known, Operand, Sketch, Tensor};
 
 /// The rows that a thread decodes at a time.

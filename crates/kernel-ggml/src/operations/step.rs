@@ -1,10 +1,10 @@
 //! What each kind of operation provides: a verdict on a node, and a step that computes it, alone or with later nodes.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use kernel_dispatch::{Dispatcher, Error, Executor, Format, Precision, Scope, for_each_chunk};
+use kernel_dispatch::{Dispatcher, Error, Executor, Format, Precision, Scope};
 
 use super::link::Link;
 use crate::ggml::{Graph, Handle, Known, Span, Tensor};
@@ -184,20 +184,6 @@ impl Dispatchers {
             Dispatcher::builder().default_providers().executor(executor).precision(Precision::Bf16).build()?;
         Ok(Self { exact: rounding.with_precision(Precision::Exact), rounding })
     }
-}
-
-/// As [`for_each_chunk`], for work that can fail. Every chunk is worked on, and the first error is kept.
-pub(super) fn try_for_each_chunk<T: Send>(
-    executor: &dyn Executor,
-    values: &mut [T],
-    len: usize,
-    work: impl Fn(usize, &mut [T]) -> Result<(), Error> + Sync,
-) -> Result<(), Error> {
-    let failure = OnceLock::new();
-    for_each_chunk(executor, values, len, |index, chunk| {
-        work(index, chunk).unwrap_or_else(|error| _ = failure.set(error))
-    });
-    failure.into_inner().map_or(Ok(()), Err)
 }
 
 pub(crate) trait Work: Send + Sync {

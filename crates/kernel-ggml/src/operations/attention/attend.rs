@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use kernel_dispatch::{Attention, Dispatcher, Error, Format, Scope, TensorView, TensorViewMut};
+use kernel_dispatch::{Attention, Dispatcher, Error, Format, Scope, TensorView, TensorViewMut, try_for_each_chunk};
 
 use super::groups::{self, Group, Hiding, Rows};
 use super::mask::Geometry;
 use super::numbering::Cells;
 use crate::ggml::Operand;
-use crate::operations::step::{Dispatchers, Memory, Work, try_for_each_chunk};
+use crate::operations::step::{Dispatchers, Memory, Work};
 use crate::sync::lock;
 
 /// The operands, in the order in which a step reads those that it has.
