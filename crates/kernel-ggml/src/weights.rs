@@ -14,6 +14,7 @@ use std::{mem, ptr, slice};
 use kernel_dispatch::{AlignedBytes, Dispatcher, Format, Layout, Prepared, WeightsRef, spare_memory};
 
 use crate::ggml::{Free, Host, Object, Span, Tensor};
+use crate::prefetch::addresses_of;
 use crate::sync::lock;
 use crate::system;
 
@@ -195,7 +196,7 @@ impl Weight {
         let copy = if system::is_locked(self.bytes.clone()) {
             let size = dispatcher.prepared_size(self.format, &self.shape).ok().filter(|&size| fits(size))?;
             let memory = AlignedBytes::zeroed(size).ok()?;
-            let addresses = memory.as_ptr().addr()..memory.as_ptr().addr() + size;
+            let addresses = addresses_of::<[u8]>(&memory);
             let prepared = dispatcher.prepare_into(source.view(), memory).ok().filter(is_reordered)?;
             self.move_lock(WeightCopy { prepared, locked: Some(addresses) })?
         } else {

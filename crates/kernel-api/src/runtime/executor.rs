@@ -12,7 +12,7 @@ use crate::runtime::shares::Shares;
 ///
 /// Kernels use each task as a worker that claims pieces until none is left, and finish any remainder themselves.
 /// So an executor that skips, repeats or serialises tasks costs speed, but never changes a result.
-/// The tasks of a product start on equal stretches of its weights, in order.
+/// A product's weights are cut into a stretch for each task, or 16 at most, and the tasks start on those in turn.
 pub trait Executor: Send + Sync {
     /// How many tasks can run at once, the calling thread included.
     fn threads(&self) -> usize;

@@ -27,7 +27,7 @@ mod tests {
     use super::*;
 
     fn addresses(bytes: &[u8]) -> Range<usize> {
-        bytes.as_ptr().addr()..bytes.as_ptr().addr() + bytes.len()
+        crate::prefetch::addresses_of(bytes)
     }
 
     fn file() -> tempfile::TempPath {

@@ -78,7 +78,6 @@ impl Fetch {
     pub(crate) fn for_prepared_strips<F: Decoder>(avoids_l1: bool) -> Self {
         // The smallest formats are read so slowly that prefetches into L1 keep up.
         match avoids_l1 && F::CHUNK_BYTES > CACHE_LINE {
-            false if avoids_l1 => Self::NEAR,
             false => Self::along_stream(),
             true if F::IN_ORDER => Self::UNAIDED,
             true => Self::FAR,

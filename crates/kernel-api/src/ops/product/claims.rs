@@ -50,7 +50,7 @@ impl<'v> TileClaims<'_, 'v> {
         result
     }
 
-    /// The tiles of one more thread, each claimed when it is asked for.
+    /// The tiles of one of the workers' tasks, each claimed when it is asked for.
     pub(crate) fn of(&self, task: usize) -> impl Iterator<Item = ClaimedTile<'_, 'v>> {
         self.shares.of(task).filter_map(|number| self.grid.tile(number)).map(|bounds| self.claimed(bounds))
     }

@@ -54,6 +54,13 @@ struct Band {
     columns: Range<usize>,
 }
 
+impl Band {
+    /// The values from one row to the next while it is worked on.
+    fn stride(&self) -> usize {
+        self.columns.len().next_multiple_of(Row::LINE)
+    }
+}
+
 impl<'a> Worker<'a> {
     /// The output is not empty.
     pub(super) fn new(
@@ -112,8 +119,7 @@ impl<'a> Worker<'a> {
     ///
     /// Nothing else may use the band's part of the outputs meanwhile.
     unsafe fn compute(&self, band: &Band, scratch: &mut [f32]) {
-        let (first, len, stride) =
-            (band.columns.start, band.columns.len(), band.columns.len().next_multiple_of(Row::LINE));
+        let (first, len, stride) = (band.columns.start, band.columns.len(), band.stride());
         if len == 0 {
             // SAFETY: the caller's promise. Only a sum has an entry for an empty row.
             return self.for_each_row(band, scratch, 0, |index, _| unsafe { self.output.store(index, 0, &[0.0]) });
@@ -186,7 +192,7 @@ impl<'a> Worker<'a> {
     ///
     /// As for [`compute`](Self::compute).
     unsafe fn apply(&self, step: &RowStep<RowInput<'_>>, band: &Band, values: &mut [f32], mut spare: &mut [f32]) {
-        let (len, stride) = (band.columns.len(), band.columns.len().next_multiple_of(Row::LINE));
+        let (len, stride) = (band.columns.len(), band.stride());
         if let RowStep::Keep = step {
             return self.for_each_row(band, values, stride, |index, row| {
                 // SAFETY: the caller's promise.
